@@ -1,0 +1,14 @@
+workspace(name = "peermap")
+
+load("//tools/bazel:environment.bzl", "conda_environment")
+
+# Bazel loads rules_cc although only its native rules are used; the stand-in keeps builds offline.
+local_repository(
+    name = "rules_cc",
+    path = "tools/bazel/stand_ins/rules_cc",
+)
+
+conda_environment(
+    name = "env",
+    build_file = "//tools/bazel:environment.BUILD",
+)
