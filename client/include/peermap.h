@@ -1,0 +1,331 @@
+/* peermap: share GPU memory and events between the processes of one node.
+ *
+ * An owner exports a pointer and gets a token. It sends the token to a peer by any means. The peer
+ * opens the token and gets a view: a pointer to the same memory.
+ *
+ * What holds for every call:
+ *   - It may be made from any thread, but not from a signal handler or a stream callback.
+ *   - It returns a status. After a failure, peermap_last_error() names the cause and the remedy,
+ *     and no output has been written.
+ *   - Options may be NULL. Otherwise zero the struct and set `struct_size`; zero is the default of
+ *     every field. Later releases add fields only at the end.
+ *   - A call that can block takes a timeout. With 0 it starts the work, and can be repeated to poll.
+ *   - Handles are checked: one that is closed, or was inherited through fork(), gives
+ *     PEERMAP_INVALID_ARGUMENT. A forked child may connect afresh.
+ *   - The calling thread's current GPU context is left as it was.
+ */
+#ifndef PEERMAP_H_
+#define PEERMAP_H_
+
+/* This header is C. NOLINTBEGIN(modernize-*,performance-enum-size,readability-identifier-naming) */
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define PEERMAP_API __attribute__((visibility("default")))
+
+/* ---- Statuses ---- */
+
+typedef enum peermap_status {
+  PEERMAP_OK = 0,
+  PEERMAP_INVALID_ARGUMENT = 1,
+  PEERMAP_STALE = 2,       /* What the token named was freed or replaced, or its owner is gone. */
+  PEERMAP_DENIED = 3,      /* The owner has not admitted this user. */
+  PEERMAP_TIMEOUT = 4,     /* Not finished yet; the call may be repeated. */
+  PEERMAP_PEER_LOST = 5,   /* The process that was waited for has died. */
+  PEERMAP_UNAVAILABLE = 6, /* There is no daemon. */
+  PEERMAP_UNREACHABLE = 7, /* The token is of another node, boot or daemon, or of an unseen GPU. */
+  PEERMAP_UNSUPPORTED = 8, /* This memory, device or driver cannot do it. */
+  PEERMAP_EXHAUSTED = 9,   /* Out of memory, descriptors, or some other limit. */
+  PEERMAP_DRIVER_ERROR = 10,
+  PEERMAP_INTERNAL = 11
+} peermap_status;
+
+/* "STALE" for PEERMAP_STALE, and so on. The text is static. */
+PEERMAP_API const char* peermap_status_name(peermap_status status);
+
+/* Why the calling thread's last failed call failed. Valid until its next call into peermap. */
+PEERMAP_API const char* peermap_last_error(void);
+
+/* The library's release, as "major.minor.patch". */
+PEERMAP_API const char* peermap_version(void);
+
+/* Nanoseconds. Negative values never expire. */
+typedef int64_t peermap_timeout;
+#define PEERMAP_FOREVER ((peermap_timeout) - 1)
+#define PEERMAP_MILLISECONDS(n) ((peermap_timeout)(n) * 1000000)
+#define PEERMAP_SECONDS(n) ((peermap_timeout)(n) * 1000000000)
+
+/* ---- Devices ---- */
+
+typedef enum peermap_backend {
+  PEERMAP_BACKEND_DEFAULT = 0, /* As an argument: the current GPU, else the first, else the host. */
+  PEERMAP_BACKEND_HOST = 1,
+  PEERMAP_BACKEND_CUDA = 2,
+  PEERMAP_BACKEND_HIP = 3
+} peermap_backend;
+
+/* A device as the calling process numbers them. The host is ordinal 0 of its backend.
+ * Naming a GPU in a call uses the calling thread's context if that is on this GPU, and otherwise
+ * asks for the GPU's primary context, the one that the runtime API uses. */
+typedef struct peermap_device {
+  peermap_backend backend;
+  int32_t ordinal;
+} peermap_device;
+
+typedef struct peermap_device_info {
+  size_t struct_size; /* Set by the caller. */
+  peermap_device device;
+  uint8_t uuid[16]; /* The same in every process; zero for the host. */
+  char name[128];
+} peermap_device_info;
+
+/* Counts a backend's devices. PEERMAP_UNSUPPORTED if its driver is missing or finds none. */
+PEERMAP_API peermap_status peermap_device_count(peermap_backend backend, int32_t* count);
+
+/* Describes a device, without making a context on it. */
+PEERMAP_API peermap_status peermap_device_get_info(peermap_device device,
+                                                   peermap_device_info* info);
+
+/* ---- Tokens ---- */
+
+/* Names a range of one life of one allocation, or an event. Plain bytes: copy and send it freely,
+ * but only to those who may use the memory. */
+typedef struct peermap_token {
+  uint8_t bytes[64];
+} peermap_token;
+
+/* Room for a token's text and its terminating NUL. */
+#define PEERMAP_TOKEN_TEXT_SIZE 96
+
+/* Writes the token as text that is safe in JSON, a URL or a command line. */
+PEERMAP_API peermap_status peermap_token_to_text(const peermap_token* token,
+                                                 char text[PEERMAP_TOKEN_TEXT_SIZE]);
+
+/* Reads such text. White space and quotes round it are ignored. */
+PEERMAP_API peermap_status peermap_token_from_text(const char* text, peermap_token* token);
+
+/* Checks `size` received bytes, and copies them if they are one whole token. */
+PEERMAP_API peermap_status peermap_token_from_bytes(const void* bytes, size_t size,
+                                                    peermap_token* token);
+
+/* ---- Connecting ---- */
+
+/* A handle on this process's attachment to a daemon. A process's handles share their exports and
+ * one cache of mappings. */
+typedef struct peermap_client {
+  uint64_t id;
+} peermap_client;
+
+/* As a cache bound: keep nothing idle. (Zero asks for the default.) */
+#define PEERMAP_CACHE_NONE ((int64_t)-1)
+
+typedef struct peermap_connect_options {
+  size_t struct_size;
+  /* Default: $PEERMAP_SOCKET, else the node's socket if there is one, else the user's. */
+  const char* socket;
+  /* Bounds on the process's idle mappings; the latest connect that states one sets it.
+   * Defaults: $PEERMAP_CACHE_MAX_COUNT, else 4096; $PEERMAP_CACHE_MAX_BYTES, else no bound. */
+  int64_t cache_max_count;
+  int64_t cache_max_bytes;
+} peermap_connect_options;
+
+PEERMAP_API peermap_status peermap_connect(const peermap_connect_options* options,
+                                           peermap_timeout timeout, peermap_client* client);
+
+/* Closes the handle. With a daemon's last handle the process's exports to it go stale and its idle
+ * mappings are closed. Open views, buffers, events and streams stay valid until they are closed. */
+PEERMAP_API peermap_status peermap_disconnect(peermap_client client);
+
+/* One empty round trip to the daemon. When it returns, the daemon has handled all that this process
+ * sent before. */
+PEERMAP_API peermap_status peermap_ping(peermap_client client, peermap_timeout timeout);
+
+/* Counters since the process started. */
+typedef struct peermap_stats {
+  size_t struct_size;            /* Set by the caller. */
+  uint64_t round_trips;          /* Waits for an answer from this handle's daemon. */
+  uint64_t descriptor_exchanges; /* Groups of descriptors sent to it or fetched from it. */
+  uint64_t exports;              /* Allocations, ranges and events now exported to it. */
+  uint64_t imports;              /* Times that the process had a driver open a peer's memory. */
+  uint64_t cache_hits;           /* Opens that found their mapping cached. */
+  uint64_t views;                /* Open now. */
+  uint64_t mappings;             /* Cached now, in use or idle. */
+  uint64_t idle_mappings;
+  uint64_t idle_bytes;
+} peermap_stats;
+
+PEERMAP_API peermap_status peermap_get_stats(peermap_client client, peermap_stats* stats);
+
+/* ---- Owning memory ---- */
+
+typedef enum peermap_memory_kind {
+  PEERMAP_MEMORY_DEFAULT = 0, /* As an argument: the kind that can be shared most widely. */
+  PEERMAP_MEMORY_HOST = 1,
+  PEERMAP_MEMORY_LEGACY = 2, /* cudaMalloc, hipMalloc */
+  PEERMAP_MEMORY_VMM = 3,    /* cuMemCreate, hipMemCreate */
+  PEERMAP_MEMORY_POOL = 4    /* A stream-ordered pool with a descriptor handle type. */
+} peermap_memory_kind;
+
+typedef struct peermap_alloc_options {
+  size_t struct_size;
+  /* Default on a GPU: VMM where the device has it, which crosses any container boundary. */
+  peermap_memory_kind kind;
+} peermap_alloc_options;
+
+/* Allocates memory that can be shared. Host memory starts as zeros; GPU memory is not cleared. */
+PEERMAP_API peermap_status peermap_alloc(peermap_device device, size_t size,
+                                         const peermap_alloc_options* options, void** data);
+
+/* Frees what peermap_alloc gave, and makes its tokens stale. Never blocks: open views stay mapped,
+ * and the memory goes when the last of them does. The caller's own GPU work on it must have ended. */
+PEERMAP_API peermap_status peermap_free(void* data);
+
+typedef struct peermap_export_options {
+  size_t struct_size;
+} peermap_export_options;
+
+/* Makes a token for `size` bytes at `data`, which may point anywhere inside an allocation. A size
+ * of 0 means the rest of the allocation (of the chunk, for VMM memory). A range may run over
+ * several VMM chunks, and may lie in an open view. Only an allocation's first export goes to the
+ * daemon. */
+PEERMAP_API peermap_status peermap_export(peermap_client client, const void* data, size_t size,
+                                          const peermap_export_options* options,
+                                          peermap_timeout timeout, peermap_token* token);
+
+typedef struct peermap_range {
+  const void* data;
+  size_t size;
+} peermap_range;
+
+/* Exports `count` ranges in one round trip. It gives all the tokens or none. */
+PEERMAP_API peermap_status peermap_export_batch(peermap_client client, const peermap_range* ranges,
+                                                size_t count, const peermap_export_options* options,
+                                                peermap_timeout timeout, peermap_token* tokens);
+
+/* Closes the process's idle mappings, and withdraws its exports whose memory has been freed, so
+ * that the daemon lets go of them. Both happen unprompted too; this is for a program that needs the
+ * memory now. Closing may wait for the process's queued GPU work. */
+PEERMAP_API peermap_status peermap_trim(peermap_client client, peermap_timeout timeout);
+
+/* ---- Streams ---- */
+
+/* A queue of work on one device. */
+typedef struct peermap_stream {
+  uint64_t id;  /* 0 for a stream of the caller's own. */
+  void* native; /* The cudaStream_t or hipStream_t, to launch kernels on. NULL on the host. */
+  peermap_backend backend;
+} peermap_stream;
+
+/* Passes a stream of your own, the default stream (NULL) included. It stays yours. */
+static inline peermap_stream peermap_native_stream(peermap_backend backend, void* native) {
+  peermap_stream stream = {0, native, backend};
+  return stream;
+}
+
+/* Creates a stream that does not synchronise with the default stream. Every call that takes a
+ * stream gives PEERMAP_UNSUPPORTED while that stream is capturing a graph. */
+PEERMAP_API peermap_status peermap_stream_create(peermap_device device, peermap_stream* stream);
+
+/* Returns at once; queued work still runs. */
+PEERMAP_API peermap_status peermap_stream_destroy(peermap_stream stream);
+
+PEERMAP_API peermap_status peermap_stream_synchronize(peermap_stream stream,
+                                                      peermap_timeout timeout);
+
+/* Enqueues a copy between any two places that the stream's device can reach, host memory included.
+ * A GPU driver may finish a copy to or from pageable host memory before the call returns. */
+PEERMAP_API peermap_status peermap_stream_copy(peermap_stream stream, void* to, const void* from,
+                                               size_t size);
+
+/* Enqueues a call on a host thread. The function must call neither a GPU driver nor peermap. */
+PEERMAP_API peermap_status peermap_stream_call(peermap_stream stream, void (*function)(void*),
+                                               void* argument);
+
+/* ---- Using a peer's memory ---- */
+
+#define PEERMAP_READ_ONLY 1u
+
+typedef struct peermap_open_options {
+  size_t struct_size;
+  /* The GPU that will use the memory. Default: that of the calling thread's context; without one,
+   * the only GPU that the process has a context on, or the only one that it can see. */
+  peermap_device device;
+  uint32_t flags; /* PEERMAP_READ_ONLY */
+} peermap_open_options;
+
+/* One counted reference to a mapping. Copies of the struct are the same view. */
+typedef struct peermap_view {
+  uint64_t id;
+  void* data;
+  size_t size;
+  peermap_device device; /* Where the memory lies. */
+  peermap_memory_kind kind;
+  /* PEERMAP_READ_ONLY if writes through `data` fault. Only host and VMM memory of another process
+   * can be protected; other read-only views rest on the holder's word. */
+  uint32_t flags;
+} peermap_view;
+
+/* Opens a token. The view stays mapped until it is closed, whatever happens to the owner or the
+ * daemon. In the owner's own process it is the original pointer. If the allocation is cached the
+ * call makes no system call and allocates nothing. */
+PEERMAP_API peermap_status peermap_open(peermap_client client, const peermap_token* token,
+                                        const peermap_open_options* options,
+                                        peermap_timeout timeout, peermap_view* view);
+
+/* Opens `count` tokens in one round trip. It gives all the views or none. */
+PEERMAP_API peermap_status peermap_open_batch(peermap_client client, const peermap_token* tokens,
+                                              size_t count, const peermap_open_options* options,
+                                              peermap_timeout timeout, peermap_view* views);
+
+/* Closes a view on which no work is queued any more. Never blocks; the mapping stays cached. */
+PEERMAP_API peermap_status peermap_close(const peermap_view* view);
+
+/* Closes a view now, but keeps its memory mapped until the work now in `stream` has ended. */
+PEERMAP_API peermap_status peermap_close_after(const peermap_view* view, peermap_stream stream);
+
+/* ---- Events ---- */
+
+/* An interprocess event: it completes when the work before its latest record has ended, and is
+ * complete before its first. Any process that has it may record it. */
+typedef struct peermap_event {
+  uint64_t id;
+} peermap_event;
+
+PEERMAP_API peermap_status peermap_event_create(peermap_device device, peermap_event* event);
+
+/* Makes a token for an event that this process created or opened. */
+PEERMAP_API peermap_status peermap_event_export(peermap_client client, peermap_event event,
+                                                const peermap_export_options* options,
+                                                peermap_timeout timeout, peermap_token* token);
+
+/* Opens a token as a new handle, to be destroyed like a created one. `options->flags` must be 0. */
+PEERMAP_API peermap_status peermap_event_open(peermap_client client, const peermap_token* token,
+                                              const peermap_open_options* options,
+                                              peermap_timeout timeout, peermap_event* event);
+
+PEERMAP_API peermap_status peermap_event_record(peermap_event event, peermap_stream stream);
+
+/* Sets `*complete` to 1 or 0. PEERMAP_PEER_LOST if the event is incomplete and its creator has
+ * died; the same goes for the two waits below. */
+PEERMAP_API peermap_status peermap_event_query(peermap_event event, int* complete);
+
+PEERMAP_API peermap_status peermap_event_synchronize(peermap_event event, peermap_timeout timeout);
+
+/* Holds the stream's later work until the event's latest record is complete. On a GPU nobody can
+ * release such a wait if the recorder dies after it was enqueued. */
+PEERMAP_API peermap_status peermap_stream_wait_event(peermap_stream stream, peermap_event event);
+
+/* Closes the handle. When the creator closes its own, the event's tokens go stale, but the event
+ * lives on until its last importer is done. */
+PEERMAP_API peermap_status peermap_event_destroy(peermap_event event);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*,performance-enum-size,readability-identifier-naming) */
+
+#endif /* PEERMAP_H_ */

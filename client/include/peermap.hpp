@@ -1,0 +1,345 @@
+// peermap for C++17 and later: RAII over peermap.h, which documents each call. Failures throw
+// peermap::Error.
+//
+//   auto client = peermap::Client::Connect();
+//   peermap::Token token = client.Export(ptr, bytes);  // send its 64 bytes to a peer
+//   peermap::View view = client.Open(token);           // on the peer
+#ifndef PEERMAP_HPP_
+#define PEERMAP_HPP_
+
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "peermap.h"
+
+// What cudaStream_t and hipStream_t point to.
+struct CUstream_st;   // NOLINT(readability-identifier-naming)
+struct ihipStream_t;  // NOLINT(readability-identifier-naming)
+
+namespace peermap {
+
+using Device = peermap_device;
+using Range = peermap_range;
+using Stats = peermap_stats;
+using Timeout = std::chrono::nanoseconds;
+
+inline constexpr Timeout kForever{PEERMAP_FOREVER};
+inline constexpr Timeout kDefaultTimeout = std::chrono::seconds(30);
+
+inline constexpr Device kDefaultDevice{PEERMAP_BACKEND_DEFAULT, 0};
+inline constexpr Device kHost{PEERMAP_BACKEND_HOST, 0};
+constexpr Device Cuda(int32_t ordinal) { return {PEERMAP_BACKEND_CUDA, ordinal}; }
+constexpr Device Hip(int32_t ordinal) { return {PEERMAP_BACKEND_HIP, ordinal}; }
+
+class Error : public std::runtime_error {
+ public:
+  Error(peermap_status code, const char* message) : std::runtime_error(message), code_(code) {}
+  peermap_status code() const noexcept { return code_; }
+
+ private:
+  peermap_status code_;
+};
+
+namespace detail {
+
+inline void Check(peermap_status status) {
+  if (status != PEERMAP_OK) throw Error(status, peermap_last_error());
+}
+
+// A zeroed struct that starts with its size.
+template <typename Struct>
+Struct Sized() {
+  Struct value{};
+  value.struct_size = sizeof value;
+  return value;
+}
+
+// Owns a C handle, whose `id` is 0 when there is none.
+template <typename Handle, peermap_status (*kClose)(const Handle&)>
+class Owner {
+ public:
+  Owner() = default;
+  explicit Owner(const Handle& handle) : handle_(handle) {}
+  Owner(Owner&& other) noexcept : handle_(other.Release()) {}
+  Owner& operator=(Owner&& other) noexcept {
+    const Owner old(std::exchange(handle_, other.Release()));
+    return *this;
+  }
+  ~Owner() {
+    if (*this) kClose(handle_);
+  }
+
+  explicit operator bool() const noexcept { return handle_.id != 0; }
+  // For the C calls.
+  const Handle& get() const noexcept { return handle_; }
+  // Leaves the closing to the caller.
+  Handle Release() noexcept { return std::exchange(handle_, Handle{}); }
+  // Unlike the destructor, reports a failure.
+  void Close() { Check(kClose(Release())); }
+
+ private:
+  Handle handle_{};
+};
+
+struct Allocation {
+  uintptr_t id;  // The address.
+  size_t size;
+};
+
+inline void* Address(const Allocation& allocation) {
+  return reinterpret_cast<void*>(allocation.id);  // NOLINT(performance-no-int-to-ptr)
+}
+inline peermap_status Close(const Allocation& allocation) {
+  return peermap_free(Address(allocation));
+}
+inline peermap_status Close(const peermap_client& client) { return peermap_disconnect(client); }
+inline peermap_status Close(const peermap_event& event) { return peermap_event_destroy(event); }
+inline peermap_status Close(const peermap_stream& stream) { return peermap_stream_destroy(stream); }
+inline peermap_status Close(const peermap_view& view) { return peermap_close(&view); }
+
+}  // namespace detail
+
+inline int32_t DeviceCount(peermap_backend backend) {
+  int32_t count = 0;
+  detail::Check(peermap_device_count(backend, &count));
+  return count;
+}
+
+inline peermap_device_info GetDeviceInfo(Device device = kDefaultDevice) {
+  auto info = detail::Sized<peermap_device_info>();
+  detail::Check(peermap_device_get_info(device, &info));
+  return info;
+}
+
+// 64 plain bytes; trivially copyable.
+struct Token : peermap_token {
+  static Token FromText(const std::string& text) {
+    Token token{};
+    detail::Check(peermap_token_from_text(text.c_str(), &token));
+    return token;
+  }
+  static Token FromBytes(const void* data, size_t size) {
+    Token token{};
+    detail::Check(peermap_token_from_bytes(data, size, &token));
+    return token;
+  }
+  std::string ToText() const {
+    std::array<char, PEERMAP_TOKEN_TEXT_SIZE> text{};
+    detail::Check(peermap_token_to_text(this, text.data()));
+    return text.data();
+  }
+  friend bool operator==(const Token& a, const Token& b) {
+    return std::memcmp(a.bytes, b.bytes, sizeof a.bytes) == 0;
+  }
+  friend bool operator!=(const Token& a, const Token& b) { return !(a == b); }
+};
+static_assert(sizeof(Token) == sizeof(peermap_token));
+
+class Stream;
+
+// Any stream, borrowed: a peermap::Stream, a cudaStream_t or a hipStream_t.
+// NOLINTBEGIN(google-explicit-constructor)
+class StreamRef {
+ public:
+  StreamRef(const peermap_stream& stream) : stream_(stream) {}
+  StreamRef(const Stream& stream);
+  StreamRef(CUstream_st* stream) : stream_(peermap_native_stream(PEERMAP_BACKEND_CUDA, stream)) {}
+  StreamRef(ihipStream_t* stream) : stream_(peermap_native_stream(PEERMAP_BACKEND_HIP, stream)) {}
+  const peermap_stream& get() const noexcept { return stream_; }
+
+ private:
+  peermap_stream stream_;
+};
+// NOLINTEND(google-explicit-constructor)
+
+class Stream : public detail::Owner<peermap_stream, detail::Close> {
+ public:
+  using Owner::Owner;
+  static Stream Create(Device device = kDefaultDevice) {
+    peermap_stream stream{};
+    detail::Check(peermap_stream_create(device, &stream));
+    return Stream(stream);
+  }
+  // The cudaStream_t or hipStream_t.
+  void* native() const noexcept { return get().native; }
+  void Copy(void* to, const void* from, size_t size) const {
+    detail::Check(peermap_stream_copy(get(), to, from, size));
+  }
+  void Call(void (*function)(void*), void* argument) const {
+    detail::Check(peermap_stream_call(get(), function, argument));
+  }
+  void Synchronize(Timeout timeout = kForever) const {
+    detail::Check(peermap_stream_synchronize(get(), timeout.count()));
+  }
+};
+
+inline StreamRef::StreamRef(const Stream& stream) : stream_(stream.get()) {}
+
+class Event : public detail::Owner<peermap_event, detail::Close> {
+ public:
+  using Owner::Owner;
+  static Event Create(Device device = kDefaultDevice) {
+    peermap_event event{};
+    detail::Check(peermap_event_create(device, &event));
+    return Event(event);
+  }
+  void Record(StreamRef stream) const { detail::Check(peermap_event_record(get(), stream.get())); }
+  // Makes the stream wait for the event.
+  void Wait(StreamRef stream) const {
+    detail::Check(peermap_stream_wait_event(stream.get(), get()));
+  }
+  bool Query() const {
+    int complete = 0;
+    detail::Check(peermap_event_query(get(), &complete));
+    return complete != 0;
+  }
+  void Synchronize(Timeout timeout = kForever) const {
+    detail::Check(peermap_event_synchronize(get(), timeout.count()));
+  }
+};
+
+// Memory from peermap_alloc. Close() frees it.
+class Buffer : public detail::Owner<detail::Allocation, detail::Close> {
+ public:
+  using Owner::Owner;
+  static Buffer Alloc(size_t size, Device device = kDefaultDevice,
+                      peermap_memory_kind kind = PEERMAP_MEMORY_DEFAULT) {
+    auto options = detail::Sized<peermap_alloc_options>();
+    options.kind = kind;
+    void* data = nullptr;
+    detail::Check(peermap_alloc(device, size, &options, &data));
+    return Buffer({reinterpret_cast<uintptr_t>(data), size});
+  }
+  void* data() const noexcept { return detail::Address(get()); }
+  size_t size() const noexcept { return get().size; }
+};
+
+class View : public detail::Owner<peermap_view, detail::Close> {
+ public:
+  using Owner::Owner;
+  void* data() const noexcept { return get().data; }
+  size_t size() const noexcept { return get().size; }
+  Device device() const noexcept { return get().device; }
+  peermap_memory_kind kind() const noexcept { return get().kind; }
+  bool write_protected() const noexcept { return (get().flags & PEERMAP_READ_ONLY) != 0; }
+  // If this throws, the view is still open.
+  void CloseAfter(StreamRef stream) {
+    detail::Check(peermap_close_after(&get(), stream.get()));
+    Release();
+  }
+};
+
+struct ConnectOptions {
+  std::string socket;
+  int64_t cache_max_count = 0;
+  int64_t cache_max_bytes = 0;
+  Timeout timeout = kDefaultTimeout;
+};
+
+struct ExportOptions {
+  Timeout timeout = kDefaultTimeout;
+};
+
+struct OpenOptions {
+  Device device = kDefaultDevice;
+  bool read_only = false;
+  Timeout timeout = kDefaultTimeout;
+};
+
+class Client : public detail::Owner<peermap_client, detail::Close> {
+ public:
+  using Owner::Owner;
+
+  static Client Connect(const ConnectOptions& options = {}) {
+    auto plain = detail::Sized<peermap_connect_options>();
+    plain.socket = options.socket.empty() ? nullptr : options.socket.c_str();
+    plain.cache_max_count = options.cache_max_count;
+    plain.cache_max_bytes = options.cache_max_bytes;
+    peermap_client client{};
+    detail::Check(peermap_connect(&plain, options.timeout.count(), &client));
+    return Client(client);
+  }
+
+  Token Export(const void* data, size_t size = 0, const ExportOptions& options = {}) const {
+    const auto plain = Plain(options);
+    Token token{};
+    detail::Check(peermap_export(get(), data, size, &plain, options.timeout.count(), &token));
+    return token;
+  }
+  Token Export(const Buffer& buffer, const ExportOptions& options = {}) const {
+    return Export(buffer.data(), buffer.size(), options);
+  }
+  Token Export(const Event& event, const ExportOptions& options = {}) const {
+    const auto plain = Plain(options);
+    Token token{};
+    detail::Check(
+        peermap_event_export(get(), event.get(), &plain, options.timeout.count(), &token));
+    return token;
+  }
+  std::vector<Token> ExportBatch(const std::vector<Range>& ranges,
+                                 const ExportOptions& options = {}) const {
+    const auto plain = Plain(options);
+    std::vector<Token> tokens(ranges.size());
+    detail::Check(peermap_export_batch(get(), ranges.data(), ranges.size(), &plain,
+                                       options.timeout.count(), tokens.data()));
+    return tokens;
+  }
+
+  View Open(const Token& token, const OpenOptions& options = {}) const {
+    const auto plain = Plain(options);
+    peermap_view view;
+    detail::Check(peermap_open(get(), &token, &plain, options.timeout.count(), &view));
+    return View(view);
+  }
+  std::vector<View> OpenBatch(const std::vector<Token>& tokens,
+                              const OpenOptions& options = {}) const {
+    const auto plain = Plain(options);
+    std::vector<peermap_view> opened(tokens.size());
+    std::vector<View> views;
+    views.reserve(tokens.size());  // Nothing may throw between the open and its owners.
+    detail::Check(peermap_open_batch(get(), tokens.data(), tokens.size(), &plain,
+                                     options.timeout.count(), opened.data()));
+    for (const peermap_view& view : opened) views.emplace_back(view);
+    return views;
+  }
+  Event OpenEvent(const Token& token, const OpenOptions& options = {}) const {
+    const auto plain = Plain(options);
+    peermap_event event{};
+    detail::Check(peermap_event_open(get(), &token, &plain, options.timeout.count(), &event));
+    return Event(event);
+  }
+
+  void Trim(Timeout timeout = kDefaultTimeout) const {
+    detail::Check(peermap_trim(get(), timeout.count()));
+  }
+  void Ping(Timeout timeout = kDefaultTimeout) const {
+    detail::Check(peermap_ping(get(), timeout.count()));
+  }
+  Stats GetStats() const {
+    auto stats = detail::Sized<Stats>();
+    detail::Check(peermap_get_stats(get(), &stats));
+    return stats;
+  }
+
+ private:
+  static peermap_export_options Plain(const ExportOptions& /*options*/) {
+    return detail::Sized<peermap_export_options>();
+  }
+  static peermap_open_options Plain(const OpenOptions& options) {
+    auto plain = detail::Sized<peermap_open_options>();
+    plain.device = options.device;
+    plain.flags = options.read_only ? PEERMAP_READ_ONLY : 0;
+    return plain;
+  }
+};
+
+}  // namespace peermap
+
+#endif  // PEERMAP_HPP_
