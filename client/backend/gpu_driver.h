@@ -1,0 +1,156 @@
+// All that peermap asks of a GPU driver, as one table of functions. Each vendor fills it in from its
+// own library at run time, and the code that uses it knows no vendor.
+#ifndef PEERMAP_CLIENT_BACKEND_GPU_DRIVER_H_
+#define PEERMAP_CLIENT_BACKEND_GPU_DRIVER_H_
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+namespace peermap::internal {
+
+// A driver's own error number. The vendors agree on those that peermap tells apart.
+using DriverCode = int;
+inline constexpr DriverCode kDriverOk = 0;
+inline constexpr DriverCode kDriverInvalidValue = 1;
+inline constexpr DriverCode kDriverOutOfMemory = 2;
+inline constexpr DriverCode kDriverNotInitialized = 3;
+inline constexpr DriverCode kDriverNoDevice = 100;
+inline constexpr DriverCode kDriverInvalidContext = 201;
+inline constexpr DriverCode kDriverMapFailed = 205;
+inline constexpr DriverCode kDriverOperatingSystem = 304;
+inline constexpr DriverCode kDriverNotReady = 600;
+inline constexpr DriverCode kDriverNotSupported = 801;
+
+// A legacy memory handle, an event handle, or the export data of a pointer from a pool.
+struct IpcHandle {
+  std::array<char, 64> bytes;
+};
+
+// What a driver knows of the allocation, or VMM chunk, round a pointer.
+struct PointerFacts {
+  enum class Origin : uint8_t {
+    kUnknown,
+    kLegacy,
+    kVmm,
+    kPool,
+    kManaged,
+    kPinnedHost,
+    // Device memory that has no handle of any kind, such as another process's legacy memory.
+    kOther,
+  };
+  Origin origin = Origin::kUnknown;
+  // False if the driver says that this VMM chunk or pool has no descriptor handle type.
+  bool exportable = true;
+  int device = 0;
+  uint64_t buffer_id = 0;
+  uintptr_t base = 0;
+  size_t size = 0;
+  uintptr_t reservation_base = 0;  // For VMM; the chunk itself if the driver does not say.
+  size_t reservation_size = 0;
+  void* context = nullptr;  // For legacy memory: the one in which to ask for its handle.
+  void* pool = nullptr;
+};
+
+// A function that the loaded release lacks gives kDriverNotSupported; none is null. A driver
+// without contexts stands one in for each device.
+struct GpuDriver {
+  // For messages: "CUDA", and the prefix of the runtime API's calls, "cuda".
+  const char* name;
+  const char* prefix;
+  // Whether one legacy open serves every device, and must not be repeated while it is open.
+  bool legacy_open_is_process_wide;
+  // How often an interprocess event may be recorded; 0 for no limit.
+  uint32_t max_event_records;
+
+  DriverCode (*init)();
+  const char* (*error_name)(DriverCode code);
+  DriverCode (*device_count)(int* count);
+  DriverCode (*device_uuid)(std::array<uint8_t, 16>* uuid, int device);
+  DriverCode (*device_name)(char* name, int size, int device);
+  DriverCode (*device_can_access_peer)(int* can, int device, int peer);
+
+  // Tells one life of a context from any other; of the current one for null. 0 if there is none.
+  // Warm opens call this.
+  uint64_t (*context_id)(void* context);
+  DriverCode (*context_get)(void** context);
+  DriverCode (*context_set)(void* context);
+  DriverCode (*context_device)(int* device);
+  DriverCode (*primary_is_active)(bool* active, int device);
+  DriverCode (*primary_retain)(void** context, int device);
+  // Sets the calling thread's capture mode and gives back the old one.
+  DriverCode (*exchange_capture_mode)(int* mode);
+
+  // Neither of these two needs a context, makes one, or disturbs the caller's last-error state.
+  // 0 if the driver does not know the address. Warm exports call this.
+  uint64_t (*buffer_id)(uintptr_t address);
+  PointerFacts (*describe)(uintptr_t address);
+
+  DriverCode (*mem_alloc)(uintptr_t* base, size_t size);
+  // Also closes a pointer imported from a pool.
+  DriverCode (*mem_free)(uintptr_t base);
+  DriverCode (*legacy_export)(IpcHandle* handle, uintptr_t base);
+  // Enables peer access as needed.
+  DriverCode (*legacy_open)(uintptr_t* base, const IpcHandle& handle);
+  DriverCode (*legacy_close)(uintptr_t base);
+
+  // Chunks are made with, and exported as, the descriptor handle type.
+  DriverCode (*vmm_granularity)(size_t* granularity, int device);
+  DriverCode (*vmm_create)(uint64_t* chunk, size_t size, int device);
+  DriverCode (*vmm_release)(uint64_t chunk);
+  // Exports the chunk that is mapped at `base`.
+  DriverCode (*vmm_export)(int* descriptor, uintptr_t base);
+  // The caller keeps the descriptor open until it has set access, and then closes it.
+  DriverCode (*vmm_import)(uint64_t* chunk, int descriptor);
+  DriverCode (*vmm_reserve)(uintptr_t* base, size_t size);
+  DriverCode (*vmm_unreserve)(uintptr_t base, size_t size);
+  DriverCode (*vmm_map)(uintptr_t base, size_t size, uint64_t chunk);
+  DriverCode (*vmm_unmap)(uintptr_t base, size_t size);
+  DriverCode (*vmm_set_access)(uintptr_t base, size_t size, int device, bool read_only);
+
+  DriverCode (*pool_export)(int* descriptor, void* pool);
+  DriverCode (*pool_import)(void** pool, int descriptor);
+  DriverCode (*pool_destroy)(void* pool);
+  DriverCode (*pool_set_access)(void* pool, int device);
+  DriverCode (*pool_export_pointer)(IpcHandle* handle, uintptr_t base);
+  DriverCode (*pool_import_pointer)(uintptr_t* base, void* pool, const IpcHandle& handle);
+
+  // Streams are non-blocking.
+  DriverCode (*stream_create)(void** stream);
+  DriverCode (*stream_destroy)(void* stream);
+  // For the default stream, the current context.
+  DriverCode (*stream_context)(void** context, void* stream);
+  DriverCode (*stream_is_capturing)(bool* capturing, void* stream);
+  DriverCode (*stream_query)(void* stream);
+  DriverCode (*stream_synchronize)(void* stream);
+  DriverCode (*stream_copy)(void* stream, void* to, const void* from, size_t size);
+  DriverCode (*stream_call)(void* stream, void (*function)(void*), void* argument);
+  DriverCode (*stream_wait_event)(void* stream, void* event);
+
+  // Events keep no time.
+  DriverCode (*event_create)(void** event, bool interprocess);
+  DriverCode (*event_destroy)(void* event);
+  DriverCode (*event_export)(IpcHandle* handle, void* event);
+  DriverCode (*event_open)(void** event, const IpcHandle& handle);
+  DriverCode (*event_record)(void* event, void* stream);
+  DriverCode (*event_query)(void* event);
+};
+
+// The capture mode in which a thread's calls do not disturb other threads' graph captures.
+inline constexpr int kRelaxedCaptureMode = 2;
+
+enum class DriverLoad : uint8_t {
+  // Only if the process has the library loaded already.
+  kIfResident,
+  kAlways,
+};
+
+// Each gives its table, which lives as long as the process, or null and the reason. Loading does not
+// initialise the driver. Callers do not call these concurrently.
+const GpuDriver* LoadCudaDriver(DriverLoad load, std::string* why_not);
+const GpuDriver* LoadHipDriver(DriverLoad load, std::string* why_not);
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_CLIENT_BACKEND_GPU_DRIVER_H_
