@@ -1,0 +1,40 @@
+package(
+    default_testonly = True,
+    default_visibility = ["//visibility:public"],
+)
+
+cc_library(
+    name = "raw_gpu",
+    testonly = False,
+    hdrs = ["raw_gpu.h"],
+)
+
+cc_library(
+    name = "process",
+    srcs = [
+        "link.cc",
+        "process.cc",
+    ],
+    hdrs = [
+        "link.h",
+        "process.h",
+    ],
+)
+
+cc_library(
+    name = "ranks",
+    srcs = [
+        "isolation.cc",
+        "isolation.h",
+        "rank_process.cc",
+        "rank_process.h",
+        "ranks.cc",
+    ],
+    hdrs = ["ranks.h"],
+    deps = [
+        ":process",
+        "@env//:gtest",
+    ],
+    # It registers a listener for every test.
+    alwayslink = True,
+)
