@@ -12,3 +12,10 @@ conda_environment(
     name = "env",
     build_file = "//tools/bazel:environment.BUILD",
 )
+
+# Needed under --config=tsan alone; see //tools/bazel:test_daemon.
+new_local_repository(
+    name = "plain",
+    build_file = "//tools/bazel:plain.BUILD",
+    path = "dist/plain",
+)

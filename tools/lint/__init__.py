@@ -1,0 +1,1 @@
+"""./dev lint and ./dev format."""

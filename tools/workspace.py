@@ -1,0 +1,36 @@
+"""Where the checkout and its environment are, and how to call Bazel in it."""
+
+import os
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+DIST = ROOT / "dist"
+QUIET = ("--noshow_progress", "--ui_event_filters=-info")
+
+
+def environment() -> Path:
+    """The prefix of the pinned environment, which ./dev has created."""
+    return Path(os.environ["PEERMAP_DEV_ENV"])
+
+
+def cache() -> Path:
+    """The folder that all of this user's checkouts share."""
+    return environment().parent
+
+
+def bazel(*arguments: str, capture: bool = False) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        [ROOT / "dev", "bazel", *arguments],
+        stdout=subprocess.PIPE if capture else None,
+        text=True,
+        check=False,
+    )
+
+
+def bazel_path(key: str) -> Path:
+    """One of the folders that `bazel info` knows."""
+    result = bazel("info", *QUIET, key, capture=True)
+    if result.returncode != 0:
+        raise SystemExit(f"`bazel info {key}` failed")
+    return Path(result.stdout.strip())
