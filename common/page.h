@@ -1,0 +1,46 @@
+// The page: one sparse, sealed memfd that a client writes and everyone else only reads, as
+// untrusted input. Importers read from it whether an export still lives, and the daemon reads view
+// counts, so neither costs the client a message.
+#ifndef PEERMAP_COMMON_PAGE_H_
+#define PEERMAP_COMMON_PAGE_H_
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <unordered_map>
+
+#include "common/descriptor.h"
+
+namespace peermap::internal {
+
+// The most exports, and the most mappings, that a client can have at once.
+inline constexpr uint32_t kPageSlots = 1U << 21;
+
+struct Page {
+  // A robust futex: the kernel sets this bit of `pulse` when the client dies or execs.
+  static constexpr uint32_t kDead = 0x40000000;
+
+  // A cache line each, so that threads on different mappings do not meet.
+  struct alignas(64) ViewCount {
+    std::atomic<uint64_t> id;
+    std::atomic<uint64_t> views;
+  };
+
+  std::atomic<uint32_t> pulse;
+  // How many view counts have ever been in use.
+  std::atomic<uint32_t> view_counts_used;
+  // An object's word holds its id for as long as it lives.
+  alignas(4096) std::array<std::atomic<uint64_t>, kPageSlots> generations;
+  std::array<ViewCount, kPageSlots> view_counts;
+};
+
+// What importers map.
+inline constexpr size_t kPageBytesForImporters = offsetof(Page, view_counts);
+
+// Reads at most `most` view counts, by object id, without mapping the page.
+std::unordered_map<uint64_t, uint64_t> ReadViewCounts(const Descriptor& page, size_t most);
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_COMMON_PAGE_H_

@@ -1,0 +1,51 @@
+#include "common/shared_memory.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <limits>
+
+namespace peermap::internal {
+
+Result<Descriptor> CreateSharedMemory(const char* name, size_t size) {
+  if (std::cmp_greater(size, std::numeric_limits<off_t>::max())) {
+    return SystemFailure("cannot create shared memory", EFBIG);
+  }
+  Descriptor memory =
+      Descriptor::From([name] { return memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING); });
+  if (!memory || ftruncate(memory.get(), static_cast<off_t>(size)) != 0 ||
+      fcntl(memory.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) != 0) {
+    return SystemFailure("cannot create shared memory");
+  }
+  return memory;
+}
+
+Status CheckSharedMemory(const Descriptor& memory, size_t size) {
+  const int seals = fcntl(memory.get(), F_GET_SEALS);
+  struct stat facts{};
+  if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || fstat(memory.get(), &facts) != 0 ||
+      std::cmp_less(facts.st_size, size)) {
+    return Fail(Code::kInvalidArgument, "the descriptor is not a memfd of at least ", size,
+                " bytes that is sealed against shrinking");
+  }
+  return {};
+}
+
+Result<FileMapping> FileMapping::Map(const Descriptor& file, size_t size, int protection) {
+  const Descriptor::ForkGuard guard;
+  void* data = mmap(nullptr, size, protection, MAP_SHARED, file.get(), 0);
+  if (data == MAP_FAILED) return SystemFailure("cannot map shared memory");
+  FileMapping mapping;
+  mapping.data_ = data;
+  mapping.size_ = size;
+  if (madvise(data, size, MADV_DONTFORK) != 0) return SystemFailure("cannot map shared memory");
+  return mapping;
+}
+
+FileMapping::~FileMapping() {
+  if (data_ != nullptr) munmap(data_, size_);
+}
+
+}  // namespace peermap::internal

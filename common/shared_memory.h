@@ -1,0 +1,50 @@
+// Host memory that processes share through a descriptor.
+#ifndef PEERMAP_COMMON_SHARED_MEMORY_H_
+#define PEERMAP_COMMON_SHARED_MEMORY_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "common/descriptor.h"
+#include "common/status.h"
+
+namespace peermap::internal {
+
+// Makes a memfd whose size is sealed. It takes memory only where it is touched.
+Result<Descriptor> CreateSharedMemory(const char* name, size_t size);
+
+// Checks that a descriptor from another process is a memfd that cannot shrink below `size`, so that
+// reading it can neither fault nor hang.
+Status CheckSharedMemory(const Descriptor& memory, size_t size);
+
+// Owns a mapping of the start of a file. A forked child does not inherit it.
+class FileMapping {
+ public:
+  static Result<FileMapping> Map(const Descriptor& file, size_t size, int protection);
+
+  FileMapping() = default;
+  FileMapping(FileMapping&& other) noexcept
+      : data_(std::exchange(other.data_, nullptr)), size_(other.size_) {}
+  FileMapping& operator=(FileMapping&& other) noexcept {
+    std::swap(data_, other.data_);
+    std::swap(size_, other.size_);
+    return *this;
+  }
+  ~FileMapping();
+
+  explicit operator bool() const { return data_ != nullptr; }
+  uintptr_t address() const { return reinterpret_cast<uintptr_t>(data_); }
+  template <typename T>
+  T* As() const {
+    return static_cast<T*>(data_);
+  }
+
+ private:
+  void* data_ = nullptr;
+  size_t size_ = 0;
+};
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_COMMON_SHARED_MEMORY_H_

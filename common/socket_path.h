@@ -1,0 +1,36 @@
+// Where the daemon listens.
+#ifndef PEERMAP_COMMON_SOCKET_PATH_H_
+#define PEERMAP_COMMON_SOCKET_PATH_H_
+
+#include <sys/un.h>
+
+#include <string>
+
+#include "common/descriptor.h"
+#include "common/status.h"
+
+namespace peermap::internal {
+
+inline constexpr const char* kNodeSocketPath = "/run/peermap/peermap.sock";
+
+// In $XDG_RUNTIME_DIR, else in a folder of the user's under /tmp.
+std::string UserSocketPath();
+
+// For a client: $PEERMAP_SOCKET, else the node's socket if there is one, else the user's.
+std::string DefaultSocketPath();
+
+// For the daemon: $PEERMAP_SOCKET, else the node's socket for root, else the user's.
+std::string DefaultListenPath();
+
+Result<sockaddr_un> SocketAddress(const std::string& path);
+
+// Never blocks, and gives a non-blocking socket. kTimeout if the listener's backlog is full.
+// Anyone can make a folder in /tmp, so on the user's socket it accepts only the user's own daemon.
+Result<Descriptor> ConnectSocket(const std::string& path);
+
+// The same for every path to one socket, in any mount namespace, and across its re-creation.
+Result<std::string> SocketIdentity(const std::string& path);
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_COMMON_SOCKET_PATH_H_
