@@ -1,0 +1,207 @@
+// The GpuDriver table for AMD's HIP runtime. docs/hip.md lists how its releases differ.
+#include <dlfcn.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "client/backend/gpu_driver.h"
+#include "client/backend/hip/hip_abi.h"
+#include "client/backend/hip/hip_events.h"
+#include "client/backend/hip/hip_ledger.h"
+#include "client/backend/hip/hip_memory.h"
+#include "client/backend/hip/hip_runtime.h"
+
+namespace peermap::internal {
+namespace hip {
+namespace {
+
+// An interprocess event is a ring of this many slots, and ROCm 7 does not wrap round when it waits.
+constexpr uint32_t kEventSlots = 32;
+
+DriverCode Init() {
+  // A library with no version in its name may be of any release.
+  if (Version() < Release(5, 2) || Version() >= Release(8, 0)) return kDriverNotSupported;
+  // Without a GPU, what hipInit gives depends on the release; this gives kDriverNoDevice.
+  int count = 0;
+  return hipGetDeviceCount(&count);
+}
+
+DriverCode DeviceUuid(Uuid* uuid, int device) {
+  const DriverCode code = hipDeviceGetUuid(uuid, device);
+  // A UUID is 16 hexadecimal digits. All devices that have none give "XX", or nothing.
+  if (code != kDriverOk || ((*uuid)[0] != 'X' && (*uuid)[0] != 0)) return code;
+  *uuid = {};
+  return hipDeviceGetPCIBusId(reinterpret_cast<char*>(uuid->data()), sizeof(Uuid), device);
+}
+
+DriverCode CurrentContext(void** context) {
+  int device = 0;
+  const DriverCode code = hipGetDevice(&device);
+  *context = code == kDriverOk ? ContextOf(device) : nullptr;
+  return code;
+}
+
+uint64_t ContextId(void* context) {
+  if (context == nullptr && CurrentContext(&context) != kDriverOk) return 0;
+  return (uint64_t{Ledger::Get().Resets(DeviceOf(context))} << 32U) | AsInteger(context);
+}
+
+DriverCode IsActive(bool* active, int device) {
+  unsigned flags = 0;
+  int allocated_on = 0;
+  int current = -1;
+  const DriverCode code = hipDevicePrimaryCtxGetState(device, &flags, &allocated_on);
+  hipGetDevice(&current);
+  *active = allocated_on != 0 || current == device;
+  return code;
+}
+
+DriverCode RetainContext(void** context, int device) {
+  int count = 0;
+  const DriverCode code = hipGetDeviceCount(&count);
+  if (code != kDriverOk) return code;
+  if (device < 0 || device >= count) return kDriverInvalidValue;
+  *context = ContextOf(device);
+  return kDriverOk;
+}
+
+DriverCode StreamContext(void** context, void* stream) {
+  if (AsInteger(stream) <= kStreamPerThread) return CurrentContext(context);
+  const int device = hipGetStreamDeviceId(stream);
+  if (device < 0) return kInvalidHandle;
+  *context = ContextOf(device);
+  return kDriverOk;
+}
+
+DriverCode IsCapturing(bool* capturing, void* stream) {
+  int status = kCaptureStatusNone;
+  const DriverCode code = hipStreamIsCapturing(stream, &status);
+  *capturing = code == kCaptureImplicit || status != kCaptureStatusNone;
+  return *capturing ? kDriverOk : code;
+}
+
+// hipLaunchHostFunc would do, but the early releases of ROCm 5 lack it.
+DriverCode CallInStream(void* stream, void (*function)(void*), void* argument) {
+  struct Call {
+    void (*function)(void*);
+    void* argument;
+  };
+  const StreamCallback run = [](void* /*stream*/, DriverCode /*status*/, void* erased) {
+    const std::unique_ptr<Call> call(static_cast<Call*>(erased));
+    call->function(call->argument);
+  };
+  auto* call = new Call{.function = function, .argument = argument};
+  const DriverCode code = hipStreamAddCallback(stream, run, call, 0);
+  if (code != kDriverOk) delete call;
+  return code;
+}
+
+// No release says which pool a pointer is from, so Describe never reports an exportable one.
+template <typename... Arguments>
+DriverCode NoPools(Arguments... /*arguments*/) {
+  return kDriverNotSupported;
+}
+
+constinit GpuDriver driver{
+    .name = "HIP",
+    .prefix = "hip",
+    .legacy_open_is_process_wide = true,
+    .max_event_records = 0,
+
+    .init = Init,
+    .error_name = ErrorName,
+    .device_count = [](int* count) { return hipGetDeviceCount(count); },
+    .device_uuid = DeviceUuid,
+    .device_name = [](char* name, int size, int at) { return hipDeviceGetName(name, size, at); },
+    .device_can_access_peer = [](int* can, int device,
+                                 int peer) { return hipDeviceCanAccessPeer(can, device, peer); },
+
+    .context_id = ContextId,
+    .context_get = CurrentContext,
+    // A thread cannot be without a device.
+    .context_set =
+        [](void* context) {
+          return context == nullptr ? kDriverOk : hipSetDevice(DeviceOf(context));
+        },
+    .context_device = [](int* device) { return hipGetDevice(device); },
+    .primary_is_active = IsActive,
+    .primary_retain = RetainContext,
+    .exchange_capture_mode = [](int* mode) { return hipThreadExchangeStreamCaptureMode(mode); },
+
+    .buffer_id = BufferId,
+    .describe = Describe,
+
+    .mem_alloc = Allocate,
+    .mem_free = Free,
+    .legacy_export = [](IpcHandle* handle,
+                        uintptr_t base) { return hipIpcGetMemHandle(handle, AsPointer(base)); },
+    .legacy_open = OpenLegacy,
+    .legacy_close = CloseLegacy,
+
+    .vmm_granularity = Granularity,
+    .vmm_create = CreateChunk,
+    .vmm_release = [](uint64_t chunk) { return hipMemRelease(AsPointer(chunk)); },
+    .vmm_export = ExportChunk,
+    .vmm_import = ImportChunk,
+    .vmm_reserve = Reserve,
+    .vmm_unreserve = [](uintptr_t base,
+                        size_t size) { return hipMemAddressFree(AsPointer(base), size); },
+    .vmm_map =
+        [](uintptr_t base, size_t size, uint64_t chunk) {
+          return hipMemMap(AsPointer(base), size, 0, AsPointer(chunk), 0);
+        },
+    .vmm_unmap = Unmap,
+    .vmm_set_access =
+        [](uintptr_t base, size_t size, int device, bool read_only) {
+          const Access access{.location = {.type = kLocationDevice, .id = device},
+                              .flags = read_only ? kAccessRead : kAccessReadWrite};
+          return hipMemSetAccess(AsPointer(base), size, &access, 1);
+        },
+
+    .pool_export = NoPools,
+    .pool_import = NoPools,
+    .pool_destroy = NoPools,
+    .pool_set_access = NoPools,
+    .pool_export_pointer = NoPools,
+    .pool_import_pointer = NoPools,
+
+    .stream_create =
+        [](void** stream) { return hipStreamCreateWithFlags(stream, kStreamNonBlocking); },
+    .stream_destroy = [](void* stream) { return hipStreamDestroy(stream); },
+    .stream_context = StreamContext,
+    .stream_is_capturing = IsCapturing,
+    .stream_query = [](void* stream) { return hipStreamQuery(stream); },
+    .stream_synchronize = [](void* stream) { return hipStreamSynchronize(stream); },
+    .stream_copy = [](void* stream, void* to, const void* from,
+                      size_t size) { return hipMemcpyAsync(to, from, size, kCopyDefault, stream); },
+    .stream_call = CallInStream,
+    .stream_wait_event = WaitForEvent,
+
+    .event_create = CreateEvent,
+    .event_destroy = DestroyEvent,
+    .event_export = [](IpcHandle* handle, void* of) { return hipIpcGetEventHandle(handle, of); },
+    .event_open = OpenEvent,
+    .event_record = RecordEvent,
+    .event_query = [](void* event) { return hipEventQuery(event); },
+};
+
+}  // namespace
+}  // namespace hip
+
+const GpuDriver* LoadHipDriver(DriverLoad load, std::string* why_not) {
+  // Other threads may be using the table, so it is filled in only once.
+  static bool loaded = false;
+  if (!loaded) {
+    void* library = hip::LoadRuntime(load, why_not);
+    if (library == nullptr) return nullptr;
+    if (dlsym(library, hip::kFunctionNewIn7) != nullptr) {
+      hip::driver.max_event_records = hip::kEventSlots;
+    }
+    loaded = true;
+  }
+  return &hip::driver;
+}
+
+}  // namespace peermap::internal

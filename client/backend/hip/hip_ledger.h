@@ -1,0 +1,56 @@
+// What HIP cannot tell of the legacy memory that peermap itself allocated or opened.
+#ifndef PEERMAP_CLIENT_BACKEND_HIP_HIP_LEDGER_H_
+#define PEERMAP_CLIENT_BACKEND_HIP_HIP_LEDGER_H_
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <unordered_map>
+
+namespace peermap::internal::hip {
+
+// Thread-safe.
+class Ledger {
+ public:
+  enum class Source : uint8_t { kApplication, kAllocated, kOpened };
+
+  static Ledger& Get();
+
+  // For memory that has just been allocated or opened on the current device.
+  void Add(uintptr_t base, Source source);
+  // Comes before the free or close.
+  void Remove(uintptr_t base);
+  Source SourceOf(uintptr_t base, uint64_t buffer_id);
+
+  // Grows when a reset of the device has taken opened memory away. HIP has no word for that, so
+  // one opened allocation serves as a witness. Takes no lock while the witness lives.
+  uint32_t Resets(int device);
+
+ private:
+  struct Entry {
+    uint64_t buffer_id;
+    int device;
+    Source source;
+  };
+  struct Witness {
+    std::atomic<uintptr_t> base = 0;
+    std::atomic<uint64_t> buffer_id = 0;
+    std::atomic<uint32_t> resets = 0;
+
+    bool Lost() const;
+  };
+
+  Witness& WitnessOf(int device);
+  // These two need the mutex.
+  void NoticeReset(int device);
+  void ChooseWitness(int device);
+
+  std::mutex mutex_;
+  std::unordered_map<uintptr_t, Entry> entries_;
+  std::array<Witness, 256> witnesses_;
+};
+
+}  // namespace peermap::internal::hip
+
+#endif  // PEERMAP_CLIENT_BACKEND_HIP_HIP_LEDGER_H_
