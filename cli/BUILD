@@ -1,0 +1,131 @@
+package(default_visibility = ["//bench:__pkg__"])
+
+cc_library(
+    name = "output",
+    srcs = [
+        "failure.cc",
+        "json.cc",
+        "table.cc",
+        "text.cc",
+    ],
+    hdrs = [
+        "failure.h",
+        "json.h",
+        "stopwatch.h",
+        "table.h",
+        "text.h",
+    ],
+    deps = ["//common:status"],
+)
+
+cc_library(
+    name = "worker",
+    srcs = [
+        "child.cc",
+        "worker.cc",
+    ],
+    hdrs = [
+        "child.h",
+        "worker.h",
+    ],
+    deps = [
+        ":output",
+        "//common:os",
+    ],
+)
+
+cc_library(
+    name = "daemon_socket",
+    srcs = ["daemon_socket.cc"],
+    hdrs = ["daemon_socket.h"],
+    deps = [
+        ":output",
+        "//common:socket_path",
+    ],
+)
+
+cc_library(
+    name = "device",
+    srcs = ["device.cc"],
+    hdrs = ["device.h"],
+    deps = [
+        ":output",
+        "//client:peermap",
+    ],
+)
+
+cc_library(
+    name = "reports",
+    srcs = [
+        "diagnosis.cc",
+        "dump_json.cc",
+        "dump_table.cc",
+    ],
+    hdrs = [
+        "diagnosis.h",
+        "dump.h",
+        "dump_format.h",
+    ],
+    visibility = ["//visibility:private"],
+    deps = [
+        ":output",
+        "//common:version",
+    ],
+)
+
+cc_library(
+    name = "daemon_calls",
+    srcs = ["daemon_calls.cc"],
+    hdrs = ["daemon_calls.h"],
+    visibility = ["//visibility:private"],
+    deps = [
+        ":daemon_socket",
+        ":reports",
+        ":worker",
+        "//proto:grpc",
+    ],
+)
+
+cc_binary(
+    name = "peermap",
+    srcs = [
+        "commands.h",
+        "demo_command.cc",
+        "demo_ranks.cc",
+        "demo_ranks.h",
+        "doctor_command.cc",
+        "dump_command.cc",
+        "examine.cc",
+        "examine.h",
+        "main.cc",
+        "private_daemon.cc",
+        "private_daemon.h",
+        "probes.cc",
+        "probes.h",
+        "run_command.cc",
+    ],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":daemon_calls",
+        ":daemon_socket",
+        ":device",
+        ":output",
+        ":reports",
+        ":worker",
+        "//client:peermap",
+        "//common:socket_path",
+        "//common:version",
+        "@env//:cli11",
+    ],
+)
+
+cc_test(
+    name = "format_test",
+    srcs = ["format_test.cc"],
+    tags = ["no-tsan"],
+    deps = [
+        ":output",
+        ":reports",
+        "@env//:gtest_main",
+    ],
+)

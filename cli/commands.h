@@ -1,0 +1,29 @@
+// The subcommands. Each returns the exit code, or throws: a Failure if it has a code of its own.
+#ifndef PEERMAP_CLI_COMMANDS_H_
+#define PEERMAP_CLI_COMMANDS_H_
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/dump.h"
+
+namespace peermap::cli {
+
+struct CommonOptions {
+  // From --socket alone.
+  std::optional<std::string> socket;
+  // For each wait on the daemon or on a worker.
+  std::chrono::nanoseconds timeout{};
+  bool json = false;
+};
+
+int DumpCommand(const CommonOptions& options, const DumpFilter& filter);
+int RunCommand(const CommonOptions& options, const std::vector<std::string>& command);
+int DemoCommand(const CommonOptions& options, const std::optional<std::string>& device);
+int DoctorCommand(const CommonOptions& options, const std::optional<std::string>& device);
+
+}  // namespace peermap::cli
+
+#endif  // PEERMAP_CLI_COMMANDS_H_

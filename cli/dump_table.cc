@@ -1,0 +1,101 @@
+#include <map>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "cli/dump_format.h"
+#include "cli/table.h"
+#include "cli/text.h"
+
+namespace peermap::cli {
+namespace {
+
+constexpr size_t kNameWidth = 24;
+
+// One owner's objects on one device.
+struct Group {
+  std::vector<const Object*> objects;
+  size_t allocations = 0;
+  uint64_t bytes = 0;
+};
+
+std::string PidText(const Process& process) {
+  return process.pid == 0 ? "?" : std::to_string(process.pid);
+}
+
+std::string NameText(const Process& process) {
+  return Shorten(Printable(process.name), kNameWidth);
+}
+
+std::string HoldersText(const Object& object) {
+  std::string text;
+  for (const Holder& holder : object.holders) {
+    if (!text.empty()) text += ' ';
+    text += PidText(holder.process) + ":" + std::to_string(holder.views);
+  }
+  return text.empty() ? "-" : text;
+}
+
+std::string GroupText(const Group& group) {
+  const Object& first = *group.objects.front();
+  std::string heading = Printable(first.device) + ", owner " + PidText(first.owner);
+  if (!first.owner.name.empty()) heading += " (" + NameText(first.owner) + ")";
+  if (group.allocations > 0) {
+    heading += ": " + Count(group.allocations, "allocation") + ", " + HumanSize(group.bytes);
+  }
+
+  Table table({{"ID"}, {"BASE"}, {"SIZE", Table::kRight}, {"KIND"}, {"STATE"}, {"HOLDER:VIEWS"}});
+  for (const Object* object : group.objects) {
+    const bool is_memory = object->size > 0;
+    table.AddRow({Hex(object->id, 16), is_memory ? "0x" + Hex(object->base) : "-",
+                  is_memory ? HumanSize(object->size) : "-", object->kind, object->state,
+                  HoldersText(*object)});
+  }
+  return Paragraph(heading) + table.Render(2) + "\n";
+}
+
+std::string ClientsText(const std::vector<ClientEntry>& clients) {
+  Table table({{"PID", Table::kRight},
+               {"UID", Table::kRight},
+               {"EXPORTS", Table::kRight},
+               {"HOLDS", Table::kRight},
+               {"CONNECTED"},
+               {"NAME"}});
+  for (const ClientEntry& client : clients) {
+    table.AddRow({PidText(client.process), std::to_string(client.process.uid),
+                  std::to_string(client.exports), std::to_string(client.holds),
+                  client.connected ? "yes" : "no", NameText(client.process)});
+  }
+  return "clients\n" + table.Render(2) + "\n";
+}
+
+}  // namespace
+
+std::string DumpAsTable(const Dump& dump) {
+  std::map<std::tuple<std::string, int32_t, uint64_t>, Group> groups;
+  const auto add = [&](const Object& object) -> Group& {
+    Group& group = groups[{object.device, object.owner.pid, object.owner.client}];
+    group.objects.push_back(&object);
+    return group;
+  };
+  // A range's bytes are those of its parts, so only allocations count towards a total.
+  uint64_t bytes = 0;
+  for (const Object& allocation : dump.allocations) {
+    Group& group = add(allocation);
+    ++group.allocations;
+    group.bytes += allocation.size;
+    bytes += allocation.size;
+  }
+  for (const Object& range : dump.ranges) add(range);
+  for (const Object& event : dump.events) add(event);
+
+  std::string text;
+  for (const auto& [key, group] : groups) text += GroupText(group);
+  if (!dump.clients.empty()) text += ClientsText(dump.clients);
+  text += Count(dump.allocations.size(), "allocation") + " (" + HumanSize(bytes) + "), ";
+  if (!dump.ranges.empty()) text += Count(dump.ranges.size(), "range") + ", ";
+  return text + Count(dump.events.size(), "event") + ", " + Count(dump.clients.size(), "client") +
+         "\n";
+}
+
+}  // namespace peermap::cli

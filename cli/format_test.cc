@@ -1,0 +1,147 @@
+#include <gtest/gtest.h>
+
+#include <cstdint>
+#include <limits>
+#include <string>
+#include <vector>
+
+#include "cli/diagnosis.h"
+#include "cli/dump_format.h"
+#include "cli/json.h"
+#include "cli/table.h"
+#include "cli/text.h"
+
+namespace peermap::cli {
+namespace {
+
+using Lines = std::vector<std::string>;
+
+TEST(Text, DurationsKeepThreeDigits) {
+  EXPECT_EQ(HumanDuration(7), "7.00 ns");
+  EXPECT_EQ(HumanDuration(68.24), "68.2 ns");
+  EXPECT_EQ(HumanDuration(999.4), "999 ns");
+  EXPECT_EQ(HumanDuration(999.6), "1.00 us");
+  EXPECT_EQ(HumanDuration(99.96e6), "100 ms");
+  EXPECT_EQ(HumanDuration(3600e9), "3600 s");
+}
+
+TEST(Text, ShortenCountsCharacters) {
+  EXPECT_EQ(Shorten("abcde", 5), "abcde");
+  EXPECT_EQ(Shorten("abcdef", 5), "ab...");
+  EXPECT_EQ(Shorten("äöüäö", 5), "äöüäö");
+  EXPECT_EQ(Shorten("äöüäöü", 5), "äö...");
+}
+
+TEST(Text, WrapBreaksBetweenWordsOnly) {
+  EXPECT_EQ(Wrap("", 5), Lines{""});
+  EXPECT_EQ(Wrap("ab cd ef", 5), (Lines{"ab cd", "ef"}));
+  EXPECT_EQ(Wrap("a /long/path b", 5), (Lines{"a", "/long/path", "b"}));
+}
+
+TEST(Table, AlignsAndWrapsTheLastColumn) {
+  Table table({{"A"}, {"B", Table::kRight}, {"C"}});
+  table.AddRow({"one", "1", "a few words that wrap"});
+  table.AddRow({"x", "100", ""});
+  EXPECT_EQ(table.Render(1, 24),
+            " A      B  C\n"
+            " one    1  a few words\n"
+            "           that wrap\n"
+            " x    100\n");
+}
+
+TEST(Json, NumbersAreExact) {
+  EXPECT_EQ(Json(std::numeric_limits<uint64_t>::max()).text(), "18446744073709551615");
+  EXPECT_EQ(Json(0.1).text(), "0.1");
+  EXPECT_EQ(Json(std::numeric_limits<double>::infinity()).text(), "null");
+}
+
+TEST(Json, AnyBytesMakeAValidString) {
+  EXPECT_EQ(Json("a\"b\\c\n\x1b\xff é").text(), R"("a\"b\\c??? é")");
+}
+
+Dump Example() {
+  const Process owner{.client = 1, .pid = 4194301, .uid = 1000, .name = "train"};
+  const Object chunk{.id = 0x10000000001,
+                     .kind = "vmm",
+                     .state = "live",
+                     .device = "cuda:0",
+                     .device_uuid = "GPU-01",
+                     .base = 0x7f0000000000,
+                     .size = 2 << 20,
+                     .owner = owner,
+                     .holders = {{{.client = 2, .pid = 7, .uid = 0, .name = "serve"}, 3}}};
+  Dump dump{.allocations = {chunk}, .clients = {{owner, true, 3, 0}}};
+  Object& range = dump.ranges.emplace_back(chunk);
+  range.id += 1;
+  range.kind = "range";
+  range.holders.clear();
+  range.parts = {chunk.id};
+  dump.events.push_back(
+      {.id = chunk.id + 2, .kind = "event", .state = "live", .device = "host", .owner = owner});
+  return dump;
+}
+
+TEST(Dump, TableGroupsByOwnerAndCountsNoByteTwice) {
+  EXPECT_EQ(DumpAsTable(Example()), R"(cuda:0, owner 4194301 (train): 1 allocation, 2.0 MiB
+  ID                BASE               SIZE  KIND   STATE  HOLDER:VIEWS
+  0000010000000001  0x7f0000000000  2.0 MiB  vmm    live   7:3
+  0000010000000002  0x7f0000000000  2.0 MiB  range  live   -
+
+host, owner 4194301 (train)
+  ID                BASE  SIZE  KIND   STATE  HOLDER:VIEWS
+  0000010000000003  -        -  event  live   -
+
+clients
+      PID   UID  EXPORTS  HOLDS  CONNECTED  NAME
+  4194301  1000        3      0  yes        train
+
+1 allocation (2.0 MiB), 1 range, 1 event, 1 client
+)");
+}
+
+TEST(Dump, TheWidestTableFitsATerminalAndCarriesNoEscape) {
+  Dump dump = Example();
+  Object& object = dump.allocations[0];
+  object.kind = "legacy";
+  object.state = "withdrawn";
+  object.size = 1023 << 20;
+  object.owner.name = "\x1b]0;title\a\n" + std::string(200, 'x');
+  object.holders.assign(20, {object.owner, 9999});
+  dump.clients[0].process = object.owner;
+  dump.clients[0].process.uid = std::numeric_limits<uint32_t>::max();
+  size_t column = 0;
+  for (const char c : DumpAsTable(dump)) {
+    column = c == '\n' ? 0 : column + 1;
+    ASSERT_LE(column, kLineWidth);
+    ASSERT_TRUE(c == '\n' || c >= ' ');
+  }
+}
+
+TEST(Dump, JsonKeepsItsShape) {
+  const std::string owner = R"({"pid": 4194301, "uid": 1000, "name": "train", "client": 1)";
+  const std::string head =
+      R"(", "device": "cuda:0", "device_uuid": "GPU-01", "state": "live", "owner": )" + owner;
+  const std::string place = R"("base": 139637976727552, "size": 2097152, )";
+  EXPECT_EQ(DumpAsJson(Example()),
+            R"({"allocations": [{"id": "0000010000000001)" + head +
+                R"(}, "holders": [{"pid": 7, "uid": 0, "name": "serve", "client": 2, )" +
+                R"("views": 3}], )" + place + R"("kind": "vmm"}], )" +
+                R"("ranges": [{"id": "0000010000000002)" + head + R"(}, "holders": [], )" + place +
+                R"("kind": "range", "parts": ["0000010000000001"]}], )" +
+                R"("events": [{"id": "0000010000000003", "device": "host", "device_uuid": "", )" +
+                R"("state": "live", "owner": )" + owner + R"(}, "holders": []}], "clients": [)" +
+                owner + R"(, "connected": true, "exports": 3, "holds": 0}]})" + "\n");
+}
+
+TEST(Diagnosis, OnlyAFailureOrTheDaemonSpoilsTheExitCode) {
+  Diagnosis diagnosis{.drivers = {{.verdict = Verdict::kUnsupported}},
+                      .devices = {{.probes = {{.verdict = Verdict::kUnsupported}}}}};
+  EXPECT_EQ(ExitCodeOf(diagnosis), kExitOk);
+  diagnosis.devices[0].probes[0].verdict = Verdict::kFailed;
+  EXPECT_EQ(ExitCodeOf(diagnosis), kExitFailed);
+  diagnosis.daemon.code = kExitNoDaemon;
+  EXPECT_EQ(ExitCodeOf(diagnosis), kExitNoDaemon);
+}
+
+}  // namespace
+}  // namespace peermap::cli

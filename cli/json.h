@@ -1,0 +1,60 @@
+#ifndef PEERMAP_CLI_JSON_H_
+#define PEERMAP_CLI_JSON_H_
+
+#include <concepts>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace peermap::cli {
+
+// A JSON value, kept as its text: always valid, and safe on a terminal. (Protobuf's JSON would
+// print a 64-bit address as a string or round it to a double.)
+class Json {
+ public:
+  // Null.
+  Json() = default;
+  static Json Object() { return FromText("{}"); }
+  static Json Array() { return FromText("[]"); }
+  static Json TextOrNull(std::string_view text) { return text.empty() ? Json() : Json(text); }
+
+  // NOLINTBEGIN(google-explicit-constructor)
+  // Control characters and bytes that are not UTF-8 become question marks.
+  Json(std::string_view value);
+  Json(const std::string& value) : Json(std::string_view(value)) {}
+  Json(const char* value) : Json(std::string_view(value)) {}
+  Json(bool value) : text_(value ? "true" : "false") {}
+  Json(std::integral auto value) : text_(std::to_string(value)) {}
+  // Null unless finite.
+  Json(double value);
+  // NOLINTEND(google-explicit-constructor)
+
+  // On an object.
+  Json& Set(std::string_view key, const Json& value);
+  // On an array.
+  Json& Push(const Json& value);
+
+  const std::string& text() const { return text_; }
+
+ private:
+  static Json FromText(std::string text) {
+    Json json;
+    json.text_ = std::move(text);
+    return json;
+  }
+  Json& Insert(const std::string& member);
+
+  std::string text_ = "null";
+};
+
+// An array of `convert(item)` for each item.
+template <typename Items, typename Convert>
+Json JsonArray(const Items& items, const Convert& convert) {
+  Json array = Json::Array();
+  for (const auto& item : items) array.Push(convert(item));
+  return array;
+}
+
+}  // namespace peermap::cli
+
+#endif  // PEERMAP_CLI_JSON_H_

@@ -1,0 +1,29 @@
+#ifndef PEERMAP_CLI_PRIVATE_DAEMON_H_
+#define PEERMAP_CLI_PRIVATE_DAEMON_H_
+
+#include <optional>
+#include <string>
+
+#include "cli/worker.h"
+
+namespace peermap::cli {
+
+// A daemon that serves for as long as this object lives. A worker in a session of its own starts
+// and stops it, so that a terminal's signals do not reach it, and so that it and its folder go
+// however this process ends.
+class PrivateDaemon {
+ public:
+  // Listens at `socket`, or else in a new temporary folder. Throws if the daemon does not start.
+  explicit PrivateDaemon(const std::optional<std::string>& socket = std::nullopt);
+
+  // An absolute path.
+  const std::string& socket() const { return socket_; }
+
+ private:
+  Worker keeper_;
+  std::string socket_;
+};
+
+}  // namespace peermap::cli
+
+#endif  // PEERMAP_CLI_PRIVATE_DAEMON_H_
