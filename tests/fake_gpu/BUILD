@@ -1,0 +1,27 @@
+package(
+    default_testonly = True,
+    default_visibility = ["//tests:__subpackages__"],
+)
+
+cc_library(
+    name = "hooks",
+    hdrs = ["hooks.h"],
+)
+
+# A shim links this in, and exports its own functions and fake_gpu_*.
+cc_library(
+    name = "core",
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = [
+            "core.h",
+            "hooks.h",
+        ],
+    ),
+    hdrs = ["core.h"],
+    deps = [":hooks"],
+    alwayslink = True,
+)

@@ -1,0 +1,130 @@
+// libcuda's devices and contexts.
+#include <cstdio>
+#include <cstring>
+
+#include "tests/fake_gpu/cuda/shim.h"
+
+namespace gpu = peermap::fake_gpu;
+using gpu::cuda::Out;
+
+CUresult cuInit(unsigned flags) {
+  SHIM_TRY(gpu::Enter(__func__));
+  return flags != 0 ? CUDA_ERROR_INVALID_VALUE : static_cast<CUresult>(gpu::Init({}));
+}
+
+CUresult cuGetErrorName(CUresult error, const char** name) {
+  SHIM_TRY(gpu::Enter(__func__));
+#define SHIM_NAME(code) \
+  case code:            \
+    *name = #code;      \
+    return CUDA_SUCCESS
+  switch (error) {
+    SHIM_NAME(CUDA_SUCCESS);
+    SHIM_NAME(CUDA_ERROR_INVALID_VALUE);
+    SHIM_NAME(CUDA_ERROR_OUT_OF_MEMORY);
+    SHIM_NAME(CUDA_ERROR_NOT_INITIALIZED);
+    SHIM_NAME(CUDA_ERROR_NO_DEVICE);
+    SHIM_NAME(CUDA_ERROR_INVALID_DEVICE);
+    SHIM_NAME(CUDA_ERROR_INVALID_CONTEXT);
+    SHIM_NAME(CUDA_ERROR_MAP_FAILED);
+    SHIM_NAME(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
+    SHIM_NAME(CUDA_ERROR_OPERATING_SYSTEM);
+    SHIM_NAME(CUDA_ERROR_INVALID_HANDLE);
+    SHIM_NAME(CUDA_ERROR_ILLEGAL_STATE);
+    SHIM_NAME(CUDA_ERROR_NOT_FOUND);
+    SHIM_NAME(CUDA_ERROR_NOT_READY);
+    SHIM_NAME(CUDA_ERROR_ILLEGAL_ADDRESS);
+    SHIM_NAME(CUDA_ERROR_CONTEXT_IS_DESTROYED);
+    SHIM_NAME(CUDA_ERROR_NOT_PERMITTED);
+    SHIM_NAME(CUDA_ERROR_NOT_SUPPORTED);
+    SHIM_NAME(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    SHIM_NAME(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+    SHIM_NAME(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+    SHIM_NAME(CUDA_ERROR_UNKNOWN);
+    default:
+      *name = nullptr;
+      return CUDA_ERROR_INVALID_VALUE;
+  }
+#undef SHIM_NAME
+}
+
+CUresult cuDeviceGetCount(int* count) { SHIM_FORWARD(gpu::DeviceCount(count)); }
+
+CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
+  SHIM_ENTER();
+  gpu::DeviceInfo info{};
+  SHIM_TRY(gpu::DeviceDescribe(&info, device));
+  std::memcpy(uuid->bytes, info.uuid.data(), info.uuid.size());
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
+  SHIM_ENTER();
+  gpu::DeviceInfo info{};
+  SHIM_TRY(gpu::DeviceDescribe(&info, device));
+  if (size <= 0) return CUDA_ERROR_INVALID_VALUE;
+  std::snprintf(name, size, "%s", info.name);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+  SHIM_ENTER();
+  gpu::DeviceInfo info{};
+  SHIM_TRY(gpu::DeviceDescribe(&info, device));
+  switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
+      *value = info.has_vmm;
+      return CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES:
+      *value = info.has_exportable_pools ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0;
+      return CUDA_SUCCESS;
+    default:
+      return CUDA_ERROR_INVALID_VALUE;
+  }
+}
+
+CUresult cuDeviceCanAccessPeer(int* can, CUdevice device, CUdevice peer) {
+  SHIM_ENTER();
+  bool answer = false;
+  SHIM_TRY(gpu::DeviceCanAccessPeer(&answer, device, peer));
+  *can = answer;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
+  SHIM_ENTER();
+  bool answer = false;
+  SHIM_TRY(gpu::PrimaryIsActive(&answer, device));
+  *flags = 0;
+  *active = answer;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  SHIM_FORWARD(gpu::PrimaryRetain(Out<void*>(context), device));
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice device) { SHIM_FORWARD(gpu::PrimaryRelease(device)); }
+
+CUresult cuDevicePrimaryCtxReset(CUdevice device) { SHIM_FORWARD(gpu::PrimaryReset(device)); }
+
+CUresult cuCtxCreate(CUcontext* context, CUctxCreateParams*, unsigned, CUdevice device) {
+  SHIM_FORWARD(gpu::ContextCreate(Out<void*>(context), device));
+}
+
+CUresult cuCtxDestroy(CUcontext context) { SHIM_FORWARD(gpu::ContextDestroy(context)); }
+
+CUresult cuCtxGetId(CUcontext context, unsigned long long* id) {
+  SHIM_FORWARD(gpu::ContextGetId(Out<uint64_t>(id), context));
+}
+
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  SHIM_FORWARD(gpu::ContextGetCurrent(Out<void*>(context)));
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) { SHIM_FORWARD(gpu::ContextSetCurrent(context)); }
+
+CUresult cuCtxGetDevice(CUdevice* device) { SHIM_FORWARD(gpu::GetDevice(device)); }
+
+CUresult cuCtxSynchronize() { SHIM_FORWARD(gpu::ContextSynchronize()); }

@@ -1,0 +1,55 @@
+// What the files of the libcuda shim share.
+#ifndef PEERMAP_TESTS_FAKE_GPU_CUDA_SHIM_H_
+#define PEERMAP_TESTS_FAKE_GPU_CUDA_SHIM_H_
+
+#include <cuda.h>
+
+#include <cstring>
+
+#include "tests/fake_gpu/core.h"
+
+// Returns from an entry point unless `call` gives kOk.
+#define SHIM_TRY(call)                              \
+  do {                                              \
+    if (const int failure = (call); failure != 0) { \
+      return static_cast<CUresult>(failure);        \
+    }                                               \
+  } while (false)
+
+// Starts an entry point.
+#define SHIM_ENTER()                              \
+  SHIM_TRY(::peermap::fake_gpu::Enter(__func__)); \
+  SHIM_TRY(::peermap::fake_gpu::CheckInitialized())
+
+// The whole of an entry point that is one call of the core.
+#define SHIM_FORWARD(call) \
+  SHIM_ENTER();            \
+  return static_cast<CUresult>(call)
+
+namespace peermap::fake_gpu::cuda {
+
+// An output parameter of CUDA's type T, for a core function that writes a Raw of the same size.
+// It is written when the full expression ends, and keeps its value if the core wrote nothing.
+template <typename Raw, typename T>
+class Output {
+ public:
+  explicit Output(T* target) : target_(target) { std::memcpy(&raw_, target, sizeof(Raw)); }
+  Output(const Output&) = delete;
+  Output& operator=(const Output&) = delete;
+  ~Output() { std::memcpy(target_, &raw_, sizeof(Raw)); }
+  operator Raw*() { return &raw_; }  // NOLINT(google-explicit-constructor)
+
+ private:
+  T* target_;
+  Raw raw_;
+};
+
+template <typename Raw, typename T>
+Output<Raw, T> Out(T* target) {
+  static_assert(sizeof(Raw) == sizeof(T));  // NOLINT(bugprone-sizeof-expression)
+  return Output<Raw, T>(target);
+}
+
+}  // namespace peermap::fake_gpu::cuda
+
+#endif  // PEERMAP_TESTS_FAKE_GPU_CUDA_SHIM_H_

@@ -1,0 +1,125 @@
+// libcuda's streams, and what goes on them: copies, kernels and events.
+#include <bit>
+#include <cstring>
+#include <string>
+
+#include "tests/fake_gpu/cuda/shim.h"
+
+namespace gpu = peermap::fake_gpu;
+using gpu::cuda::Out;
+
+// Graphs hold nothing, so one serves for all.
+struct CUgraph_st {};
+
+CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
+  SHIM_FORWARD(gpu::StreamCreate(Out<void*>(stream), flags == CU_STREAM_NON_BLOCKING));
+}
+
+CUresult cuStreamDestroy(CUstream stream) { SHIM_FORWARD(gpu::StreamDestroy(stream)); }
+
+CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
+  SHIM_FORWARD(gpu::StreamGetContext(Out<void*>(context), stream));
+}
+
+CUresult cuStreamQuery(CUstream stream) { SHIM_FORWARD(gpu::StreamQuery(stream)); }
+
+CUresult cuStreamSynchronize(CUstream stream) { SHIM_FORWARD(gpu::StreamSynchronize(stream)); }
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
+  SHIM_FORWARD(gpu::StreamWaitEvent(stream, event));
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+  SHIM_FORWARD(gpu::StreamBeginCapture(stream, static_cast<gpu::CaptureMode>(mode)));
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
+  SHIM_ENTER();
+  static CUgraph_st empty;
+  *graph = nullptr;
+  SHIM_TRY(gpu::StreamEndCapture(stream));
+  *graph = &empty;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+  SHIM_FORWARD(graph != nullptr ? gpu::kOk : gpu::kInvalidValue);
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  SHIM_ENTER();
+  gpu::CaptureStatus answer{};
+  SHIM_TRY(gpu::StreamGetCaptureStatus(&answer, stream));
+  *status = static_cast<CUstreamCaptureStatus>(answer);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  SHIM_ENTER();
+  auto exchanged = static_cast<gpu::CaptureMode>(*mode);
+  SHIM_TRY(gpu::ExchangeCaptureMode(&exchanged));
+  *mode = static_cast<CUstreamCaptureMode>(exchanged);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t size) {
+  SHIM_FORWARD(gpu::Copy(to, from, size));
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
+  SHIM_FORWARD(gpu::StreamCopy(stream, to, from, size));
+}
+
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* argument) {
+  SHIM_FORWARD(gpu::StreamCall(stream, function, argument));
+}
+
+// A module is its PTX text, which has to outlive it.
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  SHIM_ENTER();
+  uint64_t context = 0;
+  SHIM_TRY(gpu::ContextGetId(&context, nullptr));
+  *module = static_cast<CUmodule>(const_cast<void*>(image));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
+  SHIM_ENTER();
+  const std::string entry = std::string(".entry ") + name + "(";
+  if (std::strstr(reinterpret_cast<const char*>(module), entry.c_str()) == nullptr) {
+    return CUDA_ERROR_NOT_FOUND;
+  }
+  SHIM_TRY(gpu::KernelFind(Out<const void*>(function), name));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned, unsigned, unsigned, unsigned, unsigned,
+                        unsigned, unsigned, CUstream stream, void** parameters, void**) {
+  SHIM_FORWARD(gpu::KernelLaunch(function, stream, parameters));
+}
+
+CUresult cuEventCreate(CUevent* event, unsigned flags) {
+  SHIM_ENTER();
+  const bool interprocess = (flags & CU_EVENT_INTERPROCESS) != 0;
+  if (interprocess && (flags & CU_EVENT_DISABLE_TIMING) == 0) return CUDA_ERROR_INVALID_VALUE;
+  SHIM_TRY(gpu::EventCreate(Out<void*>(event), interprocess));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent event) { SHIM_FORWARD(gpu::EventDestroy(event)); }
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+  SHIM_FORWARD(gpu::EventRecord(event, stream));
+}
+
+CUresult cuEventQuery(CUevent event) { SHIM_FORWARD(gpu::EventQuery(event)); }
+
+CUresult cuEventSynchronize(CUevent event) { SHIM_FORWARD(gpu::EventSynchronize(event)); }
+
+CUresult cuIpcGetEventHandle(CUipcEventHandle* handle, CUevent event) {
+  SHIM_FORWARD(gpu::EventExport(Out<gpu::Handle>(handle), event));
+}
+
+CUresult cuIpcOpenEventHandle(CUevent* event, CUipcEventHandle handle) {
+  SHIM_FORWARD(gpu::EventOpen(Out<void*>(event), std::bit_cast<gpu::Handle>(handle)));
+}

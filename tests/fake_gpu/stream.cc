@@ -1,0 +1,195 @@
+// Streams: queues of work, each run by a thread that starts with the first of it.
+#include <pthread.h>
+
+#include <csignal>
+#include <utility>
+
+#include "tests/fake_gpu/state.h"
+
+namespace peermap::fake_gpu {
+namespace {
+
+constexpr uintptr_t kLastDefaultHandle = 2;
+
+// A point in each of several streams.
+using Marks = std::vector<std::pair<std::shared_ptr<Stream>, uint64_t>>;
+
+void Await(Lock& lock, const Marks& marks) {
+  for (const auto& mark : marks) {
+    Gpu().progress.wait(lock, [&] { return mark.first->finished >= mark.second; });
+  }
+}
+
+// The unfinished work of other streams that `stream` takes turns with.
+Marks ImplicitWaits(const std::shared_ptr<Stream>& stream) {
+  Marks marks;
+  if (!stream->blocking) return marks;
+  const auto& default_stream = stream->context->default_stream;
+  for (const auto& other : stream->context->streams) {
+    if (other != stream && other->blocking && other->finished < other->enqueued &&
+        (stream == default_stream || other == default_stream)) {
+      marks.emplace_back(other, other->enqueued);
+    }
+  }
+  return marks;
+}
+
+void Serve(const std::shared_ptr<Stream>& stream) {
+  pthread_setname_np(pthread_self(), "fake-gpu");
+  Lock lock(Gpu().mutex);
+  while (true) {
+    stream->wake.wait(lock, [&] { return stream->destroyed || !stream->queue.empty(); });
+    if (stream->queue.empty()) break;
+    const Work work = std::move(stream->queue.front());
+    stream->queue.pop_front();
+    work(lock);
+    ++stream->finished;
+    Gpu().progress.notify_all();
+  }
+  stream->context->streams.erase(stream);
+}
+
+void Push(const std::shared_ptr<Stream>& stream, Work work) {
+  stream->queue.push_back(std::move(work));
+  ++stream->enqueued;
+  stream->wake.notify_one();
+  if (std::exchange(stream->has_thread, true)) return;
+  // The program's signals are not for this thread.
+  sigset_t all;
+  sigset_t old;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &old);
+  std::thread(Serve, stream).detach();
+  pthread_sigmask(SIG_SETMASK, &old, nullptr);
+}
+
+}  // namespace
+
+std::shared_ptr<Stream> AddStream(Context& context, bool blocking) {
+  auto stream = std::make_shared<Stream>();
+  stream->context = &context;
+  stream->context_id = context.id;
+  stream->blocking = blocking;
+  context.streams.insert(stream);
+  Gpu().streams[stream.get()] = stream;
+  return stream;
+}
+
+void RemoveStream(const std::shared_ptr<Stream>& stream) {
+  stream->destroyed = true;
+  stream->wake.notify_one();
+  if (!stream->has_thread) stream->context->streams.erase(stream);
+  Gpu().streams.erase(stream.get());
+}
+
+Code FindStream(std::shared_ptr<Stream>* stream, void* handle) {
+  if (reinterpret_cast<uintptr_t>(handle) <= kLastDefaultHandle) {
+    Context* context = nullptr;
+    FAKE_GPU_TRY(CurrentContext(&context));
+    *stream = context->default_stream;
+    return kOk;
+  }
+  const auto found = Gpu().streams.find(handle);
+  if (found == Gpu().streams.end()) return kInvalidHandle;
+  *stream = found->second;
+  return CheckContext(*found->second->context);
+}
+
+Code Enqueue(Lock& lock, const std::shared_ptr<Stream>& stream, Work work,
+             const std::function<void()>& on_enqueue) {
+  Gpu().progress.wait(lock, [&] { return stream->context->draining == 0; });
+  if (stream->destroyed) return kInvalidHandle;
+  FAKE_GPU_TRY(CheckNoImplicitCapture(*stream));
+  if (stream->capture == CaptureStatus::kInvalidated) return kCaptureInvalidated;
+  if (stream->capture == CaptureStatus::kActive) return kOk;
+  if (on_enqueue) on_enqueue();
+  if (Marks marks = ImplicitWaits(stream); !marks.empty()) {
+    Push(stream, [marks = std::move(marks)](Lock& held) { Await(held, marks); });
+  }
+  Push(stream, std::move(work));
+  return kOk;
+}
+
+Code AwaitStream(Lock& lock, const std::shared_ptr<Stream>& stream) {
+  FAKE_GPU_TRY(CheckNoCapture(*stream));
+  Marks marks = stream == stream->context->default_stream ? ImplicitWaits(stream) : Marks();
+  marks.emplace_back(stream, stream->enqueued);
+  Await(lock, marks);
+  return CheckContext(*stream->context);
+}
+
+void AwaitContext(Lock& lock, Context& context) {
+  Marks marks;
+  for (const auto& stream : context.streams) marks.emplace_back(stream, stream->enqueued);
+  Await(lock, marks);
+}
+
+void Drain(Lock& lock, Context& context) {
+  ++context.draining;
+  AwaitContext(lock, context);
+  --context.draining;
+  Gpu().progress.notify_all();
+}
+
+Code StreamCreate(void** stream, bool non_blocking) {
+  FAKE_GPU_LOCK();
+  Context* context = nullptr;
+  FAKE_GPU_TRY(CurrentContext(&context));
+  *stream = AddStream(*context, !non_blocking).get();
+  return kOk;
+}
+
+Code StreamDestroy(void* stream) {
+  FAKE_GPU_LOCK();
+  const auto found = Gpu().streams.find(stream);
+  if (found == Gpu().streams.end()) return kInvalidHandle;
+  RemoveStream(std::shared_ptr(found->second));
+  return kOk;
+}
+
+Code StreamGetContext(void** context, void* stream) {
+  FAKE_GPU_LOCK();
+  std::shared_ptr<Stream> found;
+  FAKE_GPU_TRY(FindStream(&found, stream));
+  *context = found->context;
+  return kOk;
+}
+
+Code StreamGetDevice(int* device, void* stream) {
+  void* context = nullptr;
+  FAKE_GPU_TRY(StreamGetContext(&context, stream));
+  FAKE_GPU_LOCK();
+  *device = static_cast<Context*>(context)->device;
+  return kOk;
+}
+
+Code StreamQuery(void* stream) {
+  FAKE_GPU_LOCK();
+  std::shared_ptr<Stream> found;
+  FAKE_GPU_TRY(FindStream(&found, stream));
+  FAKE_GPU_TRY(CheckNoCapture(*found));
+  return found->finished == found->enqueued ? kOk : kNotReady;
+}
+
+Code StreamSynchronize(void* stream) {
+  FAKE_GPU_LOCK();
+  std::shared_ptr<Stream> found;
+  FAKE_GPU_TRY(FindStream(&found, stream));
+  return AwaitStream(lock, found);
+}
+
+Code StreamCall(void* stream, void (*function)(void*), void* argument) {
+  FAKE_GPU_LOCK();
+  std::shared_ptr<Stream> found;
+  FAKE_GPU_TRY(FindStream(&found, stream));
+  return Enqueue(lock, found, [on = found.get(), function, argument](Lock& held) {
+    if (on->abandoned()) return;
+    held.unlock();
+    SetInHostFunction(true);
+    function(argument);
+    SetInHostFunction(false);
+    held.lock();
+  });
+}
+
+}  // namespace peermap::fake_gpu
