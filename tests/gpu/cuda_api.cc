@@ -1,0 +1,46 @@
+#include "tests/gpu/cuda_api.h"
+
+#include <dlfcn.h>
+
+#include <stdexcept>
+#include <string>
+
+namespace peermap::testing {
+namespace {
+
+template <typename Function>
+void Find(Function* function, void* library, const char* symbol) {
+  *function = reinterpret_cast<Function>(dlsym(library, symbol));
+  if (*function == nullptr) throw std::runtime_error(std::string("libcuda.so.1 lacks ") + symbol);
+}
+
+CudaApi Load() {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW);
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): per thread in glibc
+  if (library == nullptr) throw std::runtime_error(dlerror());
+  CudaApi api;
+// Two steps, so that cuda.h's renaming comes first.
+#define PEERMAP_SYMBOL(name) #name
+#define PEERMAP_FIND(name) Find(&api.name, library, PEERMAP_SYMBOL(name));
+  PEERMAP_CUDA_API(PEERMAP_FIND)
+#undef PEERMAP_FIND
+#undef PEERMAP_SYMBOL
+  return api;
+}
+
+}  // namespace
+
+const CudaApi& Cuda() {
+  static const CudaApi kApi = Load();
+  return kApi;
+}
+
+void CheckCuda(CUresult result, std::source_location where) {
+  if (result == CUDA_SUCCESS) return;
+  const char* name = nullptr;
+  if (Cuda().cuGetErrorName(result, &name) != CUDA_SUCCESS) name = "an unknown error";
+  throw std::runtime_error(std::string(name) + " (" + std::to_string(result) + ") at " +
+                           where.file_name() + ":" + std::to_string(where.line()));
+}
+
+}  // namespace peermap::testing
