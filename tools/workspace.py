@@ -6,6 +6,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 DIST = ROOT / "dist"
+DAEMON = "//daemon:peermapd"
+CLI = "//cli:peermap"
+BENCH = "//bench:peermap_bench"
 QUIET = ("--noshow_progress", "--ui_event_filters=-info")
 
 
@@ -34,3 +37,11 @@ def bazel_path(key: str) -> Path:
     if result.returncode != 0:
         raise SystemExit(f"`bazel info {key}` failed")
     return Path(result.stdout.strip())
+
+
+def build(*labels: str) -> list[Path]:
+    """Builds programs, given as //package:name, and returns where they are."""
+    if bazel("build", "--show_result=0", *labels).returncode != 0:
+        raise SystemExit(f"cannot build {' '.join(labels)}")
+    outputs = bazel_path("bazel-bin")
+    return [outputs / label.removeprefix("//").replace(":", "/") for label in labels]

@@ -8,6 +8,7 @@ exports_files([
     "bin/protoc",
     "bin/protoc-gen-upb",
     "bin/protoc-gen-upb_minitable",
+    "bin/python3",
 ])
 
 cc_library(

@@ -1,0 +1,1 @@
+"""./dev package and ./dev bundle."""

@@ -1,0 +1,42 @@
+"""Packs the programs, tests and benchmarks for a GPU machine into dist/bundle/."""
+
+import argparse
+import shutil
+import tempfile
+from pathlib import Path
+
+from tools import workspace
+from tools.ship import package
+
+_LIMIT_MIB = 48
+_PROGRAMS = (
+    workspace.BENCH,
+    "//tests/cli:cli_test",
+    "//tests/conformance:conformance_test",
+    "//tests/contract:cuda_contract_test",
+)
+
+
+def main() -> None:
+    argparse.ArgumentParser(prog="./dev bundle", description=__doc__).parse_args()
+    bundle = workspace.DIST / "bundle"
+    shutil.rmtree(bundle, ignore_errors=True)
+    programs = workspace.build(*_PROGRAMS)
+    with tempfile.TemporaryDirectory() as staging:
+        tree = package.install_programs(Path(staging) / "peermap")
+        for program in programs:
+            tree.add_program(program)
+        shutil.copy(workspace.environment() / "bin" / "grpcurl", tree.root / "bin")
+        bundle.mkdir(parents=True)
+        tree.archive(bundle / "programs.tar.gz")
+    shutil.copy(Path(__file__).with_name("run"), bundle)
+
+    mib = sum(file.stat().st_size for file in bundle.iterdir()) / 2**20
+    if mib >= _LIMIT_MIB:
+        shutil.rmtree(bundle)
+        raise SystemExit(f"the bundle would take {mib:.1f} MiB; its limit is {_LIMIT_MIB} MiB")
+    print(f"{bundle}: {mib:.1f} MiB; copy it to a GPU machine and start its `run`")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,90 @@
+"""A relocatable folder of programs and the shared libraries that they load.
+
+bin/           programs
+lib/           libpeermap alone, so that a program linked against it picks up nothing else
+lib/peermap/   the programs' other libraries
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import tarfile
+from pathlib import Path
+
+LIBRARY = "libpeermap.so.1"
+
+_GLIBC = re.compile(r"(lib(c|m|dl|pthread|rt|resolv|util)|ld-linux-x86-64)\.so\.\d+")
+_DRIVER = re.compile(r"lib(cuda|amdhip64)\.so.*")
+_RESOLVED = re.compile(r"^\s*(\S+) => (.+?)(?: \(0x\w+\))?$", re.MULTILINE)
+
+
+def _run(*command: str | Path) -> str:
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("LD_")}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        raise SystemExit(f"`{' '.join(map(str, command))}` failed: {result.stderr}{result.stdout}")
+    return result.stdout
+
+
+def _libraries(binary: Path) -> dict[str, Path]:
+    """Where the loader finds all that `binary` needs beyond glibc, by soname."""
+    found = {}
+    for name, path in _RESOLVED.findall(_run("ldd", binary.resolve())):
+        if _DRIVER.fullmatch(name):
+            raise SystemExit(f"{binary} links {name}; a GPU driver must be loaded with dlopen")
+        if path == "not found":
+            raise SystemExit(f"{binary} needs {name}, which the loader cannot find")
+        if not _GLIBC.fullmatch(os.path.basename(name)):
+            found[name] = Path(path)
+    return found
+
+
+def _copy(source: Path, destination: Path, rpath: str | None) -> None:
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    _run("strip", "--strip-unneeded", "-o", destination, source)
+    destination.chmod(0o755)
+    if rpath is None:
+        _run("patchelf", "--remove-rpath", destination)
+    else:
+        # DT_RPATH rather than DT_RUNPATH: another protobuf on LD_LIBRARY_PATH must not win.
+        _run("patchelf", "--force-rpath", "--set-rpath", rpath, destination)
+
+
+class Tree:
+    def __init__(self, root: Path) -> None:
+        """Replaces whatever is at `root`."""
+        self.root = root
+        if root.exists():
+            shutil.rmtree(root)
+        (root / "bin").mkdir(parents=True)
+
+    def add_program(self, program: Path) -> None:
+        for name, path in _libraries(program).items():
+            if name == LIBRARY:
+                self.add_library(path)
+            elif not (copy := self.root / "lib" / "peermap" / name).exists():
+                _copy(path, copy, "$ORIGIN")
+        copy = self.root / "bin" / program.name
+        _copy(program, copy, "$ORIGIN/../lib:$ORIGIN/../lib/peermap")
+        for name, path in _libraries(copy).items():
+            if not path.resolve().is_relative_to(self.root.resolve()):
+                raise SystemExit(f"{copy} still loads {name} from outside its tree: {path}")
+
+    def add_library(self, library: Path) -> None:
+        """Adds libpeermap, which is loaded into other people's programs."""
+        if others := _libraries(library):
+            raise SystemExit(f"{LIBRARY} must need glibc alone, but needs {', '.join(others)}")
+        _copy(library, self.root / "lib" / LIBRARY, None)
+
+    def archive(self, destination: Path) -> None:
+        """Writes a .tar.gz that unpacks to one folder, readable by all whatever the umask was."""
+
+        def normalize(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+            entry.mode = 0o755 if entry.mode & 0o100 else 0o644
+            entry.uid = entry.gid = 0
+            entry.uname = entry.gname = "root"
+            return entry
+
+        with tarfile.open(destination, "w:gz", compresslevel=6) as archive:
+            archive.add(self.root, self.root.name, filter=normalize)
