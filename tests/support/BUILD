@@ -38,3 +38,31 @@ cc_library(
     # It registers a listener for every test.
     alwayslink = True,
 )
+
+cc_library(
+    name = "json",
+    srcs = ["json.cc"],
+    hdrs = ["json.h"],
+)
+
+# A test that uses it is declared with a macro of //tests:defs.bzl, which supplies the programs.
+cc_library(
+    name = "daemon",
+    srcs = ["daemon.cc"],
+    hdrs = ["daemon.h"],
+    deps = [
+        ":json",
+        ":process",
+        "@env//:gtest",
+    ],
+)
+
+cc_test(
+    name = "support_test",
+    srcs = ["support_test.cc"],
+    deps = [
+        ":json",
+        ":ranks",
+        "@env//:gtest_main",
+    ],
+)

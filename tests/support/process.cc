@@ -80,14 +80,13 @@ std::string ReadAll(const Descriptor& file) {
 
 }  // namespace
 
-int CheckCall(long result, std::string_view what) {  // NOLINT(google-runtime-int)
+int CheckCall(long result, std::string_view what) {
   if (const int error = errno; result < 0) {
     throw std::system_error(error, std::generic_category(), std::string(what));
   }
   return static_cast<int>(result);
 }
 
-// NOLINTBEGIN(concurrency-mt-unsafe)
 std::string GetEnv(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? "" : value;
@@ -99,7 +98,6 @@ void SetEnv(const Environment& environment) {
               name);
   }
 }
-// NOLINTEND(concurrency-mt-unsafe)
 
 bool Eventually(const std::function<bool()>& condition, std::chrono::milliseconds patience) {
   const auto deadline = std::chrono::steady_clock::now() + patience;

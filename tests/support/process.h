@@ -23,7 +23,7 @@ inline constexpr std::chrono::seconds kPatience{30};
 using Environment = std::map<std::string, std::string>;
 
 // Gives `result`, or throws std::system_error from errno if it is negative.
-int CheckCall(long result, std::string_view what);  // NOLINT(google-runtime-int)
+int CheckCall(long result, std::string_view what);
 
 // Empty if it is not set.
 std::string GetEnv(const char* name);

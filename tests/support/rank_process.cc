@@ -78,7 +78,7 @@ void RankMain(const RankSpec& spec, Rank& rank, const Link& supervisor) {
   }
   Tell(Kind::kFinished, 0);
   // The sanitizers give their verdicts in exit handlers.
-  std::exit(0);  // NOLINT(concurrency-mt-unsafe)
+  std::exit(0);
 }
 
 pid_t Peer::pid() const { return Ask(Kind::kPid, index_); }

@@ -1,0 +1,5 @@
+config_setting(
+    name = "asan",
+    define_values = {"sanitizer": "asan"},
+    visibility = ["//tests:__subpackages__"],
+)

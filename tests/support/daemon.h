@@ -1,0 +1,57 @@
+// A peermapd for one test: `Daemon daemon;`
+#ifndef PEERMAP_TESTS_SUPPORT_DAEMON_H_
+#define PEERMAP_TESTS_SUPPORT_DAEMON_H_
+
+#include <sys/types.h>
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "tests/support/json.h"
+#include "tests/support/process.h"
+
+namespace peermap::testing {
+
+// From PEERMAP_TEST_DAEMON and PEERMAP_TEST_CLI.
+std::string DaemonProgram();
+std::string CliProgram();
+
+// Make it in the test's own process. Ranks may use their copy, but only those of the same user and
+// PID namespace can reach its process. Failures throw.
+class Daemon {
+ public:
+  // Returns once it serves.
+  explicit Daemon(std::vector<std::string> extra_arguments = {});
+  Daemon(const Daemon&) = delete;
+  Daemon& operator=(const Daemon&) = delete;
+  // Fails the test unless it ends cleanly or by SIGKILL. Prints the log of a failed test.
+  ~Daemon();
+
+  const std::string& socket() const { return socket_; }
+  pid_t pid() const { return pid_; }
+  std::string Log() const;
+  size_t CountDescriptors() const;
+
+  // Each returns once it has taken effect.
+  void Kill() const;
+  void Pause() const;
+  void Resume() const;
+  // Kills it, and starts another on the same socket. One that a rank starts ends with that rank.
+  void Restart();
+
+  // `peermap dump --json`, with any filters.
+  Json Dump(const std::vector<std::string>& filters = {}) const;
+
+ private:
+  void Start();
+
+  TempFolder folder_;
+  std::string socket_;
+  std::vector<std::string> arguments_;
+  pid_t pid_ = 0;
+};
+
+}  // namespace peermap::testing
+
+#endif  // PEERMAP_TESTS_SUPPORT_DAEMON_H_
