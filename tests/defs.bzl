@@ -8,6 +8,9 @@ _PROGRAMS = {
 # Each platform but the host: its backend, and the shim that stands in for the driver.
 SHIMS = {
     "cuda": ("cuda", "//tests/fake_gpu/cuda:libcuda.so.1"),
+    "rocm5": ("hip", "//tests/hip/rocm5:libamdhip64.so.5"),
+    "rocm6": ("hip", "//tests/hip/rocm6:libamdhip64.so.6"),
+    "rocm7": ("hip", "//tests/hip/rocm7:libamdhip64.so.7"),
 }
 
 def _program_paths():

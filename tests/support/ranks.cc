@@ -223,7 +223,7 @@ class FreshSurroundings : public ::testing::EmptyTestEventListener {
   std::optional<TempFolder> folder_;
 };
 
-[[maybe_unused]] const bool kListening = []() noexcept {
+[[maybe_unused]] const bool kListening = [] {
   ::testing::UnitTest::GetInstance()->listeners().Append(new FreshSurroundings);
   return true;
 }();
