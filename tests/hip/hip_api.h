@@ -17,7 +17,6 @@ enum hipMemPoolAttr { hipMemPoolAttrUsedMemCurrent = 7 };
 enum hipMemcpyKind { hipMemcpyDefault = 4 };
 enum hipStreamCaptureMode { hipStreamCaptureModeGlobal = 0 };
 enum hipFlags {
-  hipIpcMemLazyEnablePeerAccess = 1,
   hipStreamNonBlocking = 1,
   hipMemAttachGlobal = 1,
   hipEventDisableTiming = 2,

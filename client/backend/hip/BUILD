@@ -1,8 +1,3 @@
-exports_files(
-    ["hip_abi.h"],
-    visibility = ["//tests/hip:__subpackages__"],
-)
-
 cc_library(
     name = "hip_driver",
     srcs = [

@@ -30,6 +30,7 @@ inline constexpr int kGranularityMinimum = 0;
 inline constexpr int kPoolBytesInUse = 7;
 inline constexpr int kCopyDefault = 4;
 inline constexpr int kCaptureStatusNone = 0;
+inline constexpr unsigned kLazyEnablePeerAccessBefore6 = 0;
 inline constexpr unsigned kLazyEnablePeerAccess = 1;
 inline constexpr unsigned kStreamNonBlocking = 1;
 inline constexpr unsigned kEventDisableTiming = 2;

@@ -160,6 +160,8 @@ constinit GpuDriver driver{
           return hipMemSetAccess(AsPointer(base), size, &access, 1);
         },
 
+    .pool_create = NoPools,
+    .pool_alloc = NoPools,
     .pool_export = NoPools,
     .pool_import = NoPools,
     .pool_destroy = NoPools,

@@ -14,8 +14,8 @@ namespace {
 class InterprocessEvents {
  public:
   static InterprocessEvents& Get() {
-    static auto* const events = new InterprocessEvents;
-    return *events;
+    static auto* const kEvents = new InterprocessEvents;
+    return *kEvents;
   }
 
   void Add(void* event) {

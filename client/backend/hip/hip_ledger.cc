@@ -11,8 +11,8 @@
 namespace peermap::internal::hip {
 
 Ledger& Ledger::Get() {
-  static auto* const ledger = new Ledger;
-  return *ledger;
+  static auto* const kLedger = new Ledger;
+  return *kLedger;
 }
 
 void Ledger::Add(uintptr_t base, Source source) {
@@ -24,12 +24,16 @@ void Ledger::Add(uintptr_t base, Source source) {
   if (source == Source::kOpened && WitnessOf(device).base == 0) ChooseWitness(device);
 }
 
-void Ledger::Remove(uintptr_t base) {
+bool Ledger::Remove(uintptr_t base) {
   const std::scoped_lock lock(mutex_);
   const auto entry = entries_.extract(base);
-  if (entry.empty()) return;
+  if (entry.empty()) return false;
   const int device = entry.mapped().device;
-  if (WitnessOf(device).base == base) ChooseWitness(device);
+  if (WitnessOf(device).base == base) {
+    NoticeReset(device);
+    ChooseWitness(device);
+  }
+  return BufferId(base) == entry.mapped().buffer_id;
 }
 
 Ledger::Source Ledger::SourceOf(uintptr_t base, uint64_t buffer_id) {

@@ -19,8 +19,9 @@ class Ledger {
 
   // For memory that has just been allocated or opened on the current device.
   void Add(uintptr_t base, Source source);
-  // Comes before the free or close.
-  void Remove(uintptr_t base);
+  // Comes before the free or close. False if the memory is gone already, in which case the address
+  // may by now be the application's.
+  bool Remove(uintptr_t base);
   Source SourceOf(uintptr_t base, uint64_t buffer_id);
 
   // Grows when a reset of the device has taken opened memory away. HIP has no word for that, so

@@ -164,19 +164,20 @@ DriverCode Allocate(uintptr_t* base, size_t size) {
 }
 
 DriverCode Free(uintptr_t base) {
-  Ledger::Get().Remove(base);
-  return hipFree(AsPointer(base));
+  return Ledger::Get().Remove(base) ? hipFree(AsPointer(base)) : kDriverInvalidValue;
 }
 
 DriverCode OpenLegacy(uintptr_t* base, const IpcHandle& handle) {
   void* pointer = nullptr;
-  const DriverCode code = hipIpcOpenMemHandle(&pointer, handle, kLazyEnablePeerAccess);
+  // Each release refuses any flags but its own number for this one.
+  const unsigned flags =
+      Version() < Release(6, 0) ? kLazyEnablePeerAccessBefore6 : kLazyEnablePeerAccess;
+  const DriverCode code = hipIpcOpenMemHandle(&pointer, handle, flags);
   return Remember(code, pointer, Ledger::Source::kOpened, base);
 }
 
 DriverCode CloseLegacy(uintptr_t base) {
-  Ledger::Get().Remove(base);
-  return hipIpcCloseMemHandle(AsPointer(base));
+  return Ledger::Get().Remove(base) ? hipIpcCloseMemHandle(AsPointer(base)) : kDriverInvalidValue;
 }
 
 DriverCode Granularity(size_t* granularity, int device) {

@@ -71,7 +71,8 @@ int hipIpcGetMemHandle(hipIpcHandle* handle, void* data) {
 
 int hipIpcOpenMemHandle(void** data, hipIpcHandle handle, unsigned flags) {
   HIP_ENTER();
-  HIP_TRY(flags == hipIpcMemLazyEnablePeerAccess ? kOk : kInvalidValue);
+  // ROCm 6 renumbered hipIpcMemLazyEnablePeerAccess, the only flag.
+  HIP_TRY(flags == (Before(6, 0) ? 0 : 1) ? kOk : kInvalidValue);
   return Finish(AsPointer(data, [&](uintptr_t* base) {
     return LegacyOpen(base, std::bit_cast<Handle>(handle), /*enable_peer_access=*/true);
   }));

@@ -1,0 +1,141 @@
+// Compiles only if hip_abi.h agrees with HIP's headers. Bazel does not build it:
+// check_real_rocm.sh compiles it against each set of headers that it has.
+#define __HIP_PLATFORM_AMD__
+#define __HIP_DISABLE_CPP_FUNCTIONS__
+#include <hip/hip_runtime_api.h>
+#if HIP_VERSION_MAJOR >= 6
+#include <hsa/hsa_ext_amd.h>
+#endif
+
+#include <cstddef>
+#include <string_view>
+#include <type_traits>
+
+#include "client/backend/gpu_driver.h"
+#include "client/backend/hip/hip_abi.h"
+
+namespace peermap::internal::hip {
+namespace {
+
+// Whether our type stands for theirs. An enum goes as an int, and a handle as a void*.
+template <typename Ours, typename Theirs>
+constexpr bool kMatches = [] {
+  if constexpr (std::is_enum_v<Theirs>) {
+    return std::is_same_v<Ours, int> && sizeof(Theirs) == sizeof(int);
+  } else if constexpr (std::is_integral_v<Ours> && std::is_integral_v<Theirs>) {
+    return sizeof(Ours) == sizeof(Theirs) && std::is_signed_v<Ours> == std::is_signed_v<Theirs>;
+  } else if constexpr (std::is_void_v<Ours> && std::is_class_v<Theirs>) {
+    return !requires { sizeof(Theirs); };
+  } else {
+    return std::is_same_v<Ours, Theirs>;
+  }
+}();
+
+template <typename Ours, typename Theirs>
+constexpr bool kMatches<Ours*, Theirs*> = kMatches<Ours, Theirs>;
+template <typename Ours, typename Theirs>
+constexpr bool kMatches<const Ours, const Theirs> = kMatches<Ours, Theirs>;
+template <typename Result, typename... Ours, typename TheirResult, typename... Theirs>
+  requires(sizeof...(Ours) == sizeof...(Theirs))
+constexpr bool kMatches<Result(Ours...), TheirResult(Theirs...)> =
+    kMatches<Result, TheirResult> && (kMatches<Ours, Theirs> && ...);
+
+#define STRUCT(Ours, Theirs)                                                         \
+  static_assert(sizeof(Ours) == sizeof(Theirs) && alignof(Ours) == alignof(Theirs)); \
+  template <>                                                                        \
+  constexpr bool kMatches<Ours, Theirs> = true
+
+#define FIELD(Ours, ours, Theirs, theirs)                           \
+  static_assert(offsetof(Ours, ours) == offsetof(Theirs, theirs) && \
+                kMatches<decltype(Ours::ours), decltype(Theirs::theirs)>)
+
+STRUCT(IpcHandle, hipIpcMemHandle_t);
+STRUCT(IpcHandle, hipIpcEventHandle_t);
+STRUCT(Uuid, hipUUID);
+
+STRUCT(Location, hipMemLocation);
+FIELD(Location, type, hipMemLocation, type);
+FIELD(Location, id, hipMemLocation, id);
+
+STRUCT(Access, hipMemAccessDesc);
+FIELD(Access, location, hipMemAccessDesc, location);
+FIELD(Access, flags, hipMemAccessDesc, flags);
+
+static_assert(Release(HIP_VERSION_MAJOR, HIP_VERSION_MINOR) + HIP_VERSION_PATCH == HIP_VERSION);
+
+#if HIP_VERSION_MAJOR >= 6
+STRUCT(AllocationProperties, hipMemAllocationProp);
+FIELD(AllocationProperties, type, hipMemAllocationProp, type);
+FIELD(AllocationProperties, handle_types, hipMemAllocationProp, requestedHandleType);
+FIELD(AllocationProperties, location, hipMemAllocationProp, location);
+FIELD(AllocationProperties, win32_metadata, hipMemAllocationProp, win32HandleMetaData);
+static_assert(offsetof(AllocationProperties, flags) == offsetof(hipMemAllocationProp, allocFlags));
+static_assert(sizeof(AllocationProperties::flags) == sizeof(hipMemAllocationProp::allocFlags));
+
+STRUCT(RocrChunk, hsa_amd_vmem_alloc_handle_t);
+FIELD(RocrChunk, handle, hsa_amd_vmem_alloc_handle_t, handle);
+static_assert(kDriverOk == HSA_STATUS_SUCCESS);
+
+static_assert(kMemoryTypeDevice == hipMemoryTypeDevice);
+static_assert(kLazyEnablePeerAccess == hipIpcMemLazyEnablePeerAccess);
+#else
+// The backend never passes it to ROCm 5.
+template <>
+constexpr bool kMatches<AllocationProperties, hipMemAllocationProp> = true;
+
+static_assert(kMemoryTypeDeviceBefore6 == hipMemoryTypeDevice);
+static_assert(kLazyEnablePeerAccessBefore6 == hipIpcMemLazyEnablePeerAccess);
+#endif
+
+#define FUNCTION(symbol, ...) \
+  static_assert(kMatches<DriverCode(__VA_ARGS__), decltype(::symbol)>, #symbol);
+PEERMAP_HIP_PLAIN_FUNCTIONS(FUNCTION)
+PEERMAP_HIP_FALLIBLE_FUNCTIONS(FUNCTION)
+#if HIP_VERSION_MAJOR >= 6
+PEERMAP_ROCR_FUNCTIONS(FUNCTION)
+#endif
+static_assert(kMatches<GetErrorName, decltype(::hipGetErrorName)>);
+
+#if HIP_VERSION_MAJOR >= 7
+static_assert(std::is_function_v<decltype(::hipMemGetHandleForAddressRange)>);
+static_assert(std::string_view(kFunctionNewIn7) == "hipMemGetHandleForAddressRange");
+#endif
+
+static_assert(kAttributeMemoryType == HIP_POINTER_ATTRIBUTE_MEMORY_TYPE);
+static_assert(kAttributeBufferId == HIP_POINTER_ATTRIBUTE_BUFFER_ID);
+static_assert(kAttributeIsManaged == HIP_POINTER_ATTRIBUTE_IS_MANAGED);
+static_assert(kAttributeDeviceOrdinal == HIP_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
+static_assert(kHandleTypeDescriptor == hipMemHandleTypePosixFileDescriptor);
+static_assert(kAllocationTypePinned == hipMemAllocationTypePinned);
+static_assert(kLocationDevice == hipMemLocationTypeDevice);
+static_assert(kAccessRead == hipMemAccessFlagsProtRead);
+static_assert(kAccessReadWrite == hipMemAccessFlagsProtReadWrite);
+static_assert(kGranularityMinimum == hipMemAllocationGranularityMinimum);
+static_assert(kPoolBytesInUse == hipMemPoolAttrUsedMemCurrent);
+static_assert(kCopyDefault == hipMemcpyDefault);
+static_assert(kCaptureStatusNone == hipStreamCaptureStatusNone);
+static_assert(kRelaxedCaptureMode == hipStreamCaptureModeRelaxed);
+static_assert(kStreamNonBlocking == hipStreamNonBlocking);
+static_assert(kEventDisableTiming == hipEventDisableTiming);
+static_assert(kEventInterprocess == hipEventInterprocess);
+
+// hipStreamPerThread is a number cast to a pointer type, which no constant expression may be.
+#define hipStream_t uintptr_t
+static_assert(kStreamPerThread == hipStreamPerThread);
+#undef hipStream_t
+
+static_assert(kInvalidHandle == hipErrorInvalidHandle);
+static_assert(kCaptureImplicit == hipErrorStreamCaptureImplicit);
+static_assert(kDriverOk == hipSuccess);
+static_assert(kDriverInvalidValue == hipErrorInvalidValue);
+static_assert(kDriverOutOfMemory == hipErrorOutOfMemory);
+static_assert(kDriverNotInitialized == hipErrorNotInitialized);
+static_assert(kDriverNoDevice == hipErrorNoDevice);
+static_assert(kDriverInvalidContext == hipErrorInvalidContext);
+static_assert(kDriverMapFailed == hipErrorMapFailed);
+static_assert(kDriverOperatingSystem == hipErrorOperatingSystem);
+static_assert(kDriverNotReady == hipErrorNotReady);
+static_assert(kDriverNotSupported == hipErrorNotSupported);
+
+}  // namespace
+}  // namespace peermap::internal::hip
