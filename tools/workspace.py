@@ -17,6 +17,11 @@ def environment() -> Path:
     return Path(os.environ["PEERMAP_DEV_ENV"])
 
 
+def linter(name: str) -> str:
+    """A program of the linters' environment, which ./dev lint and ./dev format have created."""
+    return os.path.join(os.environ["PEERMAP_DEV_LINTERS"], "bin", name)
+
+
 def cache() -> Path:
     """The folder that all of this user's checkouts share."""
     return environment().parent

@@ -9,6 +9,7 @@ from tools.lint import tidy, units
 FILES = {
     ".clang-tidy": "",
     "environment.yml": "",
+    "tools/lint/environment.yml": "",
     "tools/lint/tidy.py": "",
     "a/unit.cc": '#include <vector>\n#include "a/direct.h"\n',
     "a/direct.h": '#include "beside.h"\n#include <public.h>\n#include "message.pb.h"\n',

@@ -42,7 +42,7 @@ fetch_micromamba() {
 # An environment cannot be moved, so it is made in place and marked when whole. The installer
 # inherits the lock, which therefore outlives a ./dev that was killed.
 create_environment() (
-  local prefix=$1 installer specs
+  local prefix=$1 file=$2 installer specs
   have flock || die "flock is missing: install util-linux"
   mkdir -p "$cache" || die "cannot create $cache; set XDG_CACHE_HOME to a folder that you may write"
   exec 9>"$cache/environment.lock"
@@ -58,7 +58,7 @@ create_environment() (
     export MAMBA_ROOT_PREFIX=$cache/mamba
   fi
   # The three installers differ in how they read a file, but agree on a list of packages.
-  mapfile -t specs < <(sed -n '/^dependencies:/,$s/^ *- *//p' environment.yml)
+  mapfile -t specs < <(sed -n '/^dependencies:/,$s/^ *- *//p' "$file")
   echo "dev: creating $prefix, once" >&2
   rm -rf "$prefix"
   "$installer" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
@@ -66,17 +66,24 @@ create_environment() (
   touch "$prefix/.complete"
 )
 
+# provide_environment VARIABLE NAME FILE: exports the prefix of FILE's environment, made if need be.
+provide_environment() {
+  local prefix
+  prefix=$cache/$2-$(sha256_of "$3" | cut -c1-12)
+  [[ -e $prefix/.complete ]] || create_environment "$prefix" "$3"
+  export "$1=$prefix"
+}
+
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/peermap
 [[ $(uname -sm) == "Linux x86_64" ]] || die "the pinned toolchain is for Linux on x86-64"
 [[ $PWD != *[[:space:]]* ]] || die "Bazel cannot build in '$PWD': move it to a path without spaces"
 [[ $cache == /* && $cache != *[[:space:]]* ]] ||
   die "the toolchain cannot live in '$cache': set XDG_CACHE_HOME to an absolute path without spaces"
 
-PEERMAP_DEV_ENV=$cache/env-$(sha256_of environment.yml | cut -c1-12)
-[[ -e $PEERMAP_DEV_ENV/.complete ]] || create_environment "$PEERMAP_DEV_ENV"
+provide_environment PEERMAP_DEV_ENV env environment.yml
 
 # Bazel configures its toolchain anew when PATH changes, as it would when ./dev calls ./dev.
 [[ $PATH == "$PEERMAP_DEV_ENV/bin:"* ]] || PATH=$PEERMAP_DEV_ENV/bin:$PATH
-export PATH PEERMAP_DEV_ENV JAVA_HOME=$PEERMAP_DEV_ENV/lib/jvm
+export PATH JAVA_HOME=$PEERMAP_DEV_ENV/lib/jvm
 export CC=$PEERMAP_DEV_ENV/bin/x86_64-conda-linux-gnu-gcc
 export CXX=$PEERMAP_DEV_ENV/bin/x86_64-conda-linux-gnu-g++

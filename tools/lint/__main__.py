@@ -84,7 +84,8 @@ def main() -> int:
         matching = [file for file in files if tool.matches(file)]
         if command and matching:
             arguments = matching if tool.takes_files else []
-            if subprocess.run([*command, *arguments], check=False).returncode != 0:
+            program = workspace.linter(command[0])
+            if subprocess.run([program, *command[1:], *arguments], check=False).returncode != 0:
                 failed.append(command[0])
     cpp = [str(file) for file in files if _is_cpp(file)]
     if cpp and not options.format and not tidy.check(cpp, whole_tree=not options.paths):

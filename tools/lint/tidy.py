@@ -19,7 +19,7 @@ _ANALYZER = (
     "--extra-arg=-Xclang=max-nodes=20000",
 )
 # Besides a unit's own files, these decide its result.
-_SETTINGS = (".clang-tidy", "environment.yml", "tools/lint/tidy.py")
+_SETTINGS = (".clang-tidy", "environment.yml", "tools/lint/environment.yml", "tools/lint/tidy.py")
 
 
 def fingerprint(unit: Unit, layout: Layout) -> str:
@@ -33,7 +33,9 @@ def fingerprint(unit: Unit, layout: Layout) -> str:
 def _command(unit: Unit, layout: Layout) -> list[str]:
     is_test = unit.source.startswith(("tests/", "bench/")) or "_test." in unit.source
     prefix = workspace.environment()
-    command = ["clang-tidy", "--quiet", *(() if is_test or unit.uses_grpc else _ANALYZER)]
+    command = [workspace.linter("clang-tidy"), "--quiet"]
+    if not is_test and not unit.uses_grpc:
+        command += _ANALYZER
     command += [unit.source, "--", "-w", *unit.flags, f"--target={_TARGET}"]
     command += [f"--sysroot={prefix / _TARGET / 'sysroot'}", f"--gcc-toolchain={prefix}"]
     for folder in unit.folders:
