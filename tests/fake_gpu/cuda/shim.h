@@ -28,26 +28,26 @@
 
 namespace peermap::fake_gpu::cuda {
 
-// An output parameter of CUDA's type T, for a core function that writes a Raw of the same size.
-// It is written when the full expression ends, and keeps its value if the core wrote nothing.
-template <typename Raw, typename T>
+// An output parameter of one of CUDA's types, for a core function that writes a Raw of the same
+// size. It is written when the full expression ends, and keeps its value if the core wrote nothing.
+template <typename Raw>
 class Output {
  public:
-  explicit Output(T* target) : target_(target) { std::memcpy(&raw_, target, sizeof(Raw)); }
+  explicit Output(void* target) : target_(target) { std::memcpy(&raw_, target, sizeof(Raw)); }
   Output(const Output&) = delete;
   Output& operator=(const Output&) = delete;
   ~Output() { std::memcpy(target_, &raw_, sizeof(Raw)); }
   operator Raw*() { return &raw_; }  // NOLINT(google-explicit-constructor)
 
  private:
-  T* target_;
+  void* target_;
   Raw raw_;
 };
 
 template <typename Raw, typename T>
-Output<Raw, T> Out(T* target) {
+Output<Raw> Out(T* target) {
   static_assert(sizeof(Raw) == sizeof(T));  // NOLINT(bugprone-sizeof-expression)
-  return Output<Raw, T>(target);
+  return Output<Raw>(target);
 }
 
 }  // namespace peermap::fake_gpu::cuda
