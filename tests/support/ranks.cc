@@ -215,12 +215,16 @@ class Supervisor {
 
 class FreshSurroundings : public ::testing::EmptyTestEventListener {
   void OnTestStart(const ::testing::TestInfo& /*test*/) override {
-    const std::string& path = folder_.emplace().path();
+    const std::string& path = Folder().emplace().path();
     SetEnv({{"FAKE_GPU_DIR", path}, {"PEERMAP_SOCKET", path + "/unserved.sock"}});
   }
-  void OnTestEnd(const ::testing::TestInfo& /*test*/) override { folder_.reset(); }
+  void OnTestEnd(const ::testing::TestInfo& /*test*/) override { Folder().reset(); }
 
-  std::optional<TempFolder> folder_;
+  // Never destroyed, or the first rank to exit would remove it from under the others.
+  static std::optional<TempFolder>& Folder() {
+    static auto* folder = new std::optional<TempFolder>;
+    return *folder;
+  }
 };
 
 [[maybe_unused]] const bool kListening = [] {

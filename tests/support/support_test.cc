@@ -97,6 +97,11 @@ TEST(Ranks, LeaveNoProcessBehind) {
   EXPECT_THROW(near.Receive<int>(), LinkClosed);
 }
 
+TEST(Ranks, LeaveTheTestsFolderInPlace) {
+  RunAlone([] {});
+  EXPECT_TRUE(std::filesystem::is_directory(GetEnv("FAKE_GPU_DIR")));
+}
+
 TEST(Ranks, RunInContainers) {
   const auto identity = [](const char* path) {
     struct stat status{};
