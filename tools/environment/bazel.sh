@@ -13,4 +13,8 @@ while [[ ${1:-} == -* ]]; do
   startup+=("$1")
   shift
 done
+case ${1:-help} in
+  build | test | run | coverage | info | aquery | cquery) ;;
+  *) options=() ;;
+esac
 exec bazel-real "${startup[@]}" "${1:-help}" "${options[@]}" "${@:2}"
