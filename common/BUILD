@@ -27,6 +27,7 @@ cc_library(
     hdrs = [
         "deadline.h",
         "descriptor.h",
+        "futex.h",
         "random.h",
         "shared_memory.h",
         "worker.h",

@@ -6,7 +6,7 @@
 
 namespace peermap::internal {
 
-std::unordered_map<uint64_t, uint64_t> ReadViewCounts(const Descriptor& page, size_t most) {
+std::unordered_map<uint64_t, uint64_t> ReadViewCounts(const Descriptor& page) {
   constexpr size_t kWords = sizeof(Page::ViewCount) / sizeof(uint64_t);
   std::unordered_map<uint64_t, uint64_t> counts;
   uint32_t used = 0;
@@ -23,7 +23,7 @@ std::unordered_map<uint64_t, uint64_t> ReadViewCounts(const Descriptor& page, si
                            bytes)) {
       break;
     }
-    for (size_t i = 0; i < count && counts.size() < most; ++i) {
+    for (size_t i = 0; i < count; ++i) {
       if (block[i][1] != 0) counts[block[i][0]] = block[i][1];
     }
   }

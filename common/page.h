@@ -38,8 +38,8 @@ struct Page {
 // What importers map.
 inline constexpr size_t kPageBytesForImporters = offsetof(Page, view_counts);
 
-// Reads at most `most` view counts, by object id, without mapping the page.
-std::unordered_map<uint64_t, uint64_t> ReadViewCounts(const Descriptor& page, size_t most);
+// Reads the view counts, by object id, without mapping the page.
+std::unordered_map<uint64_t, uint64_t> ReadViewCounts(const Descriptor& page);
 
 }  // namespace peermap::internal
 

@@ -26,7 +26,9 @@ size_t PrintableLength(std::string_view text) {
   // The least for two bytes leaves out the C1 controls.
   constexpr std::array<uint32_t, 5> kLeast{0, 0, 0xa0, 0x800, 0x10000};
   const bool surrogate = point >= 0xd800 && point <= 0xdfff;
-  return point >= kLeast.at(length) && point <= 0x10ffff && !surrogate ? length : 0;
+  // Line separators, and the marks that reorder the text round them.
+  const bool layout = (point >= 0x2028 && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
+  return point >= kLeast.at(length) && point <= 0x10ffff && !surrogate && !layout ? length : 0;
 }
 
 }  // namespace

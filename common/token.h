@@ -26,9 +26,30 @@ struct Token {
   uint64_t realm = 0;
   ObjectId id = 0;
   Secret secret;
-  uint64_t offset = 0;
-  uint64_t length = 0;
+  uint64_t offset : 48 = 0;
+  uint64_t slot_low : 16 = 0;
+  uint64_t length : 48 = 0;
+  uint64_t slot_high : 16 = 0;
   uint64_t loan = 0;
+
+  // For a range of the object, of `length` bytes from `offset`.
+  static Token For(const Object& object, uint64_t realm, uint64_t offset, uint64_t length) {
+    constexpr uint64_t kMask = (uint64_t{1} << 48) - 1;
+    Token token{.names = object.kind == Kind::kEvent ? Names::kEvent : Names::kMemory,
+                .backend = object.backend,
+                .realm = realm,
+                .id = object.id,
+                .secret = object.secret,
+                .offset = offset & kMask,
+                .slot_low = object.slot & 0xffff,
+                .length = length & kMask,
+                .slot_high = object.slot >> 16};
+    token.checksum = token.Checksum();
+    return token;
+  }
+
+  // The object's word in its owner's page, by which a token is found stale without the daemon.
+  uint32_t slot() const { return slot_high << 16 | slot_low; }
 
   // Catches accidents, not forgery: that is the secret's job. Warm calls compute it.
   uint32_t Checksum() const {
@@ -44,6 +65,15 @@ struct Token {
   bool Intact() const {
     return checksum == Checksum() && version == kVersion && reserved == 0 &&
            backend != BackendKind::kNone && static_cast<size_t>(backend) < kBackendKinds;
+  }
+
+  // Whether it has the object's secret, and names what the object has.
+  bool Fits(const Object& object) const {
+    const bool in_range = object.kind == Kind::kEvent
+                              ? names == Names::kEvent && offset == 0
+                              : names == Names::kMemory && object.kind != Kind::kPoolRoot &&
+                                    length != 0 && uint64_t{offset} + length <= object.size;
+    return in_range && secret == object.secret && backend == object.backend;
   }
 
   // Says why a token is not intact.

@@ -46,6 +46,16 @@ Worker::~Worker() {
   if (thread_.joinable()) thread_.join();
 }
 
+void Worker::Dismiss(std::unique_ptr<Worker> worker) {
+  Worker& self = *worker;
+  const std::scoped_lock lock(self.mutex_);  // Released before `worker` is destroyed.
+  if (!self.thread_.joinable() || self.halted_) return;
+  self.thread_.detach();
+  self.closing_ = true;
+  self.dismissed_ = std::move(worker);
+  self.Wake();
+}
+
 void Worker::Post(Task task) {
   const std::scoped_lock lock(mutex_);
   due_.push_back(std::move(task));
@@ -85,12 +95,14 @@ void Worker::Halt(Deadline deadline) {
 }
 
 void Worker::Run() {
+  std::unique_ptr<Worker> dismissed;
   std::unique_lock lock(mutex_);
   while (!halted_) {
     while (!closing_ && !later_.empty() && later_.begin()->first.passed()) {
       due_.push_back(std::move(later_.extract(later_.begin()).mapped()));
     }
     if (due_.empty()) {
+      dismissed = std::move(dismissed_);
       if (closing_) return;
       woken_ = false;
       const Deadline next = later_.empty() ? Deadline::Never() : later_.begin()->first;

@@ -5,6 +5,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <thread>
 
@@ -26,6 +27,9 @@ class Worker {
   Worker& operator=(const Worker&) = delete;
   // Runs the tasks that are due, and drops the rest.
   ~Worker();
+
+  // Like destroying it, but without waiting.
+  static void Dismiss(std::unique_ptr<Worker> worker);
 
   void Post(Task task);
   void PostAfter(Deadline::Duration delay, Task task);
@@ -51,6 +55,7 @@ class Worker {
   bool closing_ = false;
   bool halted_ = false;
   std::thread thread_;
+  std::unique_ptr<Worker> dismissed_;
 };
 
 }  // namespace peermap::internal

@@ -9,7 +9,8 @@
  *     and no output has been written.
  *   - Options may be NULL. Otherwise zero the struct and set `struct_size`; zero is the default of
  *     every field. Later releases add fields only at the end.
- *   - A call that can block takes a timeout. With 0 it starts the work, and can be repeated to poll.
+ *   - A call that can block takes a timeout. With 0 it starts the work, and can be repeated to
+ * poll.
  *   - Handles are checked: one that is closed, or was inherited through fork(), gives
  *     PEERMAP_INVALID_ARGUMENT. A forked child may connect afresh.
  *   - The calling thread's current GPU context is left as it was.
@@ -181,7 +182,8 @@ PEERMAP_API peermap_status peermap_alloc(peermap_device device, size_t size,
                                          const peermap_alloc_options* options, void** data);
 
 /* Frees what peermap_alloc gave, and makes its tokens stale. Never blocks: open views stay mapped,
- * and the memory goes when the last of them does. The caller's own GPU work on it must have ended. */
+ * and the memory goes when the last of them does. The caller's own GPU work on it must have ended.
+ */
 PEERMAP_API peermap_status peermap_free(void* data);
 
 typedef struct peermap_export_options {
