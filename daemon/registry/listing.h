@@ -1,0 +1,67 @@
+// What the registry shows of itself. None of it is enough to open anything.
+#ifndef PEERMAP_DAEMON_REGISTRY_LISTING_H_
+#define PEERMAP_DAEMON_REGISTRY_LISTING_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/descriptor.h"
+#include "common/protocol.h"
+#include "common/status.h"
+
+namespace peermap::internal {
+
+// The numbers of the protocol's State.
+enum class State : uint8_t { kLive = 1, kWithdrawn, kOrphaned };
+
+struct Process {
+  ClientId client = 0;
+  int32_t pid = 0;
+  uint32_t uid = 0;
+  std::string name;
+};
+
+class Filter {
+ public:
+  // The fields of a DumpRequest.
+  static Result<Filter> Parse(std::string_view device, int32_t pid);
+
+  bool Matches(const Object& object) const;
+  bool Matches(const Process& process) const { return pid_ == 0 || process.pid == pid_; }
+
+ private:
+  BackendKind backend_ = BackendKind::kNone;
+  std::optional<int> ordinal_;
+  std::string uuid_start_;
+  int32_t pid_ = 0;
+};
+
+struct ClientListing {
+  std::shared_ptr<const Process> process;
+  bool connected = false;
+  size_t exports = 0;
+  size_t holds = 0;
+};
+
+struct Holder {
+  std::shared_ptr<const Process> process;
+  // The registry does not count views. They are to be read from this page.
+  std::shared_ptr<const Descriptor> page;
+  uint64_t views = 0;
+};
+
+struct ObjectListing {
+  // Without its secret and handle.
+  Object object;
+  State state = State::kLive;
+  std::shared_ptr<const Process> owner;
+  std::vector<Holder> holders;
+};
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_DAEMON_REGISTRY_LISTING_H_
