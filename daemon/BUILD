@@ -1,0 +1,57 @@
+cc_library(
+    name = "broker",
+    srcs = [
+        "broker.cc",
+        "descriptor_connection.cc",
+        "dump.cc",
+        "event_loop.cc",
+        "liveness.cc",
+        "log.cc",
+        "runtime_folder.cc",
+    ],
+    hdrs = [
+        "broker.h",
+        "dump.h",
+        "event_loop.h",
+        "log.h",
+        "runtime_folder.h",
+    ],
+    deps = [
+        "//common:socket_path",
+        "//daemon/registry",
+        "@env//:spdlog",
+    ],
+)
+
+cc_library(
+    name = "listener",
+    srcs = [
+        "grpc_connection.cc",
+        "listener.cc",
+        "wire.cc",
+        "wire.h",
+    ],
+    hdrs = [
+        "grpc_connection.h",
+        "listener.h",
+    ],
+    deps = [
+        ":broker",
+        "//proto:grpc",
+        "@env//:grpc_reflection",
+    ],
+)
+
+cc_binary(
+    name = "peermapd",
+    srcs = [
+        "main.cc",
+        "options.cc",
+        "options.h",
+    ],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":listener",
+        "@env//:cli11",
+    ],
+)

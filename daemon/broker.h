@@ -1,0 +1,103 @@
+// The shell round the registry: it takes its lock, carries its notices, and tells it of deaths.
+#ifndef PEERMAP_DAEMON_BROKER_H_
+#define PEERMAP_DAEMON_BROKER_H_
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+
+#include "common/frame.h"
+#include "common/protocol.h"
+#include "common/worker.h"
+#include "daemon/event_loop.h"
+#include "daemon/registry/registry.h"
+#include "daemon/runtime_folder.h"
+
+namespace peermap::internal {
+
+// One Attach stream, as the broker sees it.
+class Attachment {
+ public:
+  explicit Attachment(Credentials credentials) : credentials_(std::move(credentials)) {}
+  Attachment(const Attachment&) = delete;
+  Attachment& operator=(const Attachment&) = delete;
+  virtual ~Attachment() = default;
+
+  // These two are called under the broker's lock, and never block.
+  virtual void Send(Response response) = 0;
+  virtual void Hangup() = 0;
+
+ private:
+  friend class Broker;
+  Credentials credentials_;
+  // 0 before the Hello, and after the client has left.
+  ClientId client_ = 0;
+};
+
+// Thread-safe.
+class Broker {
+ public:
+  Broker(RuntimeFolder& folder, EventLoop& loop) : folder_(folder), loop_(loop) {}
+
+  void Handle(Attachment& attachment, uint64_t serial, Request request);
+  // The stream has ended, and the broker must forget the attachment.
+  void Detach(Attachment& attachment);
+  // Takes over a connection whose first frame has come.
+  void AdoptDescriptorConnection(Descriptor socket, const Credentials& credentials,
+                                 ReceivedFrame first);
+
+  // Gives what `read` makes of the registry.
+  template <typename Reader>
+  auto Read(Reader read) {
+    const std::scoped_lock lock(mutex_);
+    return read(std::as_const(registry_));
+  }
+
+ private:
+  // What ties a client to its process.
+  struct Ties {
+    Credentials credentials;
+    Attachment* attachment = nullptr;
+    std::optional<Secret> ticket;
+    bool has_life_lock = false;
+    std::unique_ptr<EventLoop::Watch> pidfd;
+    std::unique_ptr<EventLoop::Watch> descriptors;
+    FrameReader reader;
+  };
+
+  // ---- broker.cc ----
+  Response Greet(Attachment& attachment, const Hello& hello);
+  std::optional<Response> Serve(ClientId client, Request request);
+  void Deliver();
+
+  // ---- liveness.cc ----
+  void WatchPidfd(ClientId client, Descriptor pidfd);
+  void PollLifeLock(ClientId client, Deadline::Duration interval);
+  void Remove(ClientId client, std::string_view why);
+
+  // ---- descriptor_connection.cc ----
+  Status Attach(ClientId client, Descriptor socket, ReceivedFrame first);
+  // Answers the frame that is waiting, if one is.
+  void ServeDescriptors(ClientId client);
+  Status Answer(ClientId client, const Descriptor& socket, ReceivedFrame received);
+
+  // Runs `step` under the lock if the client is still there.
+  template <typename Step>
+  void WithClient(ClientId client, Step step) {
+    const std::scoped_lock lock(mutex_);
+    if (const auto found = ties_.find(client); found != ties_.end()) step(found->second);
+    Deliver();
+  }
+
+  RuntimeFolder& folder_;
+  EventLoop& loop_;
+  std::mutex mutex_;
+  Registry registry_;
+  std::unordered_map<ClientId, Ties> ties_;
+  Worker timers_{"peermapd-timers"};
+};
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_DAEMON_BROKER_H_

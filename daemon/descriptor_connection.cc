@@ -1,0 +1,100 @@
+// The daemon's end of the connection that common/frame.h describes.
+#include <linux/sockios.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
+
+#include "common/page.h"
+#include "common/shared_memory.h"
+#include "daemon/broker.h"
+#include "daemon/log.h"
+
+namespace peermap::internal {
+namespace {
+
+Status Violation(std::string_view what) { return Fail(Code::kInvalidArgument, what); }
+
+bool HasUnreadAnswer(const Descriptor& socket) {
+  int unread = 0;
+  // While the peer is reading, the kernel counts one byte of its own.
+  return ioctl(socket.get(), SIOCOUTQ, &unread) == 0 && unread > 1;
+}
+
+}  // namespace
+
+void Broker::AdoptDescriptorConnection(Descriptor socket, const Credentials& credentials,
+                                       ReceivedFrame first) {
+  const Frame frame = first.frame;
+  if (frame.op != Frame::Op::kAttach || frame.keys[0] > kMaxClientId) return;
+  const auto client = static_cast<ClientId>(frame.keys[0]);
+  WithClient(client, [&](Ties& ties) {
+    const Secret ticket{{frame.keys[1], frame.keys[2]}};
+    if (ties.ticket != ticket || ties.credentials.uid != credentials.uid ||
+        ties.attachment == nullptr) {
+      return;
+    }
+    ties.ticket.reset();
+    const Status status = Attach(client, std::move(socket), std::move(first));
+    if (!status.ok()) Log(Level::kWarning, "client ", Hex(client, 6), ": ", status.message());
+  });
+}
+
+Status Broker::Attach(ClientId client, Descriptor socket, ReceivedFrame first) {
+  if (first.truncated) return SystemFailure("cannot receive its page", EMFILE);
+  if (first.descriptors.empty()) return Violation("it sent no page");
+  PEERMAP_TRY(CheckSharedMemory(first.descriptors[0], sizeof(Page)).While("its page is unfit"));
+  PEERMAP_LET(const Descriptor lock, folder_.IssueLifeLock(client));
+  PEERMAP_LET(auto watch, loop_.Add(std::move(socket), EPOLLIN, [this, client] {
+    WithClient(client, [&](Ties&) { ServeDescriptors(client); });
+  }));
+  PEERMAP_TRY(SendFrame(watch->descriptor(), {.op = Frame::Op::kAttach}, std::array{lock.get()}));
+
+  Ties& ties = ties_.at(client);
+  ties.descriptors = std::move(watch);
+  ties.has_life_lock = true;
+  registry_.SetPage(client, std::make_shared<Descriptor>(std::move(first.descriptors[0])));
+  if (first.descriptors.size() > 1) WatchPidfd(client, std::move(first.descriptors[1]));
+  return {};
+}
+
+void Broker::ServeDescriptors(ClientId client) {
+  Ties& ties = ties_.at(client);
+  if (!ties.descriptors) return;
+  const Descriptor& socket = ties.descriptors->descriptor();
+  auto received = ties.reader.Read(socket);
+  Status status = received.status();
+  if (received.ok() && *received) status = Answer(client, socket, std::move(**received));
+  if (status.ok()) return;
+  Log(status.code() == Code::kUnavailable ? Level::kDebug : Level::kWarning, "client ",
+      Hex(client, 6), " lost its descriptor connection: ", status.message());
+  ties.descriptors = nullptr;
+  ties.reader = {};
+}
+
+Status Broker::Answer(ClientId client, const Descriptor& socket, ReceivedFrame received) {
+  if (HasUnreadAnswer(socket)) return Violation("it spoke out of turn");
+  const Frame& frame = received.frame;
+  Frame answer{.op = frame.op};
+  std::vector<int> numbers;
+  if (frame.op == Frame::Op::kPut) {
+    if (received.truncated) Log(Level::kWarning, "out of file descriptors; raise the limit");
+    // Those that did not fit are missed when their objects are registered.
+    for (size_t i = 0; i < frame.count && i < received.descriptors.size(); ++i) {
+      registry_.Stage(client, frame.keys[i],
+                      std::make_shared<Descriptor>(std::move(received.descriptors[i])));
+    }
+  } else if (frame.op == Frame::Op::kGet || frame.op == Frame::Op::kGetPages) {
+    for (const uint64_t key : frame.used()) {
+      const SharedDescriptor descriptor = frame.op == Frame::Op::kGet
+                                              ? registry_.DescriptorOf(client, key)
+                                              : registry_.PageOf(client, key & kMaxClientId);
+      if (!descriptor) continue;
+      answer.Add(key);
+      numbers.push_back(descriptor->get());
+    }
+  } else {
+    return Violation("it asked for something unknown");
+  }
+  return SendFrame(socket, answer, numbers);
+}
+
+}  // namespace peermap::internal

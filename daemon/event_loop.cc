@@ -1,0 +1,49 @@
+#include "daemon/event_loop.h"
+
+#include <sys/epoll.h>
+
+#include <array>
+
+namespace peermap::internal {
+
+EventLoop::Watch::~Watch() {
+  const std::scoped_lock lock(loop_.mutex_);
+  epoll_ctl(loop_.epoll_.get(), EPOLL_CTL_DEL, descriptor_.get(), nullptr);
+  loop_.callbacks_.erase(id_);
+}
+
+Result<std::unique_ptr<EventLoop>> EventLoop::Create() {
+  Descriptor epoll = Descriptor::From([] { return epoll_create1(EPOLL_CLOEXEC); });
+  if (!epoll) return SystemFailure("cannot make an epoll instance");
+  return std::unique_ptr<EventLoop>(new EventLoop(std::move(epoll)));
+}
+
+Result<std::unique_ptr<EventLoop::Watch>> EventLoop::Add(Descriptor descriptor, uint32_t events,
+                                                         std::function<void()> callback) {
+  const std::scoped_lock lock(mutex_);
+  const uint64_t id = ++next_id_;
+  epoll_event event{.events = events, .data = {.u64 = id}};
+  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, descriptor.get(), &event) != 0) {
+    return SystemFailure("cannot watch a descriptor");
+  }
+  callbacks_.emplace(id, std::move(callback));
+  return std::unique_ptr<Watch>(new Watch(*this, id, std::move(descriptor)));
+}
+
+void EventLoop::Run() {
+  std::array<epoll_event, 64> events{};
+  while (!quit_) {
+    const int count = epoll_wait(epoll_.get(), events.data(), events.size(), -1);
+    for (int i = 0; i < count; ++i) {
+      std::unique_lock lock(mutex_);
+      const uint64_t id = events[i].data.u64;
+      const auto found = callbacks_.find(id);
+      if (found == callbacks_.end()) continue;
+      const std::function<void()> callback = found->second;
+      lock.unlock();
+      callback();
+    }
+  }
+}
+
+}  // namespace peermap::internal

@@ -1,0 +1,58 @@
+// Accepts connections itself, because gRPC would hide who is calling, and tells descriptor
+// connections from gRPC by their first bytes.
+#ifndef PEERMAP_DAEMON_LISTENER_H_
+#define PEERMAP_DAEMON_LISTENER_H_
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+
+#include "common/frame.h"
+#include "common/worker.h"
+#include "daemon/broker.h"
+#include "daemon/event_loop.h"
+#include "daemon/grpc_connection.h"
+
+namespace peermap::internal {
+
+class Listener {
+ public:
+  Listener(EventLoop& loop, Broker& broker) : loop_(loop), broker_(broker) {}
+  Listener(const Listener&) = delete;
+  Listener& operator=(const Listener&) = delete;
+  // Closes every connection. The loop must have stopped.
+  ~Listener();
+
+  Status Start(Descriptor socket);
+
+ private:
+  struct Connection {
+    Credentials credentials;
+    std::unique_ptr<EventLoop::Watch> watch;
+    FrameReader reader;
+    bool speaks_frames = false;
+    // Filled in and emptied on the janitor.
+    std::shared_ptr<std::unique_ptr<GrpcConnection>> grpc;
+  };
+
+  void Accept();
+  void Sniff(uint64_t id);
+  void ReadFirstFrame(uint64_t id);
+  void StartGrpc(uint64_t id);
+  void Close(uint64_t id);
+
+  EventLoop& loop_;
+  Broker& broker_;
+  std::unique_ptr<EventLoop::Watch> listening_;
+  // Given up for a moment to turn a caller away when no other descriptor is left.
+  Descriptor spare_;
+  uint64_t next_id_ = 0;
+  std::unordered_map<uint64_t, Connection> connections_;
+  // Starts and stops gRPC servers, which takes too long for the loop's thread.
+  Worker janitor_{"peermapd-grpc"};
+};
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_DAEMON_LISTENER_H_

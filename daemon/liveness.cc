@@ -1,0 +1,73 @@
+// The kernel decides who is alive. A lost connection is no death: the process may still map what it
+// holds. It is dead when its pidfd is ready or, after an exec or without a pidfd, when its life
+// lock is free.
+#include <sys/epoll.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "daemon/broker.h"
+#include "daemon/log.h"
+
+namespace peermap::internal {
+namespace {
+
+using std::chrono_literals::operator""ms;
+
+// Nothing wakes a waiter when an OFD lock goes, so it is polled, and only without a connection.
+constexpr Deadline::Duration kFirstPoll = 1ms;
+constexpr Deadline::Duration kSlowestPoll = 100ms;
+// A dying process drops its lock before the driver has finished with it. The pidfd is the better
+// witness, and gets this long to speak.
+constexpr Deadline::Duration kPidfdGrace = 500ms;
+
+}  // namespace
+
+void Broker::Detach(Attachment& attachment) {
+  const std::scoped_lock lock(mutex_);
+  const ClientId client = std::exchange(attachment.client_, 0);
+  if (client == 0) return;
+  Ties& ties = ties_.at(client);
+  ties.attachment = nullptr;
+  ties.descriptors = nullptr;
+  registry_.Disconnect(client);
+  if (ties.has_life_lock) {
+    PollLifeLock(client, kFirstPoll);
+  } else {
+    Remove(client, "closed its stream");
+  }
+  Deliver();
+}
+
+void Broker::WatchPidfd(ClientId client, Descriptor pidfd) {
+  auto watch = loop_.Add(std::move(pidfd), EPOLLIN, [this, client] {
+    WithClient(client, [&](Ties&) { Remove(client, "exited"); });
+  });
+  if (watch.ok()) ties_.at(client).pidfd = std::move(*watch);
+}
+
+void Broker::PollLifeLock(ClientId client, Deadline::Duration interval) {
+  if (folder_.IsLifeLockHeld(client)) {
+    timers_.PostAfter(interval, [this, client, interval] {
+      WithClient(client,
+                 [&](Ties&) { PollLifeLock(client, std::min(2 * interval, kSlowestPoll)); });
+    });
+    return;
+  }
+  timers_.PostAfter(ties_.at(client).pidfd ? kPidfdGrace : 0ms, [this, client] {
+    WithClient(client, [&](Ties&) { Remove(client, "dropped its life lock"); });
+  });
+}
+
+void Broker::Remove(ClientId client, std::string_view why) {
+  Log(Level::kDebug, "client ", Hex(client, 6), " ", why);
+  if (Attachment* attachment = ties_.at(client).attachment) {
+    attachment->client_ = 0;
+    attachment->Hangup();
+  }
+  ties_.erase(client);
+  folder_.RemoveLifeLock(client);
+  registry_.Leave(client);
+}
+
+}  // namespace peermap::internal

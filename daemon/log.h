@@ -1,0 +1,26 @@
+// The daemon's log, behind a header that is quick to compile. It never gets a token or a handle.
+#ifndef PEERMAP_DAEMON_LOG_H_
+#define PEERMAP_DAEMON_LOG_H_
+
+#include <cstdint>
+#include <string>
+
+#include "common/text.h"
+
+namespace peermap::internal {
+
+enum class Level : uint8_t { kDebug, kInfo, kWarning, kError };
+
+// Logs to standard error, from the level of that name up.
+void StartLog(const std::string& level);
+
+void LogLine(Level level, const std::string& line);
+
+template <typename... Pieces>
+void Log(Level level, const Pieces&... pieces) {
+  LogLine(level, Concat(pieces...));
+}
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_DAEMON_LOG_H_

@@ -1,0 +1,78 @@
+// peermapd: acquires the daemon's resources and hands them to the broker.
+#include <fcntl.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "common/version.h"
+#include "daemon/broker.h"
+#include "daemon/event_loop.h"
+#include "daemon/grpc_connection.h"
+#include "daemon/listener.h"
+#include "daemon/log.h"
+#include "daemon/options.h"
+#include "daemon/runtime_folder.h"
+
+namespace peermap::internal {
+namespace {
+
+// Must come before any thread starts.
+Descriptor CatchStopSignals() {
+  static_cast<void>(signal(SIGPIPE, SIG_IGN));
+  sigset_t stop;
+  sigemptyset(&stop);
+  sigaddset(&stop, SIGINT);
+  sigaddset(&stop, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &stop, nullptr);
+  return Descriptor::From([&] { return signalfd(-1, &stop, SFD_CLOEXEC); });
+}
+
+// Each VMM chunk and host allocation takes a descriptor.
+void RaiseDescriptorLimit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+Status Serve(const Options& options) {
+  if (options.ready_fd >= 0 && fcntl(options.ready_fd, F_GETFD) < 0) {
+    return SystemFailure(Concat("--ready-fd ", options.ready_fd));
+  }
+  Descriptor signals = CatchStopSignals();
+  RaiseDescriptorLimit();
+  PEERMAP_LET(const auto folder, RuntimeFolder::Claim(options.socket));
+  PEERMAP_LET(Descriptor socket, folder->Listen());
+  PEERMAP_LET(const auto loop, EventLoop::Create());
+  PEERMAP_LET(const auto stop, loop->Add(std::move(signals), EPOLLIN, [&] { loop->Quit(); }));
+  GrpcConnection::Initialize();
+  Broker broker(*folder, *loop);
+  Listener listener(*loop, broker);
+  PEERMAP_TRY(listener.Start(std::move(socket)));
+
+  Log(Level::kInfo, "version ", kVersion, " is listening on ", options.socket);
+  if (options.ready_fd >= 0) {
+    if (write(options.ready_fd, "\n", 1) != 1) Log(Level::kWarning, "nobody reads --ready-fd");
+    close(options.ready_fd);
+  }
+  loop->Run();
+  Log(Level::kInfo, "stopping");
+  return {};
+}
+
+int Main(int argc, char** argv) {
+  Options options;
+  if (const auto exit_status = ParseOptions(argc, argv, &options)) return *exit_status;
+  StartLog(options.log_level);
+  const Status status = Serve(options);
+  if (!status.ok()) Log(Level::kError, status.message());
+  return status.ok() ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace peermap::internal
+
+int main(int argc, char** argv) { return peermap::internal::Main(argc, argv); }

@@ -1,0 +1,154 @@
+#include "daemon/runtime_folder.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "common/socket_path.h"
+
+namespace peermap::internal {
+namespace {
+
+// FNV-1a. Tokens outlive releases, so this may not change.
+uint32_t Hash(std::string_view text) {
+  uint32_t hash = 0x811c9dc5;
+  for (const char c : text) hash = (hash ^ static_cast<uint8_t>(c)) * 0x01000193;
+  return hash;
+}
+
+Result<uint64_t> Realm(const std::string& socket_path) {
+  constexpr const char* kBootId = "/proc/sys/kernel/random/boot_id";
+  std::string boot;
+  if (!(std::ifstream(kBootId) >> boot)) {
+    return Fail(Code::kUnsupported, "cannot read ", kBootId, "; mount /proc");
+  }
+  PEERMAP_LET(const std::string socket, SocketIdentity(socket_path));
+  return uint64_t{Hash(boot)} << 32 | Hash(socket);
+}
+
+Status CheckOwnFolder(const std::string& path) {
+  struct stat facts{};
+  if (lstat(path.c_str(), &facts) != 0) return SystemFailure(Concat("cannot use ", path));
+  if (S_ISDIR(facts.st_mode) && facts.st_uid == geteuid()) return {};
+  return Fail(Code::kDenied, path, " is not a folder of yours; choose another socket path");
+}
+
+Status MakeFolder(const std::string& socket_path) {
+  const std::filesystem::path folder = std::filesystem::path(socket_path).parent_path();
+  if (folder.empty()) return {};
+  const bool personal = socket_path == UserSocketPath();
+  std::error_code error;
+  if (std::filesystem::create_directories(folder, error)) {
+    chmod(folder.c_str(), personal ? 0700 : 0755);
+  }
+  if (error)
+    return SystemFailure(Concat("cannot make the folder ", folder.string()), error.value());
+  return personal ? CheckOwnFolder(folder) : Status();
+}
+
+Descriptor OpenAt(const Descriptor& folder, const std::string& name, int flags) {
+  return Descriptor::From([&] {
+    return openat(folder ? folder.get() : AT_FDCWD, name.c_str(), flags | O_CLOEXEC | O_NOFOLLOW,
+                  0600);
+  });
+}
+
+bool Lock(const Descriptor& file, int16_t type) {
+  flock whole{.l_type = type, .l_whence = SEEK_SET};
+  return fcntl(file.get(), F_OFD_SETLK, &whole) == 0;
+}
+
+bool IsLocked(const Descriptor& folder, const std::string& name) {
+  const Descriptor file = OpenAt(folder, name, O_RDONLY);
+  // When in doubt, as with no descriptor to spare, a client lives.
+  if (!file) return errno != ENOENT;
+  flock whole{.l_type = F_WRLCK, .l_whence = SEEK_SET};
+  return fcntl(file.get(), F_OFD_GETLK, &whole) != 0 || whole.l_type != F_UNLCK;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<RuntimeFolder>> RuntimeFolder::Claim(const std::string& socket_path) {
+  PEERMAP_TRY(SocketAddress(socket_path).status());
+  PEERMAP_TRY(MakeFolder(socket_path));
+  struct stat facts{};
+  if (lstat(socket_path.c_str(), &facts) == 0 && !S_ISSOCK(facts.st_mode)) {
+    return Fail(Code::kInvalidArgument, socket_path,
+                " exists and is not a socket; remove it or choose another path");
+  }
+  std::unique_ptr<RuntimeFolder> folder(new RuntimeFolder);
+  folder->socket_path_ = socket_path;
+  PEERMAP_TRY(folder->TakeLock());
+  PEERMAP_TRY(folder->OpenClients());
+  PEERMAP_LET(folder->realm_, Realm(socket_path));
+  return folder;
+}
+
+RuntimeFolder::~RuntimeFolder() {
+  if (listening_) unlink(socket_path_.c_str());
+}
+
+Status RuntimeFolder::TakeLock() {
+  const std::string path = socket_path_ + ".lock";
+  lock_ = OpenAt({}, path, O_RDWR | O_CREAT);
+  if (!lock_) return SystemFailure(Concat("cannot open ", path));
+  if (Lock(lock_, F_WRLCK)) return {};
+  if (errno != EAGAIN && errno != EACCES) return SystemFailure(Concat("cannot lock ", path));
+  return Fail(Code::kUnavailable, "another daemon is already running on ", socket_path_,
+              "; stop it first, or choose another socket path");
+}
+
+Status RuntimeFolder::OpenClients() {
+  const std::string path = socket_path_ + ".clients";
+  mkdir(path.c_str(), 0700);
+  PEERMAP_TRY(CheckOwnFolder(path));
+  clients_ = OpenAt({}, path, O_RDONLY | O_DIRECTORY);
+  if (!clients_) return SystemFailure(Concat("cannot open ", path));
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(path, error)) {
+    const std::string name = entry.path().filename();
+    if (!IsLocked(clients_, name)) unlinkat(clients_.get(), name.c_str(), 0);
+  }
+  return {};
+}
+
+Result<Descriptor> RuntimeFolder::Listen() {
+  // The lock rules out another peermapd, unless its lock file was deleted, but not other programs.
+  const Status probe = ConnectSocket(socket_path_).status();
+  if (probe.code() != Code::kUnavailable) {
+    return Fail(Code::kUnavailable, "another daemon is already listening on ", socket_path_,
+                "; stop it first, or choose another socket path");
+  }
+  unlink(socket_path_.c_str());
+  PEERMAP_LET(const sockaddr_un address, SocketAddress(socket_path_));
+  Descriptor listener = Descriptor::From(
+      [] { return socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0); });
+  listening_ = listener && bind(listener.get(), reinterpret_cast<const sockaddr*>(&address),
+                                sizeof address) == 0;
+  // Anyone who can reach the folder may connect; credentials decide what they get.
+  if (!listening_ || chmod(socket_path_.c_str(), 0666) != 0 ||
+      listen(listener.get(), SOMAXCONN) != 0) {
+    return SystemFailure(Concat("cannot listen on ", socket_path_));
+  }
+  return listener;
+}
+
+Result<Descriptor> RuntimeFolder::IssueLifeLock(ClientId client) {
+  Descriptor file = OpenAt(clients_, Hex(client, 6), O_RDONLY | O_CREAT);
+  if (!file || !Lock(file, F_RDLCK)) return SystemFailure("cannot make a client's lock file");
+  return file;
+}
+
+bool RuntimeFolder::IsLifeLockHeld(ClientId client) const {
+  return IsLocked(clients_, Hex(client, 6));
+}
+
+void RuntimeFolder::RemoveLifeLock(ClientId client) {
+  unlinkat(clients_.get(), Hex(client, 6).c_str(), 0);
+}
+
+}  // namespace peermap::internal

@@ -1,0 +1,168 @@
+#include "daemon/wire.h"
+
+#include "peermap/v1/peermap.pb.h"
+
+namespace peermap::internal {
+namespace {
+
+template <typename Repeated>
+std::vector<ObjectId> Ids(const Repeated& ids) {
+  return {ids.begin(), ids.end()};
+}
+
+Object FromWire(const v1::Object& wire) {
+  return {.id = wire.id(),
+          .secret = FromBytes<Secret>(wire.secret()),
+          .kind = FromNumber(wire.kind(), Kind::kEvent),
+          .backend = FromNumber(wire.backend(), BackendKind::kHip),
+          .has_descriptor = wire.has_descriptor(),
+          .device_ordinal = wire.device_ordinal(),
+          .device_uuid = FromBytes<Uuid>(wire.device_uuid()),
+          .base = wire.base(),
+          .size = wire.size(),
+          .reservation_base = wire.reservation_base(),
+          .reservation_size = wire.reservation_size(),
+          .handle = wire.handle(),
+          .parts = Ids(wire.parts()),
+          .slot = wire.slot()};
+}
+
+void Fill(const Object& object, v1::Object* wire) {
+  wire->set_id(object.id);
+  wire->set_kind(static_cast<v1::Kind>(object.kind));
+  wire->set_backend(static_cast<v1::Backend>(object.backend));
+  wire->set_has_descriptor(object.has_descriptor);
+  wire->set_device_ordinal(object.device_ordinal);
+  if (object.backend != BackendKind::kHost) wire->set_device_uuid(AsBytes(object.device_uuid));
+  wire->set_base(object.base);
+  wire->set_size(object.size);
+  wire->set_reservation_base(object.reservation_base);
+  wire->set_reservation_size(object.reservation_size);
+  wire->set_handle(object.handle);
+  wire->mutable_parts()->Assign(object.parts.begin(), object.parts.end());
+  wire->set_slot(object.slot);
+}
+
+void Fill(const Status& status, v1::Refusal* wire) {
+  wire->set_code(static_cast<v1::Code>(status.code()));
+  wire->set_message(status.message());
+}
+
+void Fill(const Process& process, v1::Process* wire) {
+  wire->set_client(process.client);
+  wire->set_pid(process.pid);
+  wire->set_uid(process.uid);
+  wire->set_name(process.name);
+}
+
+void Fill(const Status& status, v1::AttachResponse* wire) {
+  if (!status.ok()) Fill(status, wire->mutable_refusal());
+}
+
+void Fill(const Welcome& welcome, v1::AttachResponse* response) {
+  v1::Welcome* wire = response->mutable_welcome();
+  wire->set_version(welcome.version);
+  wire->set_client(welcome.client);
+  wire->set_realm(welcome.realm);
+  wire->set_ticket(AsBytes(welcome.ticket));
+}
+
+void Fill(const Acquired& acquired, v1::AttachResponse* response) {
+  v1::Acquired* wire = response->mutable_acquired();
+  for (const Object& object : acquired.objects) Fill(object, wire->add_objects());
+  for (const Owner& owner : acquired.owners) {
+    v1::Acquired::Owner* added = wire->add_owners();
+    added->set_client(owner.client);
+    added->set_own_pid(owner.own_pid);
+    added->set_shm_id(owner.shm_id);
+    added->set_has_page(owner.has_page);
+  }
+  for (const Miss& miss : acquired.misses) {
+    v1::Acquired::Miss* added = wire->add_misses();
+    added->set_id(miss.id);
+    Fill(miss.refusal, added->mutable_refusal());
+  }
+}
+
+void Fill(const Notice& notice, v1::AttachResponse* response) {
+  v1::Notice* wire = response->mutable_notice();
+  wire->set_reason(static_cast<v1::Notice::Reason>(notice.reason));
+  wire->mutable_ids()->Assign(notice.ids.begin(), notice.ids.end());
+}
+
+}  // namespace
+
+Result<Request> FromWire(const v1::AttachRequest& wire) {
+  switch (wire.request_case()) {
+    case v1::AttachRequest::kHello:
+      return Hello{.min_version = wire.hello().min_version(),
+                   .max_version = wire.hello().max_version(),
+                   .name = wire.hello().name(),
+                   .own_pid = wire.hello().own_pid(),
+                   .shm_id = wire.hello().shm_id()};
+    case v1::AttachRequest::kPing:
+      return Ping{};
+    case v1::AttachRequest::kRegisterObjects: {
+      Register batch;
+      for (const v1::Object& object : wire.register_objects().objects()) {
+        batch.objects.push_back(FromWire(object));
+        // One too many is enough for the registry to refuse the batch.
+        if (batch.objects.size() > kMaxBatch) break;
+      }
+      return batch;
+    }
+    case v1::AttachRequest::kAcquire: {
+      Acquire batch;
+      for (const v1::Acquire::Key& key : wire.acquire().keys()) {
+        batch.keys.push_back({.id = key.id(), .secret = FromBytes<Secret>(key.secret())});
+      }
+      return batch;
+    }
+    case v1::AttachRequest::kWithdraw:
+      return Withdraw{Ids(wire.withdraw().ids())};
+    case v1::AttachRequest::kRelease:
+      return Release{Ids(wire.release().ids())};
+    case v1::AttachRequest::kGoodbye:
+      return Goodbye{};
+    case v1::AttachRequest::REQUEST_NOT_SET:
+      break;
+  }
+  return Fail(Code::kUnsupported, "the request is empty, or newer than this daemon");
+}
+
+void ToWire(const Response& response, v1::AttachResponse* wire) {
+  wire->Clear();
+  wire->set_serial(response.serial);
+  std::visit([wire](const auto& body) { Fill(body, wire); }, response.body);
+}
+
+void ToWire(const DumpPiece& piece, v1::DumpResponse* wire) {
+  wire->Clear();
+  for (const ClientListing& client : piece.clients) {
+    v1::DumpResponse::ClientEntry* entry = wire->add_clients();
+    Fill(*client.process, entry->mutable_process());
+    entry->set_connected(client.connected);
+    entry->set_exports(client.exports);
+    entry->set_holds(client.holds);
+  }
+  for (const ObjectListing& listing : piece.objects) {
+    const Object& object = listing.object;
+    v1::DumpResponse::ObjectEntry* entry = wire->add_objects();
+    entry->set_id(object.id);
+    entry->set_kind(static_cast<v1::Kind>(object.kind));
+    entry->set_state(static_cast<v1::State>(listing.state));
+    entry->set_device(DeviceName(object.backend, object.device_ordinal));
+    if (object.backend != BackendKind::kHost) entry->set_device_uuid(UuidText(object.device_uuid));
+    entry->set_base(object.base);
+    entry->set_size(object.size);
+    entry->mutable_parts()->Assign(object.parts.begin(), object.parts.end());
+    Fill(*listing.owner, entry->mutable_owner());
+    for (const Holder& holder : listing.holders) {
+      v1::DumpResponse::Holder* added = entry->add_holders();
+      Fill(*holder.process, added->mutable_process());
+      added->set_views(holder.views);
+    }
+  }
+}
+
+}  // namespace peermap::internal
