@@ -17,3 +17,38 @@ cc_library(
     hdrs = ["cuda_abi.h"],
     deps = [":gpu_driver"],
 )
+
+cc_library(
+    name = "backend",
+    srcs = [
+        "backends.cc",
+        "gpu.cc",
+        "gpu.h",
+        "gpu_backend.cc",
+        "gpu_backend.h",
+        "gpu_legacy.cc",
+        "gpu_parts.h",
+        "gpu_pool.cc",
+        "gpu_stream.cc",
+        "gpu_vmm.cc",
+        "host_backend.cc",
+        "host_backend.h",
+        "host_stream.cc",
+    ],
+    hdrs = [
+        "backend.h",
+        "backends.h",
+    ],
+    visibility = [
+        "//client/api:__pkg__",
+        "//client/connection:__pkg__",
+        "//client/memory:__pkg__",
+        "//client/sync:__pkg__",
+    ],
+    deps = [
+        ":cuda_driver",
+        ":gpu_driver",
+        "//client/backend/hip:hip_driver",
+        "//common:protocol",
+    ],
+)

@@ -50,6 +50,14 @@ struct AllocationProperties {
   std::array<unsigned char, 8> flags;
 };
 
+struct PoolProperties {
+  int type;
+  int handle_types;
+  Location location;
+  void* win32_metadata;
+  std::array<unsigned char, 64> rest;
+};
+
 struct Access {
   Location location;
   int flags;
@@ -59,58 +67,60 @@ using Uuid = std::array<uint8_t, 16>;
 using HostFunction = void (*)(void*);
 
 // X(symbol, parameter types...)
-#define PEERMAP_CUDA_FUNCTIONS(X)                                                \
-  X(cuInit, unsigned)                                                            \
-  X(cuGetErrorName, int, const char**)                                           \
-  X(cuDeviceGetCount, int*)                                                      \
-  X(cuDeviceGetUuid_v2, Uuid*, int)                                              \
-  X(cuDeviceGetName, char*, int, int)                                            \
-  X(cuDeviceCanAccessPeer, int*, int, int)                                       \
-  X(cuDevicePrimaryCtxGetState, int, unsigned*, int*)                            \
-  X(cuDevicePrimaryCtxRetain, void**, int)                                       \
-  X(cuCtxGetId, void*, uint64_t*)                                                \
-  X(cuCtxGetCurrent, void**)                                                     \
-  X(cuCtxSetCurrent, void*)                                                      \
-  X(cuCtxGetDevice, int*)                                                        \
-  X(cuThreadExchangeStreamCaptureMode, int*)                                     \
-  X(cuPointerGetAttribute, void*, int, uintptr_t)                                \
-  X(cuPointerGetAttributes, unsigned, int*, void**, uintptr_t)                   \
-  X(cuMemAlloc_v2, uintptr_t*, size_t)                                           \
-  X(cuMemFree_v2, uintptr_t)                                                     \
-  X(cuIpcGetMemHandle, IpcHandle*, uintptr_t)                                    \
-  X(cuIpcOpenMemHandle_v2, uintptr_t*, IpcHandle, unsigned)                      \
-  X(cuIpcCloseMemHandle, uintptr_t)                                              \
-  X(cuMemGetAllocationGranularity, size_t*, const AllocationProperties*, int)    \
-  X(cuMemCreate, uint64_t*, size_t, const AllocationProperties*, uint64_t)       \
-  X(cuMemRelease, uint64_t)                                                      \
-  X(cuMemRetainAllocationHandle, uint64_t*, void*)                               \
-  X(cuMemExportToShareableHandle, void*, uint64_t, int, uint64_t)                \
-  X(cuMemImportFromShareableHandle, uint64_t*, void*, int)                       \
-  X(cuMemAddressReserve, uintptr_t*, size_t, size_t, uintptr_t, uint64_t)        \
-  X(cuMemAddressFree, uintptr_t, size_t)                                         \
-  X(cuMemMap, uintptr_t, size_t, size_t, uint64_t, uint64_t)                     \
-  X(cuMemUnmap, uintptr_t, size_t)                                               \
-  X(cuMemSetAccess, uintptr_t, size_t, const Access*, size_t)                    \
-  X(cuMemPoolExportToShareableHandle, void*, void*, int, uint64_t)               \
-  X(cuMemPoolImportFromShareableHandle, void**, void*, int, uint64_t)            \
-  X(cuMemPoolDestroy, void*)                                                     \
-  X(cuMemPoolSetAccess, void*, const Access*, size_t)                            \
-  X(cuMemPoolExportPointer, IpcHandle*, uintptr_t)                               \
-  X(cuMemPoolImportPointer, uintptr_t*, void*, IpcHandle*)                       \
-  X(cuStreamCreate, void**, unsigned)                                            \
-  X(cuStreamDestroy_v2, void*)                                                   \
-  X(cuStreamGetCtx, void*, void**)                                               \
-  X(cuStreamIsCapturing, void*, int*)                                            \
-  X(cuStreamQuery, void*)                                                        \
-  X(cuStreamSynchronize, void*)                                                  \
-  X(cuStreamWaitEvent, void*, void*, unsigned)                                   \
-  X(cuMemcpyAsync, uintptr_t, uintptr_t, size_t, void*)                          \
-  X(cuLaunchHostFunc, void*, HostFunction, void*)                                \
-  X(cuEventCreate, void**, unsigned)                                             \
-  X(cuEventDestroy_v2, void*)                                                    \
-  X(cuIpcGetEventHandle, IpcHandle*, void*)                                      \
-  X(cuIpcOpenEventHandle, void**, IpcHandle)                                     \
-  X(cuEventRecord, void*, void*)                                                 \
+#define PEERMAP_CUDA_FUNCTIONS(X)                                             \
+  X(cuInit, unsigned)                                                         \
+  X(cuGetErrorName, int, const char**)                                        \
+  X(cuDeviceGetCount, int*)                                                   \
+  X(cuDeviceGetUuid_v2, Uuid*, int)                                           \
+  X(cuDeviceGetName, char*, int, int)                                         \
+  X(cuDeviceCanAccessPeer, int*, int, int)                                    \
+  X(cuDevicePrimaryCtxGetState, int, unsigned*, int*)                         \
+  X(cuDevicePrimaryCtxRetain, void**, int)                                    \
+  X(cuCtxGetId, void*, uint64_t*)                                             \
+  X(cuCtxGetCurrent, void**)                                                  \
+  X(cuCtxSetCurrent, void*)                                                   \
+  X(cuCtxGetDevice, int*)                                                     \
+  X(cuThreadExchangeStreamCaptureMode, int*)                                  \
+  X(cuPointerGetAttribute, void*, int, uintptr_t)                             \
+  X(cuPointerGetAttributes, unsigned, int*, void**, uintptr_t)                \
+  X(cuMemAlloc_v2, uintptr_t*, size_t)                                        \
+  X(cuMemFree_v2, uintptr_t)                                                  \
+  X(cuIpcGetMemHandle, IpcHandle*, uintptr_t)                                 \
+  X(cuIpcOpenMemHandle_v2, uintptr_t*, IpcHandle, unsigned)                   \
+  X(cuIpcCloseMemHandle, uintptr_t)                                           \
+  X(cuMemGetAllocationGranularity, size_t*, const AllocationProperties*, int) \
+  X(cuMemCreate, uint64_t*, size_t, const AllocationProperties*, uint64_t)    \
+  X(cuMemRelease, uint64_t)                                                   \
+  X(cuMemRetainAllocationHandle, uint64_t*, void*)                            \
+  X(cuMemExportToShareableHandle, void*, uint64_t, int, uint64_t)             \
+  X(cuMemImportFromShareableHandle, uint64_t*, void*, int)                    \
+  X(cuMemAddressReserve, uintptr_t*, size_t, size_t, uintptr_t, uint64_t)     \
+  X(cuMemAddressFree, uintptr_t, size_t)                                      \
+  X(cuMemMap, uintptr_t, size_t, size_t, uint64_t, uint64_t)                  \
+  X(cuMemUnmap, uintptr_t, size_t)                                            \
+  X(cuMemSetAccess, uintptr_t, size_t, const Access*, size_t)                 \
+  X(cuMemPoolCreate, void**, const PoolProperties*)                           \
+  X(cuMemAllocFromPoolAsync, uintptr_t*, size_t, void*, void*)                \
+  X(cuMemPoolExportToShareableHandle, void*, void*, int, uint64_t)            \
+  X(cuMemPoolImportFromShareableHandle, void**, void*, int, uint64_t)         \
+  X(cuMemPoolDestroy, void*)                                                  \
+  X(cuMemPoolSetAccess, void*, const Access*, size_t)                         \
+  X(cuMemPoolExportPointer, IpcHandle*, uintptr_t)                            \
+  X(cuMemPoolImportPointer, uintptr_t*, void*, IpcHandle*)                    \
+  X(cuStreamCreate, void**, unsigned)                                         \
+  X(cuStreamDestroy_v2, void*)                                                \
+  X(cuStreamGetCtx, void*, void**)                                            \
+  X(cuStreamIsCapturing, void*, int*)                                         \
+  X(cuStreamQuery, void*)                                                     \
+  X(cuStreamSynchronize, void*)                                               \
+  X(cuStreamWaitEvent, void*, void*, unsigned)                                \
+  X(cuMemcpyAsync, uintptr_t, uintptr_t, size_t, void*)                       \
+  X(cuLaunchHostFunc, void*, HostFunction, void*)                             \
+  X(cuEventCreate, void**, unsigned)                                          \
+  X(cuEventDestroy_v2, void*)                                                 \
+  X(cuIpcGetEventHandle, IpcHandle*, void*)                                   \
+  X(cuIpcOpenEventHandle, void**, IpcHandle)                                  \
+  X(cuEventRecord, void*, void*)                                              \
   X(cuEventQuery, void*)
 
 }  // namespace peermap::internal::cuda

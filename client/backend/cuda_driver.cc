@@ -45,14 +45,13 @@ PointerFacts Describe(uintptr_t address) {
   unsigned managed = 0;
   unsigned legacy = 0;
   uint64_t handle_types = 0;
-  std::array names{kAttributeContext,        kAttributeMemoryType,    kAttributeBufferId,
-                   kAttributeIsManaged,      kAttributeDeviceOrdinal, kAttributeIsLegacyIpcCapable,
-                   kAttributeRangeStart,     kAttributeRangeSize,     kAttributeAllowedHandleTypes,
+  std::array names{kAttributeContext,    kAttributeMemoryType,    kAttributeBufferId,
+                   kAttributeIsManaged,  kAttributeDeviceOrdinal, kAttributeIsLegacyIpcCapable,
+                   kAttributeRangeStart, kAttributeRangeSize,     kAttributeAllowedHandleTypes,
                    kAttributePool};
-  std::array<void*, names.size()> values{&facts.context, &type,         &facts.buffer_id,
-                                         &managed,       &facts.device, &legacy,
-                                         &facts.base,    &facts.size,   &handle_types,
-                                         &facts.pool};
+  std::array<void*, names.size()> values{&facts.context, &type,      &facts.buffer_id, &managed,
+                                         &facts.device,  &legacy,    &facts.base,      &facts.size,
+                                         &handle_types,  &facts.pool};
   if (cuPointerGetAttributes(names.size(), names.data(), values.data(), address) != kDriverOk ||
       facts.buffer_id == 0) {
     return {};
@@ -172,6 +171,15 @@ constexpr GpuDriver kDriver{
           return cuMemSetAccess(base, size, &access, 1);
         },
 
+    .pool_create =
+        [](void** pool, int device) {
+          const PoolProperties properties{.type = kAllocationTypePinned,
+                                          .handle_types = kHandleTypeDescriptor,
+                                          .location = {kLocationDevice, device}};
+          return cuMemPoolCreate(pool, &properties);
+        },
+    .pool_alloc = [](uintptr_t* base, size_t size, void* pool,
+                     void* stream) { return cuMemAllocFromPoolAsync(base, size, pool, stream); },
     .pool_export =
         [](int* descriptor, void* pool) {
           return cuMemPoolExportToShareableHandle(descriptor, pool, kHandleTypeDescriptor, 0);

@@ -1,5 +1,5 @@
-// All that peermap asks of a GPU driver, as one table of functions. Each vendor fills it in from its
-// own library at run time, and the code that uses it knows no vendor.
+// All that peermap asks of a GPU driver, as one table of functions. Each vendor fills it in from
+// its own library at run time, and the code that uses it knows no vendor.
 #ifndef PEERMAP_CLIENT_BACKEND_GPU_DRIVER_H_
 #define PEERMAP_CLIENT_BACKEND_GPU_DRIVER_H_
 
@@ -109,6 +109,9 @@ struct GpuDriver {
   DriverCode (*vmm_unmap)(uintptr_t base, size_t size);
   DriverCode (*vmm_set_access)(uintptr_t base, size_t size, int device, bool read_only);
 
+  // With the descriptor handle type.
+  DriverCode (*pool_create)(void** pool, int device);
+  DriverCode (*pool_alloc)(uintptr_t* base, size_t size, void* pool, void* stream);
   DriverCode (*pool_export)(int* descriptor, void* pool);
   DriverCode (*pool_import)(void** pool, int descriptor);
   DriverCode (*pool_destroy)(void* pool);
@@ -146,8 +149,8 @@ enum class DriverLoad : uint8_t {
   kAlways,
 };
 
-// Each gives its table, which lives as long as the process, or null and the reason. Loading does not
-// initialise the driver. Callers do not call these concurrently.
+// Each gives its table, which lives as long as the process, or null and the reason. Loading does
+// not initialise the driver. Callers do not call these concurrently.
 const GpuDriver* LoadCudaDriver(DriverLoad load, std::string* why_not);
 const GpuDriver* LoadHipDriver(DriverLoad load, std::string* why_not);
 

@@ -1,0 +1,168 @@
+// The one interface between peermap and a kind of device. Everything here is thread-safe, but for
+// an Imported, which its one owner locks. Destructors may block in a driver.
+#ifndef PEERMAP_CLIENT_BACKEND_BACKEND_H_
+#define PEERMAP_CLIENT_BACKEND_BACKEND_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/deadline.h"
+#include "common/descriptor.h"
+#include "common/protocol.h"
+#include "common/status.h"
+
+namespace peermap::internal {
+
+// Where work is done: a device, and on a GPU one life of one context.
+struct Place {
+  int device = 0;
+  void* context = nullptr;
+  // Never 0, and never the same for two places of a backend.
+  uint64_t id = 0;
+};
+
+struct DeviceInfo {
+  Uuid uuid{};
+  std::string name;
+};
+
+// One life of an allocation, or of a VMM chunk, in this process.
+struct Allocation {
+  Kind kind = Kind::kNone;
+  int device = 0;
+  Uuid device_uuid{};
+  uint64_t life = 0;
+  uintptr_t base = 0;
+  size_t size = 0;
+  uintptr_t reservation_base = 0;
+  size_t reservation_size = 0;
+  void* context = nullptr;
+  void* pool = nullptr;
+};
+
+// What another process needs to open something: one of the two.
+struct Shareable {
+  std::string handle;
+  Descriptor descriptor;
+};
+
+// Memory that peermap allocated, and frees when this goes.
+class Memory {
+ public:
+  virtual ~Memory() = default;
+  virtual uintptr_t base() const = 0;
+  virtual Kind kind() const = 0;
+};
+
+class Event {
+ public:
+  virtual ~Event() = default;
+  virtual BackendKind backend() const = 0;
+  virtual int device() const = 0;
+  // Only for one that this process created.
+  virtual Result<Shareable> Share() = 0;
+  virtual Result<bool> Query() = 0;
+  // Waits a while for a change: until the deadline at most, and perhaps not at all.
+  virtual void Doze(Deadline deadline) = 0;
+};
+
+// Whether the creator of an event still lives. It must be cheap, and call no driver.
+using Pulse = std::function<bool()>;
+
+// A point in a stream.
+class Marker {
+ public:
+  virtual ~Marker() = default;
+  // Also true if the stream has failed, and so will do no more.
+  virtual bool Reached() = 0;
+};
+
+// The events must be of the stream's backend.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+  virtual BackendKind backend() const = 0;
+  virtual void* native() const = 0;
+  virtual Status Copy(void* to, const void* from, size_t size) = 0;
+  virtual Status Call(void (*function)(void*), void* argument) = 0;
+  virtual Status Record(Event& event) = 0;
+  virtual Status Wait(Event& event, Pulse pulse) = 0;
+  virtual Result<std::unique_ptr<Marker>> Mark() = 0;
+  virtual Status Synchronize(Deadline deadline) = 0;
+};
+
+struct Placement {
+  // For an event, that of an Event.
+  uintptr_t address = 0;
+  bool write_protected = false;
+};
+
+// A peer's object in this process. All its placements last until it goes.
+class Imported {
+ public:
+  virtual ~Imported() = default;
+  // Whether Map needs the object's descriptor.
+  virtual bool NeedsDescriptor(bool /*read_only*/) const { return false; }
+  // Whether a stale import should be closed before this one is mapped.
+  virtual bool Clashes() const { return false; }
+  // Makes it usable at the place, at no cost if it already is. Its parts must have been mapped.
+  virtual Result<Placement> Map(const Place& place, bool read_only,
+                                const Descriptor& descriptor) = 0;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+  virtual BackendKind kind() const = 0;
+
+  // ---- Devices. These start the driver. ----
+
+  virtual Result<int> DeviceCount() = 0;
+  virtual Result<DeviceInfo> GetDeviceInfo(int device) = 0;
+  virtual Result<int> FindDevice(const Uuid& uuid) = 0;
+  // Without a device: the calling thread's place, else the only one that there can be.
+  virtual Result<Place> Resolve(std::optional<int> device) = 0;
+
+  // ---- These never start the driver. The first two are on the warm paths. ----
+
+  // The id of the calling thread's place, or 0.
+  virtual uint64_t CurrentPlaceId() = 0;
+  // Tells one life of an address from the next; 0 if the address is not this backend's.
+  virtual uint64_t LifeOf(uintptr_t address) = 0;
+  virtual std::optional<int> CurrentDevice() = 0;
+
+  // ---- Owning ----
+
+  // Kind::kNone asks for the kind that can be shared most widely.
+  virtual Result<std::unique_ptr<Memory>> Alloc(const Place& place, size_t size, Kind kind) = 0;
+  // Refuses memory that cannot be shared, with the reason and the remedy.
+  virtual Result<Allocation> Describe(uintptr_t address) = 0;
+  // `kind` is the allocation's, or kPoolRoot for its pool, which must be shared first.
+  virtual Result<Shareable> Share(const Allocation& allocation, Kind kind) = 0;
+
+  // ---- Importing ----
+
+  // `device` is where the object lies, as this process numbers them. The parts must outlive it.
+  virtual Result<std::unique_ptr<Imported>> Import(const Object& object, const Owner& owner,
+                                                   int device, std::vector<Imported*> parts) = 0;
+  // How many objects have been opened in the driver.
+  virtual uint64_t imports() const = 0;
+
+  // ---- Ordering ----
+
+  virtual Result<std::unique_ptr<Stream>> CreateStream(const Place& place) = 0;
+  virtual Result<std::unique_ptr<Stream>> BorrowStream(void* native) = 0;
+  virtual Result<std::unique_ptr<Event>> CreateEvent(const Place& place) = 0;
+};
+
+// Tells this mount namespace's /dev/shm from another's. The drivers keep their events there.
+uint64_t SharedMemoryFolderId();
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_CLIENT_BACKEND_BACKEND_H_

@@ -1,0 +1,59 @@
+#include "client/backend/backends.h"
+
+#include <sys/stat.h>
+
+#include "client/backend/gpu_backend.h"
+#include "client/backend/host_backend.h"
+
+namespace peermap::internal {
+
+uint64_t SharedMemoryFolderId() {
+  struct stat facts{};
+  return stat("/dev/shm", &facts) == 0 ? (facts.st_dev << 32) ^ facts.st_ino : 0;
+}
+
+Result<Backend*> Backends::Load(BackendKind kind, DriverLoad load) {
+  if (Backend* loaded = Loaded(kind)) return loaded;
+  const std::scoped_lock lock(mutex_);
+  const auto index = static_cast<size_t>(kind);
+  if (!owned_[index] && kind == BackendKind::kHost) owned_[index] = MakeHostBackend();
+  if (!owned_[index]) {
+    const bool cuda = kind == BackendKind::kCuda;
+    std::string why_not;
+    const GpuDriver* driver = (cuda ? LoadCudaDriver : LoadHipDriver)(load, &why_not);
+    if (driver == nullptr) {
+      return Fail(Code::kUnsupported, "this process has no ", cuda ? "CUDA driver" : "HIP runtime",
+                  " (", why_not, ")");
+    }
+    owned_[index] = MakeGpuBackend(kind, *driver);
+  }
+  loaded_[index] = owned_[index].get();
+  return owned_[index].get();
+}
+
+Backend* Backends::OwnerOf(uintptr_t address) {
+  for (const BackendKind kind : kAll) {
+    Backend* backend = Loaded(kind);
+    if (backend != nullptr && backend->LifeOf(address) != 0) return backend;
+  }
+  for (const BackendKind kind : kAll) {
+    const Result<Backend*> backend = Load(kind, DriverLoad::kIfResident);
+    if (backend.ok() && (*backend)->LifeOf(address) != 0) return *backend;
+  }
+  return nullptr;
+}
+
+Backends::Device Backends::Default() {
+  for (const BackendKind kind : {BackendKind::kCuda, BackendKind::kHip}) {
+    const Result<Backend*> backend = Load(kind, DriverLoad::kIfResident);
+    if (!backend.ok()) continue;
+    if (const auto device = (*backend)->CurrentDevice()) return {*backend, *device};
+  }
+  for (const BackendKind kind : {BackendKind::kCuda, BackendKind::kHip}) {
+    const Result<Backend*> backend = Load(kind);
+    if (backend.ok() && (*backend)->DeviceCount().ok()) return {*backend, 0};
+  }
+  return {*Load(BackendKind::kHost), 0};
+}
+
+}  // namespace peermap::internal

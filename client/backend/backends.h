@@ -1,0 +1,44 @@
+#ifndef PEERMAP_CLIENT_BACKEND_BACKENDS_H_
+#define PEERMAP_CLIENT_BACKEND_BACKENDS_H_
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+#include "client/backend/backend.h"
+#include "client/backend/gpu_driver.h"
+
+namespace peermap::internal {
+
+// A process's backends, each loaded when it is first needed. Thread-safe.
+class Backends {
+ public:
+  // GPUs first, since their pointers are the ones that a warm export must find quickly.
+  static constexpr std::array kAll{BackendKind::kCuda, BackendKind::kHip, BackendKind::kHost};
+
+  struct Device {
+    Backend* backend;
+    int ordinal;
+  };
+
+  // Null if it has not been loaded.
+  Backend* Loaded(BackendKind kind) const {
+    return loaded_[static_cast<size_t>(kind)].load(std::memory_order_acquire);
+  }
+  Result<Backend*> Load(BackendKind kind, DriverLoad load = DriverLoad::kAlways);
+
+  // Whose memory this is, or null. It loads no driver that the application has not loaded.
+  Backend* OwnerOf(uintptr_t address);
+  // The calling thread's GPU, else the first GPU, else the host.
+  Device Default();
+
+ private:
+  std::mutex mutex_;
+  std::array<std::unique_ptr<Backend>, kBackendKinds> owned_;
+  std::array<std::atomic<Backend*>, kBackendKinds> loaded_{};
+};
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_CLIENT_BACKEND_BACKENDS_H_

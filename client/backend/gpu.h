@@ -1,0 +1,79 @@
+// A vendor's driver with its devices and contexts: what the parts of the GPU backend share.
+#ifndef PEERMAP_CLIENT_BACKEND_GPU_H_
+#define PEERMAP_CLIENT_BACKEND_GPU_H_
+
+#include <atomic>
+#include <mutex>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "client/backend/backend.h"
+#include "client/backend/gpu_driver.h"
+
+namespace peermap::internal {
+
+// Thread-safe.
+class Gpu {
+ public:
+  // Makes a context current, and keeps the thread's calls from disturbing any graph capture. Both
+  // are put back when it goes. A null context leaves the current one.
+  class Scope {
+   public:
+    Scope(const Gpu& gpu, void* context);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+   private:
+    const GpuDriver& driver_;
+    std::optional<void*> old_context_;
+    std::optional<int> old_mode_;
+  };
+
+  Gpu(BackendKind kind, const GpuDriver& driver) : kind_(kind), driver_(driver) {}
+
+  BackendKind kind() const { return kind_; }
+  const GpuDriver* operator->() const { return &driver_; }
+
+  // "CUDA cannot <what> (CUDA_ERROR_...)", unless the code is kDriverOk.
+  Status Check(DriverCode code, std::string_view what) const;
+
+  // Starts the driver. The devices' UUIDs, by ordinal; never empty.
+  Result<const std::vector<Uuid>*> Devices();
+  Status CheckDevice(int device);
+  std::optional<Place> Current() const;
+  Result<Place> Resolve(std::optional<int> device);
+  // False once its context has been reset or destroyed, and has taken all that it had with it.
+  bool Exists(const Place& place) const { return driver_.context_id(place.context) == place.id; }
+  Status CheckPeerAccess(const Place& from, int device) const;
+
+  // Calls `release` in the place's context, if that still exists.
+  template <typename Release>
+  void ReleaseAt(const Place& place, Release release) const {
+    if (!Exists(place)) return;
+    const Scope scope(*this, place.context);
+    release();
+  }
+
+  std::atomic<uint64_t> imports = 0;
+
+ private:
+  Result<Place> Primary(int device);
+
+  const BackendKind kind_;
+  const GpuDriver& driver_;
+  std::mutex mutex_;
+  std::atomic<bool> started_ = false;
+  std::vector<Uuid> devices_;
+  // Retained for the life of the process, as the runtime API does.
+  std::vector<void*> primaries_;
+};
+
+// The driver's 64 bytes to a handle and back. Shorter handles are padded with zeros.
+std::string ToHandle(const IpcHandle& handle);
+IpcHandle FromHandle(std::string_view handle);
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_CLIENT_BACKEND_GPU_H_

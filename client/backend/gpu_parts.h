@@ -1,0 +1,78 @@
+// What gpu_backend.cc is made of. `device` is where an object lies, as this process numbers them.
+#ifndef PEERMAP_CLIENT_BACKEND_GPU_PARTS_H_
+#define PEERMAP_CLIENT_BACKEND_GPU_PARTS_H_
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <tuple>
+#include <vector>
+
+#include "client/backend/backend.h"
+#include "client/backend/gpu.h"
+
+namespace peermap::internal {
+
+// ---- gpu_legacy.cc ----
+
+Result<std::unique_ptr<Memory>> AllocLegacy(Gpu& gpu, const Place& place, size_t size);
+std::unique_ptr<Imported> ImportLegacy(Gpu& gpu, const Object& object, int device);
+
+// ---- gpu_vmm.cc ----
+
+class Mirror;
+
+// An importer mirrors each of an owner's address reservations, and maps each chunk at its offset
+// there. So chunks that are adjacent in the owner are adjacent here, and each is mapped once.
+struct Mirrors {
+  // The owner, its reservation's base and size, and whether the mirror is read-only.
+  using Key = std::tuple<ClientId, uint64_t, uint64_t, bool>;
+  std::mutex mutex;
+  // Several for one key while a view keeps a chunk that its owner has replaced.
+  std::multimap<Key, std::unique_ptr<Mirror>> all;
+
+  Mirrors();
+  ~Mirrors();
+};
+
+Result<std::unique_ptr<Memory>> AllocVmm(Gpu& gpu, const Place& place, size_t size);
+std::unique_ptr<Imported> ImportChunk(Gpu& gpu, Mirrors& mirrors, const Object& object, int device);
+// The parts must have come from ImportChunk.
+std::unique_ptr<Imported> ImportRange(Gpu& gpu, const std::vector<Imported*>& parts);
+
+// ---- gpu_pool.cc ----
+
+// The driver knows an imported pointer by its address in the pool, and does not count references.
+struct PoolPointers {
+  struct Pointer {
+    uintptr_t address = 0;
+    size_t size = 0;
+    size_t users = 0;
+  };
+  std::mutex mutex;
+  // By imported pool, and address in the owner.
+  std::map<std::pair<void*, uint64_t>, Pointer> all;
+};
+
+Result<std::unique_ptr<Memory>> AllocFromPool(Gpu& gpu, const Place& place, size_t size);
+std::unique_ptr<Imported> ImportPool(Gpu& gpu, int device);
+// The pool must have come from ImportPool.
+std::unique_ptr<Imported> ImportPoolPointer(Gpu& gpu, PoolPointers& pointers, const Object& object,
+                                            Imported& pool);
+
+// ---- gpu_stream.cc ----
+
+// The events behind markers, kept because making one takes longer than recording it.
+struct SpareEvents {
+  std::mutex mutex;
+  std::multimap<uint64_t, void*> by_place;
+};
+
+Result<std::unique_ptr<Stream>> CreateGpuStream(Gpu& gpu, SpareEvents& spares, const Place& place);
+Result<std::unique_ptr<Stream>> BorrowGpuStream(Gpu& gpu, SpareEvents& spares, void* native);
+Result<std::unique_ptr<Event>> CreateGpuEvent(Gpu& gpu, const Place& place);
+std::unique_ptr<Imported> ImportGpuEvent(Gpu& gpu, const Object& object);
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_CLIENT_BACKEND_GPU_PARTS_H_

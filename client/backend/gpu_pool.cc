@@ -1,0 +1,159 @@
+// Memory from stream-ordered pools. The pool travels as a descriptor, and each pointer as a handle.
+#include <algorithm>
+
+#include "client/backend/gpu_parts.h"
+
+namespace peermap::internal {
+namespace {
+
+// An exported pool never shrinks, so each allocation has its own.
+class PoolMemory final : public Memory {
+ public:
+  PoolMemory(Gpu& gpu, void* pool) : gpu_(gpu), pool_(pool) {}
+  PoolMemory(const PoolMemory&) = delete;
+  PoolMemory& operator=(const PoolMemory&) = delete;
+  ~PoolMemory() override {
+    if (base_ != 0) gpu_->mem_free(base_);
+    gpu_->pool_destroy(pool_);
+  }
+  uintptr_t base() const override { return base_; }
+  Kind kind() const override { return Kind::kPool; }
+
+  Status Fill(size_t size) {
+    void* stream = nullptr;
+    PEERMAP_TRY(gpu_.Check(gpu_->stream_create(&stream), "create a stream"));
+    DriverCode code = gpu_->pool_alloc(&base_, size, pool_, stream);
+    if (code == kDriverOk) code = gpu_->stream_synchronize(stream);
+    gpu_->stream_destroy(stream);
+    return gpu_.Check(code, "allocate from a pool");
+  }
+
+ private:
+  Gpu& gpu_;
+  void* pool_;
+  uintptr_t base_ = 0;
+};
+
+class PoolImported final : public Imported {
+ public:
+  PoolImported(Gpu& gpu, int device) : gpu_(gpu), device_(device) {}
+  PoolImported(const PoolImported&) = delete;
+  PoolImported& operator=(const PoolImported&) = delete;
+  ~PoolImported() override {
+    if (pool_ != nullptr) gpu_->pool_destroy(pool_);
+  }
+
+  void* pool() const { return pool_; }
+  bool NeedsDescriptor(bool /*read_only*/) const override { return pool_ == nullptr; }
+
+  Result<Placement> Map(const Place& place, bool /*read_only*/,
+                        const Descriptor& descriptor) override {
+    PEERMAP_TRY(gpu_.CheckPeerAccess(place, device_));
+    const Gpu::Scope scope(gpu_, place.context);
+    if (pool_ == nullptr) {
+      void* pool = nullptr;
+      PEERMAP_TRY(gpu_.Check(gpu_->pool_import(&pool, descriptor.get()), "import its pool"));
+      pool_ = pool;
+    }
+    if (std::ranges::count(admitted_, place.device) == 0) {
+      PEERMAP_TRY(gpu_.Check(gpu_->pool_set_access(pool_, place.device),
+                             "give the device access to its pool"));
+      admitted_.push_back(place.device);
+    }
+    return Placement{};
+  }
+
+ private:
+  Gpu& gpu_;
+  int device_;
+  void* pool_ = nullptr;
+  std::vector<int> admitted_;
+};
+
+class PointerImported final : public Imported {
+ public:
+  PointerImported(Gpu& gpu, PoolPointers& pointers, const Object& object, const PoolImported& pool)
+      : gpu_(gpu),
+        pointers_(pointers),
+        pool_(pool),
+        handle_(FromHandle(object.handle)),
+        base_(object.base),
+        size_(object.size) {}
+  PointerImported(const PointerImported&) = delete;
+  PointerImported& operator=(const PointerImported&) = delete;
+  ~PointerImported() override {
+    if (address_ == 0) return;
+    const std::scoped_lock lock(pointers_.mutex);
+    if (--pointers_.all.at(key()).users > 0) return;
+    const Gpu::Scope scope(gpu_, nullptr);
+    gpu_->mem_free(address_);
+    pointers_.all.erase(key());
+  }
+
+  bool Clashes() const override {
+    const std::scoped_lock lock(pointers_.mutex);
+    return address_ == 0 && Overlaps();
+  }
+
+  Result<Placement> Map(const Place& place, bool /*read_only*/,
+                        const Descriptor& /*descriptor*/) override {
+    if (address_ != 0) return Placement{.address = address_};
+    const std::scoped_lock lock(pointers_.mutex);
+    auto pointer = pointers_.all.find(key());
+    if (pointer == pointers_.all.end() || pointer->second.size < size_) {
+      // The driver would go on using the old allocation's bounds, and crash in a copy past them.
+      if (Overlaps()) {
+        return Fail(Code::kUnsupported, "you still have a view of pool memory that its owner has ",
+                    "freed and reused for this allocation; close that view first");
+      }
+      const Gpu::Scope scope(gpu_, place.context);
+      uintptr_t address = 0;
+      PEERMAP_TRY(gpu_.Check(gpu_->pool_import_pointer(&address, pool_.pool(), handle_),
+                             "import it from its pool"));
+      pointer = pointers_.all.emplace(key(), PoolPointers::Pointer{address, size_}).first;
+      ++gpu_.imports;
+    }
+    ++pointer->second.users;
+    address_ = pointer->second.address;
+    return Placement{.address = address_};
+  }
+
+ private:
+  std::pair<void*, uint64_t> key() const { return {pool_.pool(), base_}; }
+
+  bool Overlaps() const {
+    const auto after = pointers_.all.lower_bound({pool_.pool(), base_ + size_});
+    if (after == pointers_.all.begin()) return false;
+    const auto& [other, pointer] = *std::prev(after);
+    return other.first == pool_.pool() && other.second + pointer.size > base_;
+  }
+
+  Gpu& gpu_;
+  PoolPointers& pointers_;
+  const PoolImported& pool_;
+  IpcHandle handle_;
+  uint64_t base_;
+  size_t size_;
+  uintptr_t address_ = 0;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Memory>> AllocFromPool(Gpu& gpu, const Place& place, size_t size) {
+  void* pool = nullptr;
+  PEERMAP_TRY(gpu.Check(gpu->pool_create(&pool, place.device), "create an exportable pool"));
+  auto memory = std::make_unique<PoolMemory>(gpu, pool);
+  PEERMAP_TRY(memory->Fill(size));
+  return memory;
+}
+
+std::unique_ptr<Imported> ImportPool(Gpu& gpu, int device) {
+  return std::make_unique<PoolImported>(gpu, device);
+}
+
+std::unique_ptr<Imported> ImportPoolPointer(Gpu& gpu, PoolPointers& pointers, const Object& object,
+                                            Imported& pool) {
+  return std::make_unique<PointerImported>(gpu, pointers, object, static_cast<PoolImported&>(pool));
+}
+
+}  // namespace peermap::internal

@@ -1,0 +1,175 @@
+#include "client/backend/host_backend.h"
+
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+
+#include <array>
+#include <atomic>
+#include <map>
+#include <mutex>
+
+#include "common/shared_memory.h"
+
+namespace peermap::internal {
+namespace {
+
+constexpr Place kHostPlace{.id = 1};
+
+class HostImported final : public Imported {
+ public:
+  HostImported(size_t size, std::atomic<uint64_t>& imports) : size_(size), imports_(imports) {}
+
+  bool NeedsDescriptor(bool read_only) const override { return !mappings_.at(read_only ? 1 : 0); }
+
+  Result<Placement> Map(const Place& /*place*/, bool read_only,
+                        const Descriptor& descriptor) override {
+    FileMapping& mapping = mappings_.at(read_only ? 1 : 0);
+    if (!mapping) {
+      PEERMAP_TRY(CheckSharedMemory(descriptor, size_));
+      PEERMAP_LET(mapping,
+                  FileMapping::Map(descriptor, size_, PROT_READ | (read_only ? 0 : PROT_WRITE)));
+      ++imports_;
+    }
+    return Placement{.address = mapping.address(), .write_protected = read_only};
+  }
+
+ private:
+  size_t size_;
+  std::atomic<uint64_t>& imports_;
+  std::array<FileMapping, 2> mappings_;
+};
+
+class HostImportedEvent final : public Imported {
+ public:
+  bool NeedsDescriptor(bool /*read_only*/) const override { return !event_; }
+
+  Result<Placement> Map(const Place& /*place*/, bool /*read_only*/,
+                        const Descriptor& descriptor) override {
+    if (!event_) {
+      PEERMAP_LET(event_, OpenHostEvent(descriptor));
+    }
+    return Placement{.address = reinterpret_cast<uintptr_t>(event_.get())};
+  }
+
+ private:
+  std::unique_ptr<Event> event_;
+};
+
+class HostBackend final : public Backend {
+ public:
+  BackendKind kind() const override { return BackendKind::kHost; }
+  Result<int> DeviceCount() override { return 1; }
+  Result<int> FindDevice(const Uuid& /*uuid*/) override { return 0; }
+  uint64_t CurrentPlaceId() override { return kHostPlace.id; }
+  std::optional<int> CurrentDevice() override { return 0; }
+  uint64_t imports() const override { return imports_; }
+
+  Result<DeviceInfo> GetDeviceInfo(int device) override {
+    PEERMAP_TRY(Resolve(device).status());
+    return DeviceInfo{.name = "host memory"};
+  }
+
+  Result<Place> Resolve(std::optional<int> device) override {
+    if (device.value_or(0) == 0) return kHostPlace;
+    return Fail(Code::kInvalidArgument, "the host is device 0, not ", device.value_or(0));
+  }
+
+  uint64_t LifeOf(uintptr_t address) override {
+    const std::scoped_lock lock(mutex_);
+    const Block* block = Find(address);
+    return block != nullptr ? block->allocation.life : 0;
+  }
+
+  Result<std::unique_ptr<Memory>> Alloc(const Place& /*place*/, size_t size, Kind kind) override {
+    if (kind != Kind::kNone && kind != Kind::kHost) {
+      return Fail(Code::kUnsupported, "the host has only host memory; leave the kind as default");
+    }
+    // A memfd takes any size, and kills the process later, when the memory is touched.
+    struct sysinfo machine{};
+    if (sysinfo(&machine) == 0 && size / machine.mem_unit > machine.totalram + machine.totalswap) {
+      return Fail(Code::kExhausted, "that is more than the node's memory and swap");
+    }
+    auto block = std::make_unique<Block>(*this);
+    PEERMAP_LET(block->descriptor, CreateSharedMemory("peermap", size));
+    PEERMAP_LET(block->mapping, FileMapping::Map(block->descriptor, size, PROT_READ | PROT_WRITE));
+    const std::scoped_lock lock(mutex_);
+    block->allocation = {
+        .kind = Kind::kHost, .life = ++last_life_, .base = block->base(), .size = size};
+    blocks_.emplace(block->base(), block.get());
+    return block;
+  }
+
+  Result<Allocation> Describe(uintptr_t address) override {
+    const std::scoped_lock lock(mutex_);
+    const Block* block = Find(address);
+    if (block == nullptr) return Freed();
+    return block->allocation;
+  }
+
+  Result<Shareable> Share(const Allocation& allocation, Kind /*kind*/) override {
+    const std::scoped_lock lock(mutex_);
+    const Block* block = Find(allocation.base);
+    if (block == nullptr || block->allocation.life != allocation.life) return Freed();
+    Descriptor copy = block->descriptor.Duplicate();
+    if (!copy) return SystemFailure("cannot share host memory");
+    return Shareable{.descriptor = std::move(copy)};
+  }
+
+  Result<std::unique_ptr<Imported>> Import(const Object& object, const Owner& /*owner*/,
+                                           int /*device*/,
+                                           std::vector<Imported*> /*parts*/) override {
+    if (object.kind == Kind::kEvent) return std::make_unique<HostImportedEvent>();
+    return std::make_unique<HostImported>(object.size, imports_);
+  }
+
+  Result<std::unique_ptr<Stream>> CreateStream(const Place& /*place*/) override {
+    return MakeHostStream();
+  }
+
+  Result<std::unique_ptr<Stream>> BorrowStream(void* /*native*/) override {
+    return Fail(Code::kInvalidArgument,
+                "the host has no native streams; make one with peermap_stream_create");
+  }
+
+  Result<std::unique_ptr<Event>> CreateEvent(const Place& /*place*/) override {
+    return CreateHostEvent();
+  }
+
+ private:
+  struct Block final : Memory {
+    explicit Block(HostBackend& host) : backend(host) {}
+    Block(const Block&) = delete;
+    Block& operator=(const Block&) = delete;
+    ~Block() override {
+      const std::scoped_lock lock(backend.mutex_);
+      backend.blocks_.erase(base());
+    }
+    uintptr_t base() const override { return mapping.address(); }
+    Kind kind() const override { return Kind::kHost; }
+
+    HostBackend& backend;
+    Descriptor descriptor;
+    FileMapping mapping;
+    Allocation allocation;
+  };
+
+  static Status Freed() { return Fail(Code::kInvalidArgument, "it has just been freed"); }
+
+  const Block* Find(uintptr_t address) const {
+    auto after = blocks_.upper_bound(address);
+    if (after == blocks_.begin()) return nullptr;
+    const Block* block = (--after)->second;
+    return address - block->base() < block->allocation.size ? block : nullptr;
+  }
+
+  std::mutex mutex_;
+  std::map<uintptr_t, const Block*> blocks_;
+  uint64_t last_life_ = 0;
+  std::atomic<uint64_t> imports_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> MakeHostBackend() { return std::make_unique<HostBackend>(); }
+
+}  // namespace peermap::internal
