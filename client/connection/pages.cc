@@ -1,0 +1,86 @@
+#include "client/connection/pages.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+namespace peermap::internal {
+namespace {
+
+// F_SEAL_FUTURE_WRITE, from Linux 5.1.
+constexpr int kSealFutureWrite = 0x10;
+
+static_assert(Page::kDead == FUTEX_OWNER_DIED);
+
+}  // namespace
+
+Result<std::unique_ptr<OwnPage>> OwnPage::Create() {
+  std::unique_ptr<OwnPage> own(new OwnPage);
+  PEERMAP_LET(own->descriptor_, CreateSharedMemory("peermap-page", sizeof(Page)));
+  PEERMAP_LET(own->mapping_,
+              FileMapping::Map(own->descriptor_, sizeof(Page), PROT_READ | PROT_WRITE));
+  // Leaves this mapping the only way to write. An older kernel has no such seal.
+  fcntl(own->descriptor_.get(), F_ADD_SEALS, kSealFutureWrite);
+  fcntl(own->descriptor_.get(), F_ADD_SEALS, F_SEAL_SEAL);
+  // A core dump would touch every page of it.
+  madvise(own->mapping_.As<void>(), sizeof(Page), MADV_DONTDUMP);
+  return own;
+}
+
+void OwnPage::TieToThisThread() {
+  page().pulse = static_cast<uint32_t>(syscall(SYS_gettid));
+  robust_entry_.next = &robust_head_.list;
+  robust_head_.list.next = &robust_entry_;
+  robust_head_.futex_offset =
+      reinterpret_cast<intptr_t>(&page().pulse) - reinterpret_cast<intptr_t>(&robust_entry_);
+  // Where this is refused, importers learn of a death from the daemon alone.
+  syscall(SYS_set_robust_list, &robust_head_, sizeof robust_head_);
+}
+
+Result<uint32_t> OwnPage::Slots::Take(const char* what) {
+  if (!free.empty()) {
+    const uint32_t slot = free.back();
+    free.pop_back();
+    return slot;
+  }
+  if (used < kPageSlots) return used++;
+  return Fail(Code::kExhausted, "a process may have at most ", kPageSlots, " ", what, " at once");
+}
+
+Result<uint32_t> OwnPage::Publish(ObjectId id) {
+  const std::scoped_lock lock(mutex_);
+  PEERMAP_LET(const uint32_t slot, generations_.Take("exports"));
+  page().generations[slot] = id;
+  return slot;
+}
+
+void OwnPage::Unpublish(uint32_t slot) {
+  const std::scoped_lock lock(mutex_);
+  page().generations[slot] = 0;
+  generations_.free.push_back(slot);
+}
+
+Result<Page::ViewCount*> OwnPage::AddViewCount(ObjectId id) {
+  const std::scoped_lock lock(mutex_);
+  PEERMAP_LET(const uint32_t slot, view_counts_.Take("mappings"));
+  page().view_counts[slot].id = id;
+  page().view_counts_used = view_counts_.used;
+  return &page().view_counts[slot];
+}
+
+void OwnPage::RemoveViewCount(Page::ViewCount* count) {
+  const std::scoped_lock lock(mutex_);
+  count->id = 0;
+  view_counts_.free.push_back(count - page().view_counts.data());
+}
+
+Result<std::shared_ptr<const PeerPage>> PeerPage::Map(const Descriptor& descriptor) {
+  PEERMAP_TRY(CheckSharedMemory(descriptor, kPageBytesForImporters));
+  auto peer = std::make_shared<PeerPage>();
+  PEERMAP_LET(peer->mapping_, FileMapping::Map(descriptor, kPageBytesForImporters, PROT_READ));
+  madvise(peer->mapping_.As<void>(), kPageBytesForImporters, MADV_DONTDUMP);
+  return peer;
+}
+
+}  // namespace peermap::internal

@@ -1,0 +1,74 @@
+// The client's own page, and its peers'.
+#ifndef PEERMAP_CLIENT_CONNECTION_PAGES_H_
+#define PEERMAP_CLIENT_CONNECTION_PAGES_H_
+
+#include <linux/futex.h>
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "common/page.h"
+#include "common/protocol.h"
+#include "common/shared_memory.h"
+
+namespace peermap::internal {
+
+// Thread-safe.
+class OwnPage {
+ public:
+  static Result<std::unique_ptr<OwnPage>> Create();
+  const Descriptor& descriptor() const { return descriptor_; }
+
+  // Has the kernel mark the page dead when the calling thread ends, as it does when the process
+  // dies or execs. The page must outlive the thread, and the thread must use no robust mutex.
+  void TieToThisThread();
+
+  // Gives the slot that says that this object lives, until it is unpublished.
+  Result<uint32_t> Publish(ObjectId id);
+  void Unpublish(uint32_t slot);
+
+  Result<Page::ViewCount*> AddViewCount(ObjectId id);
+  void RemoveViewCount(Page::ViewCount* count);
+
+ private:
+  struct Slots {
+    Result<uint32_t> Take(const char* what);
+    uint32_t used = 0;
+    std::vector<uint32_t> free;
+  };
+
+  OwnPage() = default;
+  Page& page() const { return *mapping_.As<Page>(); }
+
+  Descriptor descriptor_;
+  FileMapping mapping_;
+  robust_list_head robust_head_{};
+  robust_list robust_entry_{};
+  std::mutex mutex_;
+  Slots generations_;
+  Slots view_counts_;
+};
+
+class PeerPage {
+ public:
+  static Result<std::shared_ptr<const PeerPage>> Map(const Descriptor& descriptor);
+
+  bool OwnerLives() const {
+    return (page().pulse.load(std::memory_order_acquire) & Page::kDead) == 0;
+  }
+  // `slot` must be less than kPageSlots.
+  bool Lives(uint32_t slot, ObjectId id) const {
+    return page().generations[slot].load(std::memory_order_acquire) == id && OwnerLives();
+  }
+
+ private:
+  const Page& page() const { return *mapping_.As<const Page>(); }
+
+  FileMapping mapping_;
+};
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_CLIENT_CONNECTION_PAGES_H_

@@ -1,0 +1,68 @@
+#include "client/connection/process.h"
+
+#include <pthread.h>
+
+#include <cstdlib>
+#include <mutex>
+#include <vector>
+
+#include "common/descriptor.h"
+
+namespace peermap::internal {
+namespace {
+
+struct Slots {
+  std::vector<std::atomic<void*>*> filled;
+  // Also the ancestors', which stay reachable for the sake of leak checkers.
+  std::vector<void*> instances;
+};
+
+// A constructor may not use PerProcess.
+std::mutex slots_mutex;
+Slots* slots = nullptr;
+
+void BeforeFork() {
+  slots_mutex.lock();
+  Descriptor::BeforeFork();
+}
+
+void AfterForkInParent() {
+  Descriptor::AfterForkInParent();
+  slots_mutex.unlock();
+}
+
+void AfterForkInChild() {
+  Descriptor::CloseAllInChild();
+  for (std::atomic<void*>* slot : slots->filled) *slot = nullptr;
+  slots->filled.clear();
+  slots_mutex.unlock();
+}
+
+struct BackgroundWorker : Worker {
+  BackgroundWorker() : Worker("peermap-worker") {
+    // Drivers shut down at exit, and must not be called meanwhile.
+    static_cast<void>(
+        std::atexit([] { Background().Halt(Deadline::In(std::chrono::seconds(1))); }));
+  }
+};
+
+}  // namespace
+
+void* FillProcessSlot(std::atomic<void*>& slot, void* (*make)()) {
+  static const int kRegistered = [] {
+    slots = new Slots;
+    return pthread_atfork(BeforeFork, AfterForkInParent, AfterForkInChild);
+  }();
+  static_cast<void>(kRegistered);
+  const std::scoped_lock lock(slots_mutex);
+  if (slot.load() == nullptr) {
+    slots->filled.push_back(&slot);
+    slots->instances.push_back(make());
+    slot = slots->instances.back();
+  }
+  return slot;
+}
+
+Worker& Background() { return PerProcess<BackgroundWorker>(); }
+
+}  // namespace peermap::internal

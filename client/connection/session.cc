@@ -1,0 +1,101 @@
+#include "client/connection/session.h"
+
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <thread>
+
+#include "client/backend/backend.h"
+#include "client/transport/messages.h"
+#include "common/socket_path.h"
+#include "common/version.h"
+
+namespace peermap::internal {
+namespace {
+
+// From Linux 5.3, with one number on every architecture.
+constexpr int kPidfdOpen = 434;
+constexpr auto kSlice = std::chrono::milliseconds(20);
+
+// Repeats a step that times out, in slices short enough to notice a cancellation.
+template <typename Step>
+auto Persist(const std::atomic<bool>& cancelled, Step step) {
+  while (true) {
+    const Deadline slice = Deadline::In(kSlice);
+    auto result = step(slice);
+    if (result.status().code() != Code::kTimeout || cancelled) return result;
+    std::this_thread::sleep_for(slice.remaining());
+  }
+}
+
+Result<Welcome> AwaitWelcome(GrpcStream& stream, Deadline deadline) {
+  Status status = stream.Flush();
+  std::vector<std::string> messages;
+  while (messages.empty()) {
+    // A timeout of the daemon's own must not pass for the end of a slice.
+    if (status.code() == Code::kTimeout) return Status(Code::kUnavailable, status.message());
+    PEERMAP_TRY(status);
+    if (!stream.socket().Await(POLLIN | (stream.wants_write() ? POLLOUT : 0), deadline)) {
+      return Fail(Code::kTimeout, "the daemon has not answered");
+    }
+    status = stream.Read(&messages);
+    if (status.ok()) status = stream.Flush();
+  }
+  PEERMAP_LET(const Response response, DecodeResponse(messages[0]));
+  if (const auto* refusal = std::get_if<Status>(&response.body)) PEERMAP_TRY(*refusal);
+  const auto* welcome = std::get_if<Welcome>(&response.body);
+  if (welcome == nullptr || welcome->client == 0 || welcome->client > kMaxClientId) {
+    return Fail(Code::kUnavailable, "the daemon's first answer was no Welcome");
+  }
+  if (welcome->version < kMinProtocolVersion || welcome->version > kMaxProtocolVersion) {
+    return Fail(Code::kUnsupported, "the daemon chose protocol version ", welcome->version,
+                ", which this library does not speak");
+  }
+  return *welcome;
+}
+
+Status AttachLink(Session& session, const Descriptor& page, const std::atomic<bool>& cancelled) {
+  Frame attach{.op = Frame::Op::kAttach};
+  attach.Add(session.welcome.client);
+  for (const uint64_t word : session.welcome.ticket.words) attach.Add(word);
+  const Descriptor pidfd =
+      Descriptor::From([] { return static_cast<int>(syscall(kPidfdOpen, getpid(), 0)); });
+  std::vector<int> descriptors{page.get()};
+  if (pidfd) descriptors.push_back(pidfd.get());
+  PEERMAP_TRY(session.link->Send(attach, descriptors, Deadline::Never()));
+
+  PEERMAP_LET(const ReceivedFrame answer,
+              Persist(cancelled, [&](Deadline slice) { return session.link->Receive(slice); }));
+  if (answer.descriptors.empty()) return SystemFailure("cannot receive the life lock", EMFILE);
+  PEERMAP_LET(session.life_lock, FileMapping::Map(answer.descriptors[0], 1, PROT_NONE));
+  return {};
+}
+
+}  // namespace
+
+Result<std::shared_ptr<Session>> Session::Open(const std::string& path, const Descriptor& page,
+                                               const std::atomic<bool>& cancelled) {
+  const auto connect = [&](Deadline /*slice*/) { return ConnectSocket(path); };
+  auto session = std::make_shared<Session>();
+  PEERMAP_LET(Descriptor socket, Persist(cancelled, connect));
+  PEERMAP_LET(session->stream, GrpcStream::Open(std::move(socket), kAttachMethod));
+  session->stream->Send(EncodeRequest(1, Hello{.min_version = kMinProtocolVersion,
+                                               .max_version = kMaxProtocolVersion,
+                                               .name = Printable(program_invocation_short_name),
+                                               .own_pid = getpid(),
+                                               .shm_id = SharedMemoryFolderId()}));
+  const Result<Welcome> welcome =
+      Persist(cancelled, [&](Deadline slice) { return AwaitWelcome(*session->stream, slice); });
+  PEERMAP_TRY(welcome.status().While("cannot connect to ", Printable(path)));
+  session->welcome = *welcome;
+
+  PEERMAP_LET(socket, Persist(cancelled, connect));
+  session->link = std::make_unique<DescriptorLink>(std::move(socket));
+  PEERMAP_TRY(AttachLink(*session, page, cancelled).While("cannot connect to ", Printable(path)));
+  return session;
+}
+
+}  // namespace peermap::internal

@@ -1,0 +1,32 @@
+// One pair of connections to one run of the daemon, and the handshake that starts it.
+#ifndef PEERMAP_CLIENT_CONNECTION_SESSION_H_
+#define PEERMAP_CLIENT_CONNECTION_SESSION_H_
+
+#include <atomic>
+#include <memory>
+#include <string>
+
+#include "client/connection/timed_lock.h"
+#include "client/transport/descriptor_link.h"
+#include "client/transport/grpc_stream.h"
+#include "common/protocol.h"
+#include "common/shared_memory.h"
+
+namespace peermap::internal {
+
+struct Session {
+  // Waits for as long as something listens on the path and `cancelled` is false.
+  static Result<std::shared_ptr<Session>> Open(const std::string& path, const Descriptor& page,
+                                               const std::atomic<bool>& cancelled);
+
+  std::unique_ptr<GrpcStream> stream;
+  TimedLock link_lock;
+  std::unique_ptr<DescriptorLink> link;
+  Welcome welcome;
+  // While this is mapped, the daemon takes the process for alive.
+  FileMapping life_lock;
+};
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_CLIENT_CONNECTION_SESSION_H_

@@ -1,0 +1,203 @@
+#include "client/transport/messages.h"
+
+#include <algorithm>
+#include <memory>
+#include <new>
+#include <span>
+
+#include "peermap/v1/peermap.upb.h"
+
+namespace peermap::internal {
+namespace {
+
+// upb says that it is out of memory with a null.
+template <typename T>
+T* Made(T* pointer) {
+  if (pointer == nullptr) throw std::bad_alloc();
+  return pointer;
+}
+
+// Small messages fit in its first block, which is on the stack.
+class Arena {
+ public:
+  Arena() : arena_(Made(upb_Arena_Init(block_.data(), block_.size(), &upb_alloc_global))) {}
+  Arena(const Arena&) = delete;
+  Arena& operator=(const Arena&) = delete;
+  ~Arena() { upb_Arena_Free(arena_); }
+  upb_Arena* get() const { return arena_; }
+
+ private:
+  alignas(std::max_align_t) std::array<char, 4096> block_;
+  upb_Arena* arena_;
+};
+
+upb_StringView ToUpb(std::string_view text) {
+  return upb_StringView_FromDataAndSize(text.data(), text.size());
+}
+
+std::string_view Text(upb_StringView text) { return {text.data, text.size}; }
+
+template <typename Message, typename Element>
+std::span<Element> Repeated(Element* (*field)(const Message*, size_t*), const Message* message) {
+  size_t size = 0;
+  Element* first = field(message, &size);
+  return {first, size};
+}
+
+template <typename Message>
+void SetIds(uint64_t* (*resize)(Message*, size_t, upb_Arena*), Message* message,
+            const std::vector<ObjectId>& ids, upb_Arena* arena) {
+  if (!ids.empty()) std::ranges::copy(ids, Made(resize(message, ids.size(), arena)));
+}
+
+template <typename Message>
+std::vector<ObjectId> GetIds(const uint64_t* (*field)(const Message*, size_t*),
+                             const Message* message) {
+  const auto ids = Repeated(field, message);
+  return {ids.begin(), ids.end()};
+}
+
+void Fill(const Object& object, peermap_v1_Object* wire, upb_Arena* arena) {
+  peermap_v1_Object_set_id(wire, object.id);
+  peermap_v1_Object_set_secret(wire, ToUpb(AsBytes(object.secret)));
+  peermap_v1_Object_set_kind(wire, static_cast<int>(object.kind));
+  peermap_v1_Object_set_backend(wire, static_cast<int>(object.backend));
+  peermap_v1_Object_set_has_descriptor(wire, object.has_descriptor);
+  peermap_v1_Object_set_device_ordinal(wire, object.device_ordinal);
+  if (object.backend != BackendKind::kHost) {
+    peermap_v1_Object_set_device_uuid(wire, ToUpb(AsBytes(object.device_uuid)));
+  }
+  peermap_v1_Object_set_base(wire, object.base);
+  peermap_v1_Object_set_size(wire, object.size);
+  peermap_v1_Object_set_reservation_base(wire, object.reservation_base);
+  peermap_v1_Object_set_reservation_size(wire, object.reservation_size);
+  peermap_v1_Object_set_handle(wire, ToUpb(object.handle));
+  SetIds(peermap_v1_Object_resize_parts, wire, object.parts, arena);
+  peermap_v1_Object_set_slot(wire, object.slot);
+}
+
+struct RequestWriter {
+  peermap_v1_AttachRequest* request;
+  upb_Arena* arena;
+
+  void operator()(const Hello& hello) const {
+    auto* wire = Made(peermap_v1_AttachRequest_mutable_hello(request, arena));
+    peermap_v1_Hello_set_min_version(wire, hello.min_version);
+    peermap_v1_Hello_set_max_version(wire, hello.max_version);
+    peermap_v1_Hello_set_name(wire, ToUpb(hello.name));
+    peermap_v1_Hello_set_own_pid(wire, hello.own_pid);
+    peermap_v1_Hello_set_shm_id(wire, hello.shm_id);
+  }
+  void operator()(const Ping& /*ping*/) const {
+    Made(peermap_v1_AttachRequest_mutable_ping(request, arena));
+  }
+  void operator()(const Register& batch) const {
+    auto* wire = Made(peermap_v1_AttachRequest_mutable_register_objects(request, arena));
+    for (const Object& object : batch.objects) {
+      Fill(object, Made(peermap_v1_Register_add_objects(wire, arena)), arena);
+    }
+  }
+  void operator()(const Acquire& batch) const {
+    auto* wire = Made(peermap_v1_AttachRequest_mutable_acquire(request, arena));
+    for (const Key& key : batch.keys) {
+      auto* added = Made(peermap_v1_Acquire_add_keys(wire, arena));
+      peermap_v1_Acquire_Key_set_id(added, key.id);
+      peermap_v1_Acquire_Key_set_secret(added, ToUpb(AsBytes(key.secret)));
+    }
+  }
+  void operator()(const Withdraw& withdraw) const {
+    SetIds(peermap_v1_Withdraw_resize_ids,
+           Made(peermap_v1_AttachRequest_mutable_withdraw(request, arena)), withdraw.ids, arena);
+  }
+  void operator()(const Release& release) const {
+    SetIds(peermap_v1_Release_resize_ids,
+           Made(peermap_v1_AttachRequest_mutable_release(request, arena)), release.ids, arena);
+  }
+  void operator()(const Goodbye& /*goodbye*/) const {
+    Made(peermap_v1_AttachRequest_mutable_goodbye(request, arena));
+  }
+};
+
+Status Read(const peermap_v1_Refusal* wire) {
+  if (wire == nullptr) return Fail(Code::kInternal, "the daemon refused, and gave no reason");
+  return {FromNumber(peermap_v1_Refusal_code(wire), Code::kInternal, Code::kInternal),
+          Printable(Text(peermap_v1_Refusal_message(wire)))};
+}
+
+Welcome Read(const peermap_v1_Welcome* wire) {
+  return {.version = peermap_v1_Welcome_version(wire),
+          .client = peermap_v1_Welcome_client(wire),
+          .realm = peermap_v1_Welcome_realm(wire),
+          .ticket = FromBytes<Secret>(Text(peermap_v1_Welcome_ticket(wire)))};
+}
+
+Notice Read(const peermap_v1_Notice* wire) {
+  return {.reason = FromNumber(peermap_v1_Notice_reason(wire), Notice::Reason::kDrained),
+          .ids = GetIds(peermap_v1_Notice_ids, wire)};
+}
+
+Object Read(const peermap_v1_Object* wire) {
+  return {.id = peermap_v1_Object_id(wire),
+          .kind = FromNumber(peermap_v1_Object_kind(wire), Kind::kEvent),
+          .backend = FromNumber(peermap_v1_Object_backend(wire), BackendKind::kHip),
+          .has_descriptor = peermap_v1_Object_has_descriptor(wire),
+          .device_ordinal = peermap_v1_Object_device_ordinal(wire),
+          .device_uuid = FromBytes<Uuid>(Text(peermap_v1_Object_device_uuid(wire))),
+          .base = peermap_v1_Object_base(wire),
+          .size = peermap_v1_Object_size(wire),
+          .reservation_base = peermap_v1_Object_reservation_base(wire),
+          .reservation_size = peermap_v1_Object_reservation_size(wire),
+          .handle = std::string(Text(peermap_v1_Object_handle(wire))),
+          .parts = GetIds(peermap_v1_Object_parts, wire),
+          .slot = peermap_v1_Object_slot(wire)};
+}
+
+Acquired Read(const peermap_v1_Acquired* wire) {
+  Acquired acquired;
+  for (const auto* granted : Repeated(peermap_v1_Acquired_objects, wire)) {
+    Object object = Read(granted);
+    if (const Status checked = CheckObject(object); checked.ok()) {
+      acquired.objects.push_back(std::move(object));
+    } else {
+      acquired.misses.push_back({object.id, Fail(Code::kUnsupported, checked.message(),
+                                                 "; its owner may run a later release")});
+    }
+  }
+  for (const auto* owner : Repeated(peermap_v1_Acquired_owners, wire)) {
+    acquired.owners.push_back({.client = peermap_v1_Acquired_Owner_client(owner),
+                               .own_pid = peermap_v1_Acquired_Owner_own_pid(owner),
+                               .shm_id = peermap_v1_Acquired_Owner_shm_id(owner),
+                               .has_page = peermap_v1_Acquired_Owner_has_page(owner)});
+  }
+  for (const auto* miss : Repeated(peermap_v1_Acquired_misses, wire)) {
+    acquired.misses.push_back(
+        {peermap_v1_Acquired_Miss_id(miss), Read(peermap_v1_Acquired_Miss_refusal(miss))});
+  }
+  return acquired;
+}
+
+}  // namespace
+
+std::string EncodeRequest(uint64_t serial, const Request& request) {
+  Arena arena;  // NOLINT(misc-const-correctness): upb writes to it
+  auto* wire = Made(peermap_v1_AttachRequest_new(arena.get()));
+  peermap_v1_AttachRequest_set_serial(wire, serial);
+  std::visit(RequestWriter{wire, arena.get()}, request);
+  size_t size = 0;
+  const char* bytes = Made(peermap_v1_AttachRequest_serialize(wire, arena.get(), &size));
+  return {bytes, size};
+}
+
+Result<Response> DecodeResponse(std::string_view bytes) {
+  Arena arena;  // NOLINT(misc-const-correctness): upb writes to it
+  const auto* wire = peermap_v1_AttachResponse_parse(bytes.data(), bytes.size(), arena.get());
+  if (wire == nullptr) return Fail(Code::kUnavailable, "the daemon sent a malformed message");
+  Response response{.serial = peermap_v1_AttachResponse_serial(wire)};
+  if (const auto* refusal = peermap_v1_AttachResponse_refusal(wire)) response.body = Read(refusal);
+  if (const auto* welcome = peermap_v1_AttachResponse_welcome(wire)) response.body = Read(welcome);
+  if (const auto* grants = peermap_v1_AttachResponse_acquired(wire)) response.body = Read(grants);
+  if (const auto* notice = peermap_v1_AttachResponse_notice(wire)) response.body = Read(notice);
+  return response;
+}
+
+}  // namespace peermap::internal

@@ -1,0 +1,23 @@
+// Between the plain structs and protobuf's wire format.
+#ifndef PEERMAP_CLIENT_TRANSPORT_MESSAGES_H_
+#define PEERMAP_CLIENT_TRANSPORT_MESSAGES_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "common/protocol.h"
+#include "common/status.h"
+
+namespace peermap::internal {
+
+inline constexpr std::string_view kAttachMethod = "/peermap.v1.PeermapService/Attach";
+
+std::string EncodeRequest(uint64_t serial, const Request& request);
+
+// The objects in a response that it gives have passed CheckObject.
+Result<Response> DecodeResponse(std::string_view bytes);
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_CLIENT_TRANSPORT_MESSAGES_H_
