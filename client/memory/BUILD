@@ -1,0 +1,35 @@
+cc_library(
+    name = "memory",
+    srcs = [
+        "acquiring.cc",
+        "buffers.cc",
+        "client.cc",
+        "closing.cc",
+        "cold_open.cc",
+        "cold_open.h",
+        "export_plan.cc",
+        "export_table.cc",
+        "exporter.cc",
+        "importer.cc",
+        "mapping_cache.cc",
+        "withdrawal.cc",
+    ],
+    hdrs = [
+        "buffers.h",
+        "client.h",
+        "export_table.h",
+        "exporter.h",
+        "importer.h",
+        "mapping.h",
+        "mapping_cache.h",
+        "spin_lock.h",
+    ],
+    visibility = [
+        "//client/api:__pkg__",
+        "//client/sync:__pkg__",
+    ],
+    deps = [
+        "//client/backend",
+        "//client/connection",
+    ],
+)

@@ -1,0 +1,130 @@
+// The first half of a cold open: getting holds, descriptions and pages from the daemon.
+#include <algorithm>
+
+#include "client/memory/cold_open.h"
+
+namespace peermap::internal {
+
+Status Importer::ColdOpen::Claim(Wanted& wanted) {
+  const Token& token = *wanted.token;
+  // An owner that is known answers this itself, daemon or no daemon.
+  const auto page = importer_.pages_.find(OwnerOf(token.id));
+  if (page != importer_.pages_.end() &&
+      (token.slot() >= kPageSlots || !page->second->Lives(token.slot(), token.id))) {
+    return Stale(page->second.get());
+  }
+  PEERMAP_LET(wanted.mapping, importer_.FindOrAdd(token.id, deadline_));
+  Mapping& mapping = *wanted.mapping;
+  if (mapping.acquiring && mapping.object.secret != token.secret) {
+    // At most one of the two is right, and the daemon is about to say whether the first is.
+    const Status first = AwaitGrant(mapping);
+    if (first.code() == Code::kTimeout) return first;
+  }
+  if (!mapping.held) {
+    mapping.object.secret = token.secret;
+    unasked_.push_back(&mapping);
+  }
+  return {};
+}
+
+void Importer::ColdOpen::StartAcquiring() {
+  if (unasked_.empty()) return;
+  importer_.SendReleases();
+  std::erase_if(unasked_, [](Mapping* mapping) { return std::exchange(mapping->held, true); });
+  for (std::span<Mapping*> rest = unasked_; !rest.empty();) {
+    const auto some = rest.first(std::min(rest.size(), kMaxBatch));
+    Acquire batch;
+    for (const Mapping* one : some) batch.keys.push_back({one->object.id, one->object.secret});
+    const std::shared_ptr<Call> call = importer_.connection_.Start(std::move(batch));
+    for (Mapping* mapping : some) mapping->acquiring = call;
+    rest = rest.subspan(some.size());
+  }
+}
+
+Status Importer::ColdOpen::Settle(Wanted& wanted) { return AwaitGrant(*wanted.mapping); }
+
+Status Importer::ColdOpen::AwaitGrant(Mapping& mapping) {
+  if (!mapping.acquiring) return {};
+  Status status = importer_.connection_.Wait(*mapping.acquiring, deadline_);
+  if (status.code() == Code::kTimeout) return status;
+  if (status.ok()) {
+    Grants& grants = grants_[mapping.acquiring.get()];
+    const auto* acquired = std::get_if<Acquired>(&mapping.acquiring->response.body);
+    if (!grants.call && acquired != nullptr) {
+      grants.call = mapping.acquiring;
+      for (const Object& object : acquired->objects) grants.objects.emplace(object.id, &object);
+      for (const Miss& miss : acquired->misses) grants.misses.emplace(miss.id, &miss.refusal);
+      for (const Owner& owner : acquired->owners) grants.owners.emplace(owner.client, &owner);
+    }
+    status = Describe(mapping, grants);
+    // A part was still being closed. The grant stands, and is read again by the next try.
+    if (status.code() == Code::kTimeout) return status;
+  }
+  mapping.acquiring = nullptr;
+  if (!status.ok()) {
+    mapping.held = false;
+    // In case it was granted, and only this release could make no sense of it.
+    importer_.connection_.Send(Release{{mapping.object.id}});
+  }
+  return status;
+}
+
+Status Importer::ColdOpen::Describe(Mapping& mapping, const Grants& grants) {
+  const ObjectId id = mapping.object.id;
+  if (const auto miss = grants.misses.find(id); miss != grants.misses.end()) return *miss->second;
+  const auto granted = grants.objects.find(id);
+  const auto owner = grants.owners.find(OwnerOf(id));
+  const Status nonsense = Fail(Code::kInternal, "the daemon's answer makes no sense");
+  if (granted == grants.objects.end() || owner == grants.owners.end()) return nonsense;
+  if (mapping.object.kind != Kind::kNone) return {};
+
+  const Object& object = *granted->second;
+  const Kind part_kind = object.kind == Kind::kRange ? Kind::kVmm : Kind::kPoolRoot;
+  std::vector<MappingPtr> parts;
+  uint64_t size = 0;
+  for (const ObjectId part_id : object.parts) {
+    const auto described = grants.objects.find(part_id);
+    if (described == grants.objects.end() || described->second->kind != part_kind) return nonsense;
+    PEERMAP_LET(MappingPtr part, importer_.FindOrAdd(part_id, deadline_));
+    // It may have been asked for in its own right too, with a wrong secret.
+    if (part->object.kind == Kind::kNone) PEERMAP_TRY(Describe(*part, grants));
+    if (part->object.kind != part_kind || part->object.backend != object.backend) return nonsense;
+    size += part->object.size;
+    parts.push_back(std::move(part));
+  }
+  if (object.kind == Kind::kRange && size != object.size) return nonsense;
+  const Secret secret = mapping.object.secret;
+  mapping.object = object;
+  mapping.object.secret = secret;
+  mapping.owner = *owner->second;
+  mapping.parts = std::move(parts);
+  return {};
+}
+
+Status Importer::ColdOpen::FetchPages() {
+  auto& pages = importer_.pages_;
+  std::vector<uint64_t> owners;
+  for (const Wanted& wanted : wanted_) {
+    const Mapping& mapping = *wanted.mapping;
+    if (mapping.owner.has_page && !mapping.page && !pages.contains(mapping.owner.client)) {
+      owners.push_back(mapping.owner.client);
+    }
+  }
+  std::ranges::sort(owners);
+  owners.erase(std::ranges::unique(owners).begin(), owners.end());
+  if (!owners.empty()) std::erase_if(pages, [](auto& page) { return !page.second->OwnerLives(); });
+  for (std::span<const uint64_t> rest = owners; !rest.empty();) {
+    const auto some = rest.first(std::min(rest.size(), kFrameKeys));
+    PEERMAP_LET(const auto descriptors,
+                importer_.connection_.Get(Frame::Op::kGetPages, some, deadline_));
+    for (size_t i = 0; i < some.size(); ++i) {
+      if (!descriptors[i]) continue;
+      PEERMAP_LET(auto page, PeerPage::Map(descriptors[i]));
+      pages.emplace(some[i], std::move(page));
+    }
+    rest = rest.subspan(some.size());
+  }
+  return {};
+}
+
+}  // namespace peermap::internal

@@ -1,0 +1,120 @@
+// A mapping's life, and its end on the background thread.
+#include <chrono>
+
+#include "client/memory/importer.h"
+
+namespace peermap::internal {
+namespace {
+
+constexpr auto kParkingTime = std::chrono::seconds(2);
+
+// Set while a mapping lets go of its parts, which must be closed before its hold is released.
+thread_local bool closing_parts = false;
+
+}  // namespace
+
+Result<Importer::MappingPtr> Importer::FindOrAdd(ObjectId id, Deadline deadline) {
+  MappingPtr mapping;
+  Lock lock(mutex_);
+  const bool settled = deadline.Await(closed_, lock, [&] {
+    const auto found = mappings_.find(id);
+    if (found != mappings_.end()) mapping = found->second.lock();
+    return mapping || found == mappings_.end();
+  });
+  if (!settled) {
+    return Fail(Code::kTimeout, "its last mapping is still being closed, which waits for this ",
+                "process's queued GPU work");
+  }
+  if (mapping) return mapping;
+  mapping.reset(new Mapping{.object = {.id = id}, .client = client_.lock()}, [this](Mapping* last) {
+    if (closing_parts) {
+      Close(last);
+    } else {
+      Background().Post([this, last] { Close(last); });
+    }
+  });
+  mappings_.emplace(id, mapping);
+  return mapping;
+}
+
+void Importer::Close(Mapping* mapping) {
+  // It may hold the last reference to the client, and so goes last.
+  const std::unique_ptr<Mapping> closed(mapping);
+  const ObjectId id = mapping->object.id;
+  Lock lock(mutex_);
+  for (const uintptr_t address : mapping->addresses) by_address_.erase({address, id});
+  lock.unlock();
+
+  mapping->imported = nullptr;
+  const bool outer = std::exchange(closing_parts, true);
+  mapping->parts.clear();
+  closing_parts = outer;
+  if (mapping->view_count != nullptr) connection_.page().RemoveViewCount(mapping->view_count);
+
+  lock.lock();
+  mappings_.erase(id);
+  closed_.notify_all();
+  if (!mapping->held) return;
+  // One message does for all the closes that are queued now.
+  if (released_.empty()) Background().Post([this, client = mapping->client] { SendReleases(); });
+  released_.push_back(id);
+}
+
+void Importer::SendReleases() {
+  const Lock lock(mutex_);
+  connection_.SendIds<Release>(std::exchange(released_, {}));
+}
+
+void Importer::OnGone(std::span<const ObjectId> ids) {
+  for (const ObjectId id : ids) {
+    {
+      const Lock lock(mutex_);
+      const auto found = mappings_.find(id);
+      const MappingPtr mapping = found == mappings_.end() ? nullptr : found->second.lock();
+      if (!mapping) continue;
+      mapping->gone = true;
+      parked_.erase(id);
+    }
+    PerProcess<MappingCache>().DropIfIdle(id);
+  }
+}
+
+void Importer::DropIdle(bool for_good) {
+  {
+    const Lock lock(mutex_);
+    parked_.clear();
+  }
+  const std::shared_ptr<void> client = client_.lock();
+  PerProcess<MappingCache>().Drop(
+      [&](const Mapping& mapping) { return !for_good || mapping.client == client; }, for_good);
+}
+
+void Importer::Park(std::span<const Wanted> wanted) {
+  const Lock lock(mutex_);
+  const Deadline until = Deadline::In(kParkingTime);
+  for (const Wanted& one : wanted) {
+    if (!one.mapping || one.mapping->gone) continue;
+    parked_.insert_or_assign(one.token->id, std::pair(one.mapping, until));
+  }
+  ExpireParkedLater(lock);
+}
+
+void Importer::Unpark(std::span<const Wanted> wanted) {
+  const Lock lock(mutex_);
+  if (parked_.empty()) return;
+  for (const Wanted& one : wanted) parked_.erase(one.token->id);
+}
+
+void Importer::ExpireParkedLater(const Lock& /*lock*/) {
+  if (parked_.empty() || std::exchange(expiring_, true)) return;
+  Background().PostAfter(kParkingTime, [this, weak = client_] {
+    const std::shared_ptr<void> client = weak.lock();
+    if (!client) return;
+    const Lock lock(mutex_);
+    expiring_ = false;
+    std::erase_if(parked_, [](const auto& parked) { return parked.second.second.passed(); });
+    ExpireParkedLater(lock);
+  });
+}
+
+}  // namespace peermap::internal

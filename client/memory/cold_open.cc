@@ -1,0 +1,189 @@
+// The second half of a cold open: from holds to mappings and views.
+#include "client/memory/cold_open.h"
+
+#include <algorithm>
+
+namespace peermap::internal {
+namespace {
+
+// A token in its own process needs no driver, which would refuse it.
+class OwnImported final : public Imported {
+ public:
+  explicit OwnImported(Exporter::Original original) : original_(std::move(original)) {}
+  Result<Placement> Map(const Place& /*place*/, bool /*read_only*/,
+                        const Descriptor& /*descriptor*/) override {
+    return Placement{.address = original_.address};
+  }
+
+ private:
+  Exporter::Original original_;
+};
+
+}  // namespace
+
+Status Stale(const PeerPage* owner) {
+  return Fail(Code::kStale, "the token is stale: its owner has ",
+              owner == nullptr      ? "withdrawn what it named, or has exited"
+              : owner->OwnerLives() ? "freed or replaced what it named"
+                                    : "exited",
+              "; ask for a new one");
+}
+
+Result<Place> ResolvePlace(Backend& backend, const OpenRequest& request) {
+  if (request.backend == backend.kind()) return backend.Resolve(request.device);
+  if (request.backend == BackendKind::kNone || backend.kind() == BackendKind::kHost) {
+    return backend.Resolve(std::nullopt);
+  }
+  return Fail(Code::kInvalidArgument, "it cannot be used from ",
+              DeviceName(request.backend, request.device), "; name a GPU of its own backend");
+}
+
+Status Importer::ColdOpen::Run(std::span<View> views) {
+  PEERMAP_TRY(Each(&ColdOpen::Claim));
+  StartAcquiring();
+  PEERMAP_TRY(Each(&ColdOpen::Settle));
+  PEERMAP_TRY(FetchPages());
+  PEERMAP_TRY(Each(&ColdOpen::Check));
+  PEERMAP_TRY(Each(&ColdOpen::Prepare));
+  PEERMAP_TRY(MapAll());
+  // A handle that was replaced meanwhile opens with success, onto the new allocation's data.
+  PEERMAP_TRY(Each(&ColdOpen::Check));
+
+  auto& cache = PerProcess<MappingCache>();
+  for (const Wanted& wanted : wanted_) {
+    Mapping& mapping = *wanted.mapping;
+    const Mapping::Site& site = sites_.at(&mapping);
+    if (!IsOwn(mapping) && mapping.object.kind != Kind::kEvent) {
+      importer_.Index(mapping, site.placement.address);
+    }
+    views[wanted.index] = cache.Open(wanted.mapping, site, wanted.token->offset);
+  }
+  return {};
+}
+
+Status Importer::ColdOpen::Each(Status (ColdOpen::*step)(Wanted&)) {
+  for (Wanted& wanted : wanted_) {
+    culprit_ = &wanted;
+    PEERMAP_TRY((this->*step)(wanted));
+  }
+  culprit_ = nullptr;
+  return {};
+}
+
+Status Importer::ColdOpen::Check(Wanted& wanted) {
+  Mapping& mapping = *wanted.mapping;
+  if (mapping.owner.has_page && !mapping.page) {
+    const auto page = importer_.pages_.find(mapping.owner.client);
+    if (page == importer_.pages_.end()) return Stale(nullptr);
+    mapping.page = page->second;
+  }
+  if (!mapping.held || mapping.object.secret != wanted.token->secret || !mapping.Lives()) {
+    return Stale(mapping.page.get());
+  }
+  if (wanted.token->Fits(mapping.object)) return {};
+  return Fail(Code::kInvalidArgument, "the token does not fit ", internal::Describe(mapping.object),
+              ", which it names");
+}
+
+Status Importer::ColdOpen::Prepare(Wanted& wanted) {
+  Mapping& mapping = *wanted.mapping;
+  if (mapping.view_count == nullptr) {
+    PEERMAP_LET(mapping.view_count, importer_.connection_.page().AddViewCount(mapping.object.id));
+  }
+  if (sites_.contains(&mapping)) return {};
+  if (IsOwn(mapping)) {
+    if (!mapping.imported) {
+      auto original = importer_.exporter_.FindOriginal(mapping.object.id);
+      if (!original) return Stale(mapping.page.get());
+      mapping.imported = std::make_unique<OwnImported>(std::move(*original));
+      mapping.device = mapping.object.device_ordinal;
+    }
+    sites_[&mapping];
+    work_.emplace_back(&mapping, &wanted);
+    return {};
+  }
+
+  const Result<Backend*> backend = PerProcess<Backends>().Load(mapping.object.backend);
+  const Status seen = backend.ok() ? (*backend)->DeviceCount().status() : backend.status();
+  if (!seen.ok()) {
+    return CannotOpen(mapping, Fail(Code::kUnreachable, "this process cannot see ",
+                                    UuidText(mapping.object.device_uuid), ": ", seen.message()));
+  }
+  PEERMAP_TRY(CannotOpen(mapping, Import(mapping, **backend)));
+  std::optional<Place>& place = places_.at(static_cast<size_t>(mapping.object.backend));
+  if (!place) {
+    const Result<Place> resolved = ResolvePlace(**backend, request_);
+    PEERMAP_TRY(CannotOpen(mapping, resolved.status()));
+    place = *resolved;
+  }
+  return {};
+}
+
+Status Importer::ColdOpen::Import(Mapping& mapping, Backend& backend) {
+  if (!sites_.try_emplace(&mapping).second) return {};
+  std::vector<Imported*> parts;
+  for (const MappingPtr& part : mapping.parts) {
+    PEERMAP_TRY(Import(*part, backend));
+    parts.push_back(part->imported.get());
+  }
+  if (!mapping.imported) {
+    PEERMAP_LET(mapping.device, backend.FindDevice(mapping.object.device_uuid));
+    PEERMAP_LET(mapping.imported,
+                backend.Import(mapping.object, mapping.owner, mapping.device, std::move(parts)));
+  }
+  work_.emplace_back(&mapping, culprit_);
+  return {};
+}
+
+Status Importer::ColdOpen::MapAll() {
+  // Descriptors come a frame at a time, so that a large batch needs few at once.
+  for (size_t first = 0, end = 0; first < work_.size(); first = end) {
+    std::vector<uint64_t> ids;
+    for (; end < work_.size() && ids.size() < kFrameKeys; ++end) {
+      const Mapping& mapping = *work_[end].first;
+      if (mapping.imported->NeedsDescriptor(request_.read_only)) ids.push_back(mapping.object.id);
+    }
+    std::vector<Descriptor> descriptors;
+    if (!ids.empty()) {
+      PEERMAP_LET(descriptors, importer_.connection_.Get(Frame::Op::kGet, ids, deadline_));
+    }
+    for (size_t i = first, next = 0; i < end; ++i) {
+      Mapping& mapping = *work_[i].first;
+      culprit_ = work_[i].second;
+      const bool asked = next < ids.size() && ids[next] == mapping.object.id;
+      const Descriptor descriptor = asked ? std::move(descriptors[next++]) : Descriptor();
+      if (asked && !descriptor) return Stale(culprit_->mapping->page.get());
+      PEERMAP_TRY(CannotOpen(*culprit_->mapping, Map(mapping, descriptor)));
+    }
+    culprit_ = nullptr;
+  }
+  return {};
+}
+
+Status Importer::ColdOpen::Map(Mapping& mapping, const Descriptor& descriptor) {
+  if (mapping.imported->Clashes()) {
+    PerProcess<MappingCache>().Drop([](const Mapping& cached) { return !cached.Lives(); });
+    if (!Background().Flush(deadline_)) {
+      return Fail(Code::kTimeout, "what lay at its address before is still being closed");
+    }
+  }
+  const Place place =
+      IsOwn(mapping) ? Place{.id = kOwnPlace}
+                     : places_.at(static_cast<size_t>(mapping.object.backend)).value_or(Place{});
+  PEERMAP_LET(const Placement placement,
+              mapping.imported->Map(place, request_.read_only, descriptor));
+  sites_[&mapping] = {.place = place.id, .read_only = request_.read_only, .placement = placement};
+  return {};
+}
+
+Status Importer::ColdOpen::CannotOpen(const Mapping& mapping, const Status& why) const {
+  if (why.ok()) return {};
+  if (!mapping.Lives()) return Stale(mapping.page.get());
+  return why.While("cannot open ", internal::Describe(mapping.object));
+}
+
+bool Importer::ColdOpen::IsOwn(const Mapping& mapping) const {
+  return OwnerOf(mapping.object.id) == importer_.connection_.client();
+}
+
+}  // namespace peermap::internal

@@ -1,0 +1,75 @@
+#include "client/memory/importer.h"
+
+#include <algorithm>
+
+#include "client/memory/cold_open.h"
+
+namespace peermap::internal {
+
+Result<std::vector<View>> Importer::Open(std::span<const Token> tokens, const OpenRequest& request,
+                                         Deadline deadline) {
+  const auto naming = [&](const Status& status, size_t index) {
+    return tokens.size() == 1 ? status : status.While("token ", index, " of the batch");
+  };
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    PEERMAP_TRY(naming(tokens[i].CheckFor(connection_.realm(), request.names), i));
+  }
+  std::vector<View> views(tokens.size());
+  std::vector<Wanted> wanted;
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    if (TryOpenCached(tokens[i], request, connection_.client(), &views[i])) continue;
+    wanted.push_back({.index = i, .token = &tokens[i]});
+  }
+  if (wanted.empty()) return views;
+
+  const Result<TimedLock::Held> cold = cold_.Take(deadline);
+  Status status = cold.status();
+  if (status.ok()) {
+    ColdOpen open(*this, wanted, request, deadline);
+    status = open.Run(views);
+    if (open.culprit() != nullptr) status = naming(status, open.culprit()->index);
+  }
+  if (status.code() == Code::kTimeout) {
+    Park(wanted);
+  } else {
+    Unpark(wanted);
+  }
+  if (status.ok()) return views;
+  for (const View& view : views) PerProcess<MappingCache>().Close(view.id);
+  return status;
+}
+
+void Importer::Index(Mapping& mapping, uintptr_t address) {
+  const Lock lock(mutex_);
+  if (std::ranges::count(mapping.addresses, address) != 0) return;
+  mapping.addresses.push_back(address);
+  by_address_.emplace(std::pair(address, mapping.object.id), &mapping);
+  largest_ = std::max<size_t>(largest_, mapping.object.size);
+}
+
+std::optional<Result<Token>> Importer::TokenFor(const Range& range) {
+  const Lock lock(mutex_);
+  std::optional<Result<Token>> answer;
+  // Ranges and their chunks overlap, so the nearest one need not be the one that has it all.
+  for (auto next = by_address_.upper_bound({range.address, ~ObjectId{0}});
+       next != by_address_.begin();) {
+    --next;
+    const uint64_t offset = range.address - next->first.first;
+    if (offset >= largest_) break;
+    const Mapping& mapping = *next->second;
+    if (offset >= mapping.object.size) continue;
+    const uint64_t available = mapping.object.size - offset;
+    if (!mapping.Lives()) {
+      answer = Stale(mapping.page.get()).While("it lies in a view");
+    } else if (range.size <= available) {
+      return Token::For(mapping.object, connection_.realm(), offset,
+                        range.size != 0 ? range.size : available);
+    } else if (!answer) {
+      answer = Fail(Code::kInvalidArgument, "the range runs past the end of ",
+                    Describe(mapping.object), ", in a view of which it lies");
+    }
+  }
+  return answer;
+}
+
+}  // namespace peermap::internal

@@ -1,0 +1,131 @@
+// The importer's side of a client: all that the cache cannot do by itself.
+#ifndef PEERMAP_CLIENT_MEMORY_IMPORTER_H_
+#define PEERMAP_CLIENT_MEMORY_IMPORTER_H_
+
+#include <condition_variable>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "client/backend/backends.h"
+#include "client/connection/process.h"
+#include "client/connection/timed_lock.h"
+#include "client/memory/exporter.h"
+#include "client/memory/mapping_cache.h"
+
+namespace peermap::internal {
+
+struct OpenRequest {
+  Token::Names names = Token::Names::kMemory;
+  // Who will use it, if the caller says.
+  BackendKind backend = BackendKind::kNone;
+  int device = 0;
+  bool read_only = false;
+};
+
+// Where a token opened in its own process is used: it is the original, wherever that may be used.
+inline constexpr uint64_t kOwnPlace = ~uint64_t{0};
+
+// Where a request wants a peer's object of that backend.
+Result<Place> ResolvePlace(Backend& backend, const OpenRequest& request);
+
+// The warm path, for an intact token of the realm of client `self`. False if it takes more.
+inline bool TryOpenCached(const Token& token, const OpenRequest& request, ClientId self,
+                          View* view) {
+  auto& cache = PerProcess<MappingCache>();
+  uint64_t place = kOwnPlace;
+  if (OwnerOf(token.id) != self) [[likely]] {
+    Backend* backend = PerProcess<Backends>().Loaded(token.backend);
+    if (backend == nullptr) return false;
+    place = request.backend == BackendKind::kNone ? backend->CurrentPlaceId() : 0;
+    if (place == 0) [[unlikely]] {
+      // Resolving may make a context, which a token that cannot be opened is not to do.
+      if (!cache.Contains(token.id)) return false;
+      const Result<Place> resolved = ResolvePlace(*backend, request);
+      if (!resolved.ok()) return false;
+      place = resolved->id;
+    }
+  }
+  return cache.TryOpen(token, place, request.read_only, view);
+}
+
+// Thread-safe.
+class Importer {
+ public:
+  // `client` is what this and the others are members of.
+  Importer(Connection& connection, Exporter& exporter, const std::weak_ptr<void>& client)
+      : connection_(connection), exporter_(exporter), client_(client) {}
+
+  // ---- importer.cc ----
+
+  // Opens all the tokens, or none.
+  Result<std::vector<View>> Open(std::span<const Token> tokens, const OpenRequest& request,
+                                 Deadline deadline);
+  // An Exporter::Forwarder.
+  std::optional<Result<Token>> TokenFor(const Range& range);
+
+  // ---- closing.cc ----
+
+  // The daemon says that these can no longer be opened.
+  void OnGone(std::span<const ObjectId> ids);
+  // Has the background thread close the idle mappings; with `for_good`, the others when they are.
+  void DropIdle(bool for_good);
+  // Tells the daemon of the holds that have been closed.
+  void SendReleases();
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+  using MappingPtr = std::shared_ptr<Mapping>;
+
+  // A token that the cache could not serve.
+  struct Wanted {
+    size_t index = 0;
+    const Token* token = nullptr;
+    MappingPtr mapping;
+  };
+
+  // One call's way from tokens to views. It runs under `cold_`.
+  class ColdOpen;
+
+  // Lets TokenFor find the mapping at that address.
+  void Index(Mapping& mapping, uintptr_t address);
+
+  // ---- closing.cc ----
+
+  // Waits if the object's last mapping is still being closed: its hold must be released before it
+  // is taken again, and some drivers cannot open what is open.
+  Result<MappingPtr> FindOrAdd(ObjectId id, Deadline deadline);
+  void Close(Mapping* mapping);
+  // Keeps what a call that timed out has begun, for a while, so that repeating it gets further.
+  void Park(std::span<const Wanted> wanted);
+  void Unpark(std::span<const Wanted> wanted);
+  void ExpireParkedLater(const Lock& lock);
+
+  Connection& connection_;
+  Exporter& exporter_;
+  const std::weak_ptr<void>& client_;
+
+  // One thread at a time adds mappings. It also guards `pages_`.
+  TimedLock cold_;
+  std::unordered_map<ClientId, std::shared_ptr<const PeerPage>> pages_;
+
+  // Never held while blocking.
+  std::mutex mutex_;
+  std::condition_variable closed_;
+  // An entry stays until its mapping has been closed.
+  std::unordered_map<ObjectId, std::weak_ptr<Mapping>> mappings_;
+  // Peers' memory that has had views, by its address here.
+  std::map<std::pair<uintptr_t, ObjectId>, const Mapping*> by_address_;
+  size_t largest_ = 0;
+  std::vector<ObjectId> released_;
+  std::unordered_map<ObjectId, std::pair<MappingPtr, Deadline>> parked_;
+  bool expiring_ = false;
+};
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_CLIENT_MEMORY_IMPORTER_H_

@@ -1,0 +1,66 @@
+#ifndef PEERMAP_CLIENT_MEMORY_MAPPING_H_
+#define PEERMAP_CLIENT_MEMORY_MAPPING_H_
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "client/backend/backend.h"
+#include "client/connection/connection.h"
+#include "client/connection/pages.h"
+#include "common/protocol.h"
+
+namespace peermap::internal {
+
+// An object that this process has open, once however many views use it. The cache refers to it, as
+// do ranges that it is a part of. When the last reference goes, the background thread closes it.
+struct Mapping {
+  // Where it can be used from one place.
+  struct Site {
+    uint64_t place = 0;
+    bool read_only = false;
+    Placement placement;
+  };
+
+  // Whether it may still be opened.
+  bool Lives() const {
+    return !gone.load(std::memory_order_relaxed) && (!page || page->Lives(object.slot, object.id));
+  }
+
+  // ---- The importer's, under its lock for cold opens. All that the cache reads of these is fixed
+  // by the time that it gets the mapping. ----
+
+  // `id` is there from the start, `secret` from the acquiring, and the rest from the grant.
+  Object object;
+  Owner owner;
+  // Null if the owner has none, and then only notices say that the object is gone.
+  std::shared_ptr<const PeerPage> page;
+  int device = 0;
+  std::vector<std::shared_ptr<Mapping>> parts;
+  std::unique_ptr<Imported> imported;
+  Page::ViewCount* view_count = nullptr;
+  // The daemon has been asked for a hold, and `acquiring` is null once it has granted that.
+  bool held = false;
+  std::shared_ptr<Call> acquiring;
+  // Keeps the connection, and so the hold.
+  std::shared_ptr<void> client;
+
+  // Where the importer's index has it.
+  std::vector<uintptr_t> addresses;
+
+  std::atomic<bool> gone = false;
+
+  // ---- The cache's, under its shard's lock. ----
+
+  std::vector<Site> sites;
+  uint64_t views = 0;
+  bool keep_idle = true;
+  uint64_t idle_since = 0;
+  Mapping* older = nullptr;
+  Mapping* newer = nullptr;
+};
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_CLIENT_MEMORY_MAPPING_H_

@@ -1,0 +1,113 @@
+// How exports end: by the application's word, or because the library finds them freed.
+#include <algorithm>
+#include <chrono>
+
+#include "client/connection/process.h"
+#include "client/memory/exporter.h"
+
+namespace peermap::internal {
+namespace {
+
+using std::chrono_literals::operator""ms;
+using std::chrono_literals::operator""us;
+
+// A driver query takes 60 ns, so the watch takes under 1% of a core up to about 30,000 exports.
+Deadline::Duration WatchInterval(size_t exports) {
+  return std::clamp<Deadline::Duration>(exports * 25us, 40ms, 200ms);
+}
+
+// Whether the owner's destroying it would pull it from under its importers.
+bool MustOutliveHolders(Kind kind) {
+  return kind == Kind::kLegacy || kind == Kind::kPool || kind == Kind::kEvent;
+}
+
+}  // namespace
+
+void Exporter::Withdraw(const Lock& /*lock*/, std::span<const ObjectId> ids) {
+  std::vector<Entry> removed;
+  for (const ObjectId id : ids) table_.Remove(id, &removed);
+  std::vector<ObjectId> withdrawn;
+  for (const Entry& entry : removed) {
+    withdrawn.push_back(entry->object.id);
+    std::shared_ptr<void> owned = std::move(entry->owned);
+    if (owned && entry->registered && MustOutliveHolders(entry->object.kind)) {
+      draining_[entry->object.id] = {client_.lock(), std::move(owned)};
+    }
+  }
+  connection_.SendIds<internal::Withdraw>(withdrawn);
+}
+
+void Exporter::Abandon(std::span<const Entry> entries) {
+  const Lock lock(mutex_);
+  std::vector<ObjectId> ids;
+  // Another thread may have seen one registered, and given out its token.
+  for (const Entry& entry : entries) {
+    if (!entry->registered) ids.push_back(entry->object.id);
+  }
+  Withdraw(lock, ids);
+}
+
+void Exporter::WithdrawAllocation(uintptr_t base) {
+  const Lock lock(mutex_);
+  Withdraw(lock, table_.Overlapping(base, 1));
+}
+
+void Exporter::WithdrawEvent(const Event& event) {
+  const Lock lock(mutex_);
+  if (const Entry entry = table_.FindIdentity(&event)) Withdraw(lock, {&entry->object.id, 1});
+}
+
+void Exporter::WithdrawAll() {
+  const Lock lock(mutex_);
+  std::vector<ObjectId> ids;
+  for (const auto& [id, entry] : table_.all()) ids.push_back(id);
+  Withdraw(lock, ids);
+}
+
+void Exporter::WithdrawFreed() {
+  struct Watched {
+    ObjectId id;
+    Backend* backend;
+    uintptr_t base;
+    uint64_t life;
+  };
+  std::vector<Watched> watched;
+  Lock lock(mutex_);
+  watched.reserve(table_.all().size());
+  for (const auto& [id, entry] : table_.all()) {
+    if (!IsAllocation(entry->object.kind) || entry->object.kind == Kind::kHost) continue;
+    watched.push_back({id, entry->backend, entry->object.base, entry->allocation.life});
+  }
+  lock.unlock();
+  std::vector<ObjectId> freed;
+  for (const Watched& one : watched) {
+    if (one.backend->LifeOf(one.base) != one.life) freed.push_back(one.id);
+  }
+  lock.lock();
+  Withdraw(lock, freed);
+  if (watched.size() > freed.size()) WatchForFrees(lock);
+}
+
+void Exporter::WatchForFrees(const Lock& /*lock*/) {
+  if (std::exchange(watching_, true)) return;
+  Background().PostAfter(WatchInterval(table_.all().size()), [this, weak = client_] {
+    const std::shared_ptr<void> client = weak.lock();
+    if (!client) return;
+    {
+      const Lock lock(mutex_);
+      watching_ = false;
+    }
+    WithdrawFreed();
+  });
+}
+
+void Exporter::OnDrained(std::span<const ObjectId> ids) {
+  const Lock lock(mutex_);
+  for (const ObjectId id : ids) {
+    // This may be the I/O thread, which destroys nothing.
+    if (auto drained = draining_.extract(id))
+      Background().Post([done = std::move(drained.mapped())] {});
+  }
+}
+
+}  // namespace peermap::internal
