@@ -1,0 +1,42 @@
+config_setting(
+    name = "asan",
+    define_values = {"sanitizer": "asan"},
+)
+
+config_setting(
+    name = "tsan",
+    define_values = {"sanitizer": "tsan"},
+)
+
+cc_binary(
+    name = "libpeermap.so.1",
+    additional_linker_inputs = ["exports.lds"],
+    linkopts = [
+        "-Wl,-soname,libpeermap.so.1",
+        "-Wl,--version-script=$(location exports.lds)",
+        # Its threads and fork handlers outlive any dlclose.
+        "-Wl,-z,nodelete",
+    ] + select({
+        # The sanitizers must see the C++ runtime's calls.
+        ":asan": [],
+        ":tsan": [],
+        "//conditions:default": [
+            "-Wl,-z,defs",
+            "-Wl,--as-needed",
+            "-Wl,--strip-debug",
+            "-static-libgcc",
+            "-l:libstdc++.a",
+        ],
+    }),
+    linkshared = True,
+    visibility = ["//visibility:public"],
+    deps = ["//client/api"],
+)
+
+# The public API, as an application links it.
+cc_library(
+    name = "peermap",
+    srcs = [":libpeermap.so.1"],
+    visibility = ["//visibility:public"],
+    deps = ["//client/include"],
+)

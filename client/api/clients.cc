@@ -1,0 +1,94 @@
+// Connecting, and calls about a client as a whole.
+#include <cstdlib>
+#include <optional>
+
+#include "client/api/boundary.h"
+#include "client/api/handles.h"
+#include "common/socket_path.h"
+#include "peermap.h"
+
+using namespace peermap::internal;  // NOLINT(google-build-using-namespace): C names are global
+
+namespace {
+
+Result<std::optional<uint64_t>> ReadCacheBound(int64_t option, const char* variable) {
+  if (option == PEERMAP_CACHE_NONE) return 0;
+  if (option > 0) return option;
+  if (option < 0) {
+    return Fail(Code::kInvalidArgument, "a cache bound of ", option,
+                " is neither positive, 0 nor PEERMAP_CACHE_NONE");
+  }
+  const char* text = secure_getenv(variable);
+  if (text == nullptr || *text == '\0') return std::nullopt;
+  if (const std::optional<uint64_t> bound = ParseSize(text)) return bound;
+  return Fail(Code::kInvalidArgument, variable, " is \"", Printable(text),
+              "\"; give a whole number, such as 4096 or 4GiB");
+}
+
+}  // namespace
+
+peermap_status peermap_connect(const peermap_connect_options* options, peermap_timeout timeout,
+                               peermap_client* client) {
+  return Guarded([&]() -> Status {
+    PEERMAP_TRY(CheckGiven(client, "the output"));
+    PEERMAP_LET(const auto given, ReadOptions(options));
+    PEERMAP_LET(const auto count, ReadCacheBound(given.cache_max_count, "PEERMAP_CACHE_MAX_COUNT"));
+    PEERMAP_LET(const auto bytes, ReadCacheBound(given.cache_max_bytes, "PEERMAP_CACHE_MAX_BYTES"));
+    const std::string path = given.socket != nullptr ? given.socket : DefaultSocketPath();
+    PEERMAP_LET(const auto connected, PerProcess<Clients>().Connect(path, After(timeout)));
+    const Result<peermap_client> handle = PerProcess<ClientHandles>().Add(connected);
+    if (!handle.ok()) {
+      PerProcess<Clients>().Disconnect(*connected);
+      return handle.status();
+    }
+    PerProcess<MappingCache>().SetLimits(count, bytes);
+    *client = *handle;
+    return {};
+  });
+}
+
+peermap_status peermap_disconnect(peermap_client client) {
+  return Guarded([&]() -> Status {
+    const auto removed = PerProcess<ClientHandles>().Remove(client);
+    if (!removed) return NoSuchHandle("client");
+    PerProcess<Clients>().Disconnect(*removed);
+    return {};
+  });
+}
+
+peermap_status peermap_ping(peermap_client client, peermap_timeout timeout) {
+  return Guarded([&]() -> Status {
+    PEERMAP_LET(const auto self, ReadClient(client));
+    return self->Ping(After(timeout));
+  });
+}
+
+peermap_status peermap_trim(peermap_client client, peermap_timeout timeout) {
+  return Guarded([&]() -> Status {
+    PEERMAP_LET(const auto self, ReadClient(client));
+    return self->Trim(After(timeout));
+  });
+}
+
+peermap_status peermap_get_stats(peermap_client client, peermap_stats* stats) {
+  return Guarded([&]() -> Status {
+    PEERMAP_LET(const auto self, ReadClient(client));
+    const MappingCache::Stats cache = PerProcess<MappingCache>().GetStats();
+    uint64_t imports = 0;
+    for (const BackendKind kind : Backends::kAll) {
+      if (const Backend* backend = PerProcess<Backends>().Loaded(kind))
+        imports += backend->imports();
+    }
+    return WriteSized<peermap_stats>(
+        {.round_trips = self->connection().round_trips(),
+         .descriptor_exchanges = self->connection().descriptor_exchanges(),
+         .exports = self->exporter().size(),
+         .imports = imports,
+         .cache_hits = cache.hits,
+         .views = cache.views,
+         .mappings = cache.mappings,
+         .idle_mappings = cache.idle_count,
+         .idle_bytes = cache.idle_bytes},
+        stats);
+  });
+}

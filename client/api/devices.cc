@@ -1,0 +1,77 @@
+// Devices, and streams on them.
+#include <algorithm>
+
+#include "client/api/boundary.h"
+#include "client/api/handles.h"
+#include "peermap.h"
+
+using namespace peermap::internal;  // NOLINT(google-build-using-namespace): C names are global
+
+peermap_status peermap_device_count(peermap_backend backend, int32_t* count) {
+  return Guarded([&]() -> Status {
+    PEERMAP_TRY(CheckGiven(count, "the output"));
+    PEERMAP_TRY(ReadBackend(backend).status());
+    PEERMAP_LET(const auto device, ReadDevice({backend, 0}));
+    PEERMAP_LET(*count, device.backend->DeviceCount());
+    return {};
+  });
+}
+
+peermap_status peermap_device_get_info(peermap_device device, peermap_device_info* info) {
+  return Guarded([&]() -> Status {
+    PEERMAP_LET(const auto chosen, ReadDevice(device));
+    PEERMAP_LET(const DeviceInfo known, chosen.backend->GetDeviceInfo(chosen.ordinal));
+    peermap_device_info found{
+        .device = {static_cast<peermap_backend>(chosen.backend->kind()), chosen.ordinal}};
+    std::ranges::copy(known.uuid, found.uuid);
+    known.name.copy(found.name, sizeof found.name - 1);
+    return WriteSized(found, info);
+  });
+}
+
+peermap_status peermap_stream_create(peermap_device device, peermap_stream* stream) {
+  return Guarded([&]() -> Status {
+    PEERMAP_TRY(CheckGiven(stream, "the output"));
+    PEERMAP_LET(const auto chosen, ReadDevice(device));
+    PEERMAP_LET(const Place place, chosen.backend->Resolve(chosen.ordinal));
+    PEERMAP_LET(const std::shared_ptr<Stream> created, chosen.backend->CreateStream(place));
+    *stream = {.id = PerProcess<Handles<Stream>>().Add(created),
+               .native = created->native(),
+               .backend = static_cast<peermap_backend>(created->backend())};
+    return {};
+  });
+}
+
+peermap_status peermap_stream_destroy(peermap_stream stream) {
+  return Guarded([&]() -> Status {
+    if (stream.id == 0) {
+      return Fail(Code::kInvalidArgument, "the stream is not from peermap_stream_create");
+    }
+    return PerProcess<Handles<Stream>>().Remove(stream.id) ? Status() : NoSuchHandle("stream");
+  });
+}
+
+peermap_status peermap_stream_synchronize(peermap_stream stream, peermap_timeout timeout) {
+  return Guarded([&]() -> Status {
+    PEERMAP_LET(const auto queue, ReadStream(stream));
+    return queue->Synchronize(After(timeout));
+  });
+}
+
+peermap_status peermap_stream_copy(peermap_stream stream, void* to, const void* from, size_t size) {
+  return Guarded([&]() -> Status {
+    PEERMAP_LET(const auto queue, ReadStream(stream));
+    if (size == 0) return {};
+    PEERMAP_TRY(CheckGiven(to, "the destination"));
+    PEERMAP_TRY(CheckGiven(from, "the source"));
+    return queue->Copy(to, from, size);
+  });
+}
+
+peermap_status peermap_stream_call(peermap_stream stream, void (*function)(void*), void* argument) {
+  return Guarded([&]() -> Status {
+    if (function == nullptr) return CheckGiven(nullptr, "the function");
+    PEERMAP_LET(const auto queue, ReadStream(stream));
+    return queue->Call(function, argument);
+  });
+}

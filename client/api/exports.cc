@@ -1,0 +1,76 @@
+// Allocating, freeing and exporting memory.
+#include <bit>
+#include <vector>
+
+#include "client/api/boundary.h"
+#include "client/api/handles.h"
+#include "client/memory/buffers.h"
+#include "peermap.h"
+
+using namespace peermap::internal;  // NOLINT(google-build-using-namespace): C names are global
+
+peermap_status peermap_alloc(peermap_device device, size_t size,
+                             const peermap_alloc_options* options, void** data) {
+  return Guarded([&]() -> Status {
+    PEERMAP_TRY(CheckGiven(static_cast<const void*>(data), "the output"));
+    PEERMAP_LET(const auto given, ReadOptions(options));
+    const int kind = NumberOf(given.kind);
+    if (kind < 0 || kind > PEERMAP_MEMORY_POOL) {
+      return Fail(Code::kInvalidArgument, "there is no memory kind number ", kind);
+    }
+    PEERMAP_LET(const auto chosen, ReadDevice(device));
+    const Result<uintptr_t> base =
+        PerProcess<Buffers>().Alloc(chosen, size, static_cast<Kind>(kind));
+    PEERMAP_TRY(base.status().While("cannot allocate ", HumanSize(size), " on ",
+                                    DeviceName(chosen.backend->kind(), chosen.ordinal)));
+    *data = std::bit_cast<void*>(*base);
+    return {};
+  });
+}
+
+peermap_status peermap_free(void* data) {
+  return Guarded([&]() -> Status {
+    PEERMAP_TRY(CheckGiven(data, "the pointer"));
+    PEERMAP_LET(const auto memory, PerProcess<Buffers>().Free(std::bit_cast<uintptr_t>(data)));
+    for (const auto& client : PerProcess<Clients>().All()) {
+      client->exporter().WithdrawAllocation(memory->base());
+    }
+    return {};
+  });
+}
+
+peermap_status peermap_export(peermap_client client, const void* data, size_t size,
+                              const peermap_export_options* options, peermap_timeout timeout,
+                              peermap_token* token) try {
+  if (token != nullptr && (options == nullptr || options->struct_size == sizeof *options)) {
+    const auto self = PerProcess<ClientHandles>().Find(client);
+    Token minted;
+    if (self && self->exporter().TryExport({std::bit_cast<uintptr_t>(data), size}, &minted)) {
+      *token = std::bit_cast<peermap_token>(minted);
+      return PEERMAP_OK;
+    }
+  }
+  const peermap_range range{data, size};
+  return peermap_export_batch(client, &range, 1, options, timeout, token);
+} catch (const std::exception& exception) {
+  return Report(exception);
+}
+
+peermap_status peermap_export_batch(peermap_client client, const peermap_range* ranges,
+                                    size_t count, const peermap_export_options* options,
+                                    peermap_timeout timeout, peermap_token* tokens) {
+  return Guarded([&]() -> Status {
+    PEERMAP_LET(const auto self, ReadClient(client));
+    PEERMAP_TRY(ReadOptions(options).status());
+    if (count == 0) return {};
+    PEERMAP_TRY(CheckGiven(ranges, "the array of ranges"));
+    PEERMAP_TRY(CheckGiven(tokens, "the output"));
+    std::vector<Range> wanted(count);
+    for (size_t i = 0; i < count; ++i) {
+      wanted[i] = {std::bit_cast<uintptr_t>(ranges[i].data), ranges[i].size};
+    }
+    PEERMAP_LET(const auto minted, self->exporter().ExportRanges(wanted, After(timeout)));
+    for (size_t i = 0; i < count; ++i) tokens[i] = std::bit_cast<peermap_token>(minted[i]);
+    return {};
+  });
+}

@@ -1,0 +1,86 @@
+// From the ids in C handles to what they stand for. Ids are never used twice, and start at random,
+// so a closed handle, or a parent process's, stands for nothing.
+#ifndef PEERMAP_CLIENT_API_HANDLES_H_
+#define PEERMAP_CLIENT_API_HANDLES_H_
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+
+#include "client/memory/client.h"
+#include "client/memory/spin_lock.h"
+#include "common/random.h"
+#include "peermap.h"
+
+namespace peermap::internal {
+
+// "the <what> handle is not valid: ...".
+Status NoSuchHandle(const char* what);
+
+// Thread-safe.
+template <typename T>
+class Handles {
+ public:
+  uint64_t Add(std::shared_ptr<T> value) {
+    const std::scoped_lock lock(mutex_);
+    values_.emplace(++last_id_, std::move(value));
+    return last_id_;
+  }
+
+  // Both give null for an unknown id.
+  std::shared_ptr<T> Find(uint64_t id) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = values_.find(id);
+    return found == values_.end() ? nullptr : found->second;
+  }
+  std::shared_ptr<T> Remove(uint64_t id) {
+    const std::scoped_lock lock(mutex_);
+    auto removed = values_.extract(id);
+    return removed ? std::move(removed.mapped()) : nullptr;
+  }
+
+ private:
+  std::mutex mutex_;
+  uint64_t last_id_ = Random<uint64_t>() >> 1;
+  std::unordered_map<uint64_t, std::shared_ptr<T>> values_;
+};
+
+// The same for clients, in fixed slots, so that a warm open can check its handle without writing to
+// memory that other threads read.
+class ClientHandles {
+ public:
+  Result<peermap_client> Add(std::shared_ptr<Client> client);
+  std::shared_ptr<Client> Find(peermap_client handle);
+  std::shared_ptr<Client> Remove(peermap_client handle);
+
+  // The client's number, if the handle is valid and of that realm; else 0.
+  ClientId NumberIn(peermap_client handle, uint64_t realm) const {
+    const Slot& slot = slots_[handle.id % slots_.size()];
+    return slot.id.load(std::memory_order_acquire) == handle.id &&
+                   slot.realm.load(std::memory_order_relaxed) == realm
+               ? slot.number.load(std::memory_order_relaxed)
+               : 0;
+  }
+
+ private:
+  struct Slot {
+    std::atomic<uint64_t> id = 0;
+    std::atomic<uint64_t> realm = 0;
+    std::atomic<ClientId> number = 0;
+    SpinLock lock;
+    std::shared_ptr<Client> client;
+  };
+
+  std::atomic<uint64_t> last_id_ = Random<uint64_t>() >> 1;
+  std::array<Slot, 4096> slots_;
+};
+
+Result<std::shared_ptr<Client>> ReadClient(peermap_client handle);
+Result<std::shared_ptr<Stream>> ReadStream(const peermap_stream& handle);
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_CLIENT_API_HANDLES_H_

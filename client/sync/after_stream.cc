@@ -1,0 +1,77 @@
+#include "client/sync/after_stream.h"
+
+#include <algorithm>
+#include <chrono>
+#include <list>
+#include <mutex>
+
+#include "client/connection/process.h"
+
+namespace peermap::internal {
+namespace {
+
+constexpr Deadline::Duration kFirstPoll = std::chrono::microseconds(50);
+constexpr Deadline::Duration kSlowestPoll = std::chrono::milliseconds(2);
+
+// Polls markers, quickly at first, since most streams are short.
+class Poller {
+ public:
+  void Add(std::unique_ptr<Marker> marker, std::function<void()> then) {
+    const std::scoped_lock lock(mutex_);
+    waiting_.push_back({std::move(marker), std::move(then)});
+    interval_ = kFirstPoll;
+    Schedule();
+  }
+
+ private:
+  struct Waiting {
+    std::unique_ptr<Marker> marker;
+    std::function<void()> then;
+  };
+
+  void Schedule() {
+    if (!std::exchange(scheduled_, true)) Background().PostAfter(interval_, [this] { Poll(); });
+  }
+
+  void Poll() {
+    std::unique_lock lock(mutex_);
+    std::list<Waiting> polled = std::exchange(waiting_, {});
+    lock.unlock();
+    polled.remove_if([](Waiting& waiting) {
+      if (!waiting.marker->Reached()) return false;
+      waiting.then();
+      return true;
+    });
+    lock.lock();
+    waiting_.splice(waiting_.begin(), polled);
+    scheduled_ = false;
+    interval_ = std::min(2 * interval_, kSlowestPoll);
+    if (!waiting_.empty()) Schedule();
+  }
+
+  std::mutex mutex_;
+  std::list<Waiting> waiting_;
+  Deadline::Duration interval_ = kFirstPoll;
+  bool scheduled_ = false;
+};
+
+}  // namespace
+
+void WhenReached(std::unique_ptr<Marker> marker, std::function<void()> then) {
+  PerProcess<Poller>().Add(std::move(marker), std::move(then));
+}
+
+Status CloseAfter(ViewId view, Stream& stream) {
+  PEERMAP_LET(auto marker, stream.Mark());
+  const ViewId kept = PerProcess<MappingCache>().Reissue(view);
+  if (kept == 0) return NoSuchView();
+  WhenReached(std::move(marker), [kept] { PerProcess<MappingCache>().Close(kept); });
+  return {};
+}
+
+Status NoSuchView() {
+  return Fail(Code::kInvalidArgument,
+              "the view is not open: it has been closed already, or was opened before a fork");
+}
+
+}  // namespace peermap::internal
