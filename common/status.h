@@ -66,7 +66,7 @@ class [[nodiscard]] Result {
   Result(Status failure) : status_(std::move(failure)) {}
   template <typename From = T>
     requires std::is_convertible_v<From, T>
-  Result(From&& value) : value_(std::forward<From>(value)) {}
+  Result(From&& value) : value_(std::in_place, std::forward<From>(value)) {}
 
   bool ok() const { return value_.has_value(); }
   const Status& status() const { return status_; }
