@@ -23,15 +23,17 @@ struct Frame {
   static constexpr std::array<char, 4> kMagic{'P', 'M', 'F', 'D'};
 
   enum class Op : uint16_t {  // NOLINT(performance-enum-size): fixed by the layout
-    // Keys: the client's number and its ticket. Descriptors: its page and, if it can, its pidfd.
+    // Keys: the client's number and its ticket. Descriptors: its ClientFiles and, if it can, its
+    // pidfd.
     // The answer carries its life lock.
     kAttach = 1,
     // A descriptor for each key, which is the id of an object about to be registered.
     kPut = 2,
     // Keys: ids of held objects. The answer has the keys that have a descriptor, and those.
     kGet = 3,
-    // The same for the pages of held objects' owners, by client number.
-    kGetPages = 4,
+    // The same for the files of held objects' owners. A key is a client number, and a ClientFile in
+    // its high half.
+    kGetFiles = 4,
   };
 
   std::array<char, 4> magic = kMagic;

@@ -17,6 +17,12 @@ namespace peermap::internal {
 // The most exports, and the most mappings, that a client can have at once.
 inline constexpr uint32_t kPageSlots = 1U << 21;
 
+// The memfds that a client hands to the daemon, for those who hold its objects. The ledgers hold
+// its loans: one for its own user alone, and one for exports that admit others.
+enum class ClientFile : uint8_t { kPage, kOwnLedger, kGuestLedger };
+inline constexpr size_t kClientFiles = 3;
+inline constexpr size_t kLedgerBytes = size_t{64} << 20;
+
 struct Page {
   // A robust futex: the kernel sets this bit of `pulse` when the client dies or execs.
   static constexpr uint32_t kDead = 0x40000000;
@@ -30,6 +36,8 @@ struct Page {
   std::atomic<uint32_t> pulse;
   // How many view counts have ever been in use.
   std::atomic<uint32_t> view_counts_used;
+  // Changes after a generation word is cleared, so that importers need not look at them all.
+  std::atomic<uint32_t> withdrawals;
   // An object's word holds its id for as long as it lives.
   alignas(4096) std::array<std::atomic<uint64_t>, kPageSlots> generations;
   std::array<ViewCount, kPageSlots> view_counts;

@@ -1,5 +1,7 @@
 #include "common/protocol.h"
 
+#include <algorithm>
+
 #include "common/page.h"
 
 namespace peermap::internal {
@@ -56,9 +58,30 @@ const char* Fault(const Object& object) {
 
 }  // namespace
 
+bool Access::Covers(const Access& other) const {
+  const auto has = [](const std::vector<uint32_t>& all, const std::vector<uint32_t>& some) {
+    return std::ranges::all_of(some, [&](uint32_t id) { return std::ranges::count(all, id) != 0; });
+  };
+  return has(users, other.users) && has(groups, other.groups);
+}
+
+void Access::Add(const Access& other) {
+  for (const auto list : {&Access::users, &Access::groups}) {
+    for (const uint32_t id : other.*list) {
+      if (std::ranges::count(this->*list, id) == 0) (this->*list).push_back(id);
+    }
+  }
+}
+
+Status Access::Check() const {
+  if (users.size() <= kMaxAdmitted && groups.size() <= kMaxAdmitted) return {};
+  return Fail(Code::kExhausted, "an export may admit at most ", kMaxAdmitted,
+              " users and as many groups");
+}
+
 Status CheckObject(const Object& object) {
   const char* fault = Fault(object);
-  if (fault == nullptr) return {};
+  if (fault == nullptr) return object.access.Check();
   return Fail(Code::kInvalidArgument, "object ", Hex(object.id, 16), " is malformed: ", fault);
 }
 

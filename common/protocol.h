@@ -34,6 +34,8 @@ inline constexpr size_t kMaxBatch = 16384;
 inline constexpr size_t kMaxParts = 65536;
 inline constexpr size_t kMaxHandleBytes = 256;
 inline constexpr size_t kMaxNameBytes = 64;
+// Users, and groups, in one object's access.
+inline constexpr size_t kMaxAdmitted = 64;
 
 struct Secret {
   std::array<uint64_t, 2> words{};
@@ -52,6 +54,19 @@ enum class Kind : uint8_t { kNone, kHost, kLegacy, kVmm, kPool, kRange, kPoolRoo
 // Whether objects of this kind are memory with a base address of their own.
 constexpr bool IsAllocation(Kind kind) { return kind >= Kind::kHost && kind <= Kind::kPool; }
 
+// Who may acquire an object besides its owner's user.
+struct Access {
+  std::vector<uint32_t> users;
+  std::vector<uint32_t> groups;
+
+  bool empty() const { return users.empty() && groups.empty(); }
+  bool Covers(const Access& other) const;
+  // Admits the others too.
+  void Add(const Access& other);
+  Status Check() const;
+  bool operator==(const Access&) const = default;
+};
+
 struct Object {
   ObjectId id = 0;
   Secret secret;
@@ -67,7 +82,20 @@ struct Object {
   std::string handle;
   std::vector<ObjectId> parts;
   uint32_t slot = 0;
+  Access access;
 
+  // Enough to claim it and to show it, but not to open it.
+  Object Outline() const {
+    return {.id = id,
+            .secret = secret,
+            .kind = kind,
+            .backend = backend,
+            .device_ordinal = device_ordinal,
+            .device_uuid = device_uuid,
+            .base = base,
+            .size = size,
+            .slot = slot};
+  }
   bool operator==(const Object&) const = default;
 };
 
@@ -86,16 +114,26 @@ struct Key {
   Secret secret;
 };
 
+struct Process {
+  ClientId client = 0;
+  int32_t pid = 0;
+  uint32_t uid = 0;
+  std::string name;
+};
+
 struct Hello {
   uint32_t min_version = 0;
   uint32_t max_version = 0;
   std::string name;
   int32_t own_pid = 0;
   uint64_t shm_id = 0;
+  ClientId client = 0;
+  Secret key;
 };
 struct Ping {};
 struct Register {
   std::vector<Object> objects;
+  bool withdrawn = false;
 };
 struct Acquire {
   std::vector<Key> keys;
@@ -107,14 +145,26 @@ struct Release {
   std::vector<ObjectId> ids;
 };
 struct Goodbye {};
+struct Reclaim {
+  std::vector<Object> objects;
+};
+struct Resumed {};
+struct Inquire {
+  std::vector<ObjectId> ids;
+};
+struct Watch {
+  std::vector<uint64_t> clients;
+};
 
-using Request = std::variant<Hello, Ping, Register, Acquire, Withdraw, Release, Goodbye>;
+using Request = std::variant<Hello, Ping, Register, Acquire, Withdraw, Release, Goodbye, Reclaim,
+                             Resumed, Inquire, Watch>;
 
 struct Welcome {
   uint32_t version = 0;
   ClientId client = 0;
   uint64_t realm = 0;
   Secret ticket;
+  Secret key;
 };
 struct Owner {
   ClientId client = 0;
@@ -132,15 +182,20 @@ struct Acquired {
   std::vector<Miss> misses;
 };
 struct Notice {
-  enum class Reason : uint8_t { kNone, kWithdrawn, kOwnerLost, kDrained };
+  enum class Reason : uint8_t { kNone, kWithdrawn, kOwnerLost, kDrained, kRevoked, kClientGone };
   Reason reason = Reason::kNone;
   std::vector<ObjectId> ids;
+};
+
+struct Holders {
+  std::vector<Process> holders;
+  std::vector<Process> absent;
 };
 
 struct Response {
   uint64_t serial = 0;
   // A Status is a refusal or, if it is ok, an empty reply.
-  std::variant<Status, Welcome, Acquired, Notice> body;
+  std::variant<Status, Welcome, Acquired, Notice, Holders> body;
 };
 
 // The bytes of a Secret or a Uuid, and back. Bytes of another length read as zeros.

@@ -30,10 +30,12 @@ struct Token {
   uint64_t slot_low : 16 = 0;
   uint64_t length : 48 = 0;
   uint64_t slot_high : 16 = 0;
+  // Where its loan's tickets lie; 0 if it can be opened any number of times.
   uint64_t loan = 0;
 
   // For a range of the object, of `length` bytes from `offset`.
-  static Token For(const Object& object, uint64_t realm, uint64_t offset, uint64_t length) {
+  static Token For(const Object& object, uint64_t realm, uint64_t offset, uint64_t length,
+                   uint64_t loan = 0) {
     constexpr uint64_t kMask = (uint64_t{1} << 48) - 1;
     Token token{.names = object.kind == Kind::kEvent ? Names::kEvent : Names::kMemory,
                 .backend = object.backend,
@@ -43,7 +45,8 @@ struct Token {
                 .offset = offset & kMask,
                 .slot_low = object.slot & 0xffff,
                 .length = length & kMask,
-                .slot_high = object.slot >> 16};
+                .slot_high = object.slot >> 16,
+                .loan = loan};
     token.checksum = token.Checksum();
     return token;
   }
@@ -70,7 +73,7 @@ struct Token {
   // Whether it has the object's secret, and names what the object has.
   bool Fits(const Object& object) const {
     const bool in_range = object.kind == Kind::kEvent
-                              ? names == Names::kEvent && offset == 0
+                              ? names == Names::kEvent && offset == 0 && loan == 0
                               : names == Names::kMemory && object.kind != Kind::kPoolRoot &&
                                     length != 0 && uint64_t{offset} + length <= object.size;
     return in_range && secret == object.secret && backend == object.backend;

@@ -1,6 +1,7 @@
 #include "common/worker.h"
 
 #include <pthread.h>
+#include <sys/timerfd.h>
 
 #include <csignal>
 #include <utility>
@@ -68,58 +69,120 @@ void Worker::PostAfter(Deadline::Duration delay, Task task) {
   if (added == later_.begin()) Wake();
 }
 
+void Worker::PostCallback(Task callback) {
+  const std::scoped_lock lock(mutex_);
+  callbacks_.push_back(std::move(callback));
+  Wake();
+}
+
 void Worker::Wake() {
   woken_ = true;
   work_.notify_one();
-  if (!thread_.joinable() && !halted_ && !closing_) thread_ = StartThread(name_, [this] { Run(); });
+  if (timer_) {
+    ArmTimer();
+  } else if (!thread_.joinable() && !halted_ && !closing_) {
+    thread_ = StartThread(name_, [this] { Run(); });
+  }
+}
+
+void Worker::ArmTimer() {
+  // Setting it clears its readiness, and zero disarms it.
+  itimerspec when{};
+  const bool due = !due_.empty() || !callbacks_.empty();
+  if (!due && !later_.empty()) when.it_value = later_.begin()->first.remaining_timespec();
+  if (due || !later_.empty()) when.it_value.tv_nsec |= 1;
+  timerfd_settime(timer_.get(), 0, &when, nullptr);
+}
+
+Result<int> Worker::HandOver() {
+  Lock lock(mutex_);
+  if (!timer_) {
+    timer_ = Descriptor::From(
+        [] { return timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK); });
+    if (!timer_) return SystemFailure("cannot make a timer");
+    Wake();
+  }
+  const int number = timer_.get();
+  if (thread_.joinable() && thread_.get_id() != std::this_thread::get_id()) {
+    std::thread ending = std::move(thread_);
+    lock.unlock();
+    ending.join();
+  }
+  return number;
+}
+
+bool Worker::RunDue() {
+  Lock lock(mutex_);
+  if (!timer_) return false;
+  // Callbacks do not nest.
+  RunRound(lock, runner_ == std::thread::id());
+  return true;
+}
+
+bool Worker::Help() {
+  Lock lock(mutex_);
+  if (!timer_ && runner_ != std::this_thread::get_id()) return false;
+  RunRound(lock, false);
+  return true;
 }
 
 bool Worker::Flush(Deadline deadline) {
-  if (IsCurrentThread()) return true;
-  std::unique_lock lock(mutex_);
-  const uint64_t target = finished_ + due_.size() + (running_ ? 1 : 0);
-  return deadline.Await(progress_, lock, [&] { return finished_ >= target || halted_; });
-}
-
-bool Worker::IsCurrentThread() {
-  const std::scoped_lock lock(mutex_);
-  return thread_.get_id() == std::this_thread::get_id();
+  Lock lock(mutex_);
+  const uint64_t target = started_ + due_.size();
+  return Await(progress_, lock, deadline, [&] { return finished_ >= target || halted_; });
 }
 
 void Worker::Halt(Deadline deadline) {
-  const bool own_thread = IsCurrentThread();
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   halted_ = true;
   progress_.notify_all();
-  if (!own_thread) deadline.Await(progress_, lock, [this] { return !running_; });
+  deadline.Await(progress_, lock, [this] {
+    return runner_ == std::thread::id() || runner_ == std::this_thread::get_id();
+  });
 }
 
 void Worker::Run() {
   std::unique_ptr<Worker> dismissed;
-  std::unique_lock lock(mutex_);
-  while (!halted_) {
-    while (!closing_ && !later_.empty() && later_.begin()->first.passed()) {
-      due_.push_back(std::move(later_.extract(later_.begin()).mapped()));
-    }
-    if (due_.empty()) {
-      dismissed = std::move(dismissed_);
-      if (closing_) return;
-      woken_ = false;
-      const Deadline next = later_.empty() ? Deadline::Never() : later_.begin()->first;
-      next.Await(work_, lock, [this] { return woken_; });
-      continue;
-    }
-    Task task = std::move(due_.front());
-    due_.pop_front();
-    running_ = true;
-    lock.unlock();
-    task();
-    task = nullptr;
-    lock.lock();
-    running_ = false;
+  Lock lock(mutex_);
+  while (!halted_ && !timer_) {
+    woken_ = false;
+    RunRound(lock, true);
+    if (!due_.empty() || !callbacks_.empty()) continue;
+    dismissed = std::move(dismissed_);
+    if (closing_) return;
+    const Deadline next = later_.empty() ? Deadline::Never() : later_.begin()->first;
+    next.Await(work_, lock, [this] { return woken_; });
+  }
+}
+
+void Worker::RunRound(Lock& lock, bool callbacks) {
+  const std::thread::id outer = runner_;
+  if (outer != std::thread::id() && outer != std::this_thread::get_id()) return;
+  runner_ = std::this_thread::get_id();
+  while (!closing_ && !later_.empty() && later_.begin()->first.passed()) {
+    due_.push_back(std::move(later_.extract(later_.begin()).mapped()));
+  }
+  for (size_t left = due_.size(); left > 0 && !due_.empty() && !halted_; --left) {
+    ++started_;
+    RunFirst(lock, due_);
     ++finished_;
     progress_.notify_all();
   }
+  for (size_t left = callbacks ? callbacks_.size() : 0; left > 0 && !halted_; --left) {
+    RunFirst(lock, callbacks_);
+  }
+  runner_ = outer;
+  if (halted_) progress_.notify_all();
+  if (timer_) ArmTimer();
+}
+
+void Worker::RunFirst(Lock& lock, std::deque<Task>& queue) {
+  Task task = std::move(queue.front());
+  queue.pop_front();
+  lock.unlock();
+  task();
+  task = nullptr;
+  lock.lock();
 }
 
 }  // namespace peermap::internal

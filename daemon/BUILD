@@ -2,6 +2,7 @@ cc_library(
     name = "broker",
     srcs = [
         "broker.cc",
+        "client_record.cc",
         "descriptor_connection.cc",
         "dump.cc",
         "event_loop.cc",
@@ -11,6 +12,7 @@ cc_library(
     ],
     hdrs = [
         "broker.h",
+        "client_record.h",
         "dump.h",
         "event_loop.h",
         "log.h",

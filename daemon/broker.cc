@@ -30,24 +30,50 @@ void Broker::Handle(Attachment& attachment, uint64_t serial, Request request) {
   Deliver();
   if (!response) return;
   response->serial = serial;
-  attachment.Send(std::move(*response));
+  attachment.Send(std::move(*response), {});
 }
 
 Response Broker::Greet(Attachment& attachment, const Hello& hello) {
-  // Random, so that ids from different daemons and from dead clients do not meet in an importer.
-  ClientId client = 0;
-  while (client == 0 || registry_.InUse(client)) client = Random<ClientId>() & kMaxClientId;
-  const Result<uint32_t> version = registry_.Join(client, attachment.credentials_, hello);
-  if (!version.ok()) return {.body = version.status()};
+  const Credentials& credentials = attachment.credentials_;
+  Result<Welcome> welcome =
+      hello.client == 0 ? Join(credentials, hello) : Resume(credentials, hello);
+  if (!welcome.ok()) return {.body = welcome.status()};
+  welcome->realm = folder_.realm();
+  welcome->ticket = Random<Secret>();
+  Ties& ties = ties_[welcome->client];
+  Untie(ties);
+  ties.attachment = &attachment;
+  ties.ticket = welcome->ticket;
+  ++ties.streams;
+  attachment.client_ = welcome->client;
+  Log(Level::kDebug, "client ", Hex(welcome->client, 6), hello.client == 0 ? " joined" : " is back",
+      ": PID ", credentials.pid, ", user ", credentials.uid);
+  return {.body = *welcome};
+}
 
-  const auto ticket = Random<Secret>();
-  ties_[client] = {
-      .credentials = attachment.credentials_, .attachment = &attachment, .ticket = ticket};
-  attachment.client_ = client;
-  Log(Level::kDebug, "client ", Hex(client, 6), " joined: PID ", attachment.credentials_.pid,
-      ", user ", attachment.credentials_.uid);
-  return {.body = Welcome{
-              .version = *version, .client = client, .realm = folder_.realm(), .ticket = ticket}};
+Result<Welcome> Broker::Join(const Credentials& credentials, const Hello& hello) {
+  Welcome welcome{.key = Random<Secret>()};
+  // Random, so that ids from different daemons and from dead clients do not meet in an importer.
+  while (welcome.client == 0 || registry_.InUse(welcome.client)) {
+    welcome.client = Random<ClientId>() & kMaxClientId;
+  }
+  PEERMAP_LET(welcome.version, registry_.Join(welcome.client, credentials, hello, welcome.key));
+  return welcome;
+}
+
+Result<Welcome> Broker::Resume(const Credentials& credentials, const Hello& hello) {
+  PEERMAP_LET(const uint32_t version, registry_.Resume(credentials, hello));
+  return Welcome{.version = version, .client = hello.client, .key = hello.key};
+}
+
+Result<std::vector<Process>> Broker::Revoke(const Credentials& caller, ObjectId id) {
+  const std::scoped_lock lock(mutex_);
+  PEERMAP_LET(auto holders, registry_.Revoke(caller, id));
+  Log(Level::kInfo, "user ", caller.uid, " (PID ", caller.pid, ") revoked object ", Hex(id, 16));
+  const Status recorded = folder_.RecordRevoked(id);
+  Deliver();
+  PEERMAP_TRY(recorded);
+  return holders;
 }
 
 std::optional<Response> Broker::Serve(ClientId client, Request request) {
@@ -57,13 +83,24 @@ std::optional<Response> Broker::Serve(ClientId client, Request request) {
   if (auto* batch = std::get_if<Register>(&request)) {
     // The client does not wait for the answer to its last Put, so that may still be unread.
     ServeDescriptors(client);
-    return Response{.body = registry_.Register(client, std::move(batch->objects))};
+    return Response{.body =
+                        registry_.Register(client, std::move(batch->objects), batch->withdrawn)};
+  }
+  if (auto* reclaim = std::get_if<Reclaim>(&request)) {
+    return Response{.body = registry_.Reclaim(client, std::move(reclaim->objects))};
+  }
+  if (const auto* inquire = std::get_if<Inquire>(&request)) {
+    return Response{.body = registry_.Inquire(client, inquire->ids)};
   }
   if (const auto* withdraw = std::get_if<Withdraw>(&request)) {
     ServeDescriptors(client);
     registry_.Withdraw(client, withdraw->ids);
   } else if (const auto* release = std::get_if<Release>(&request)) {
     registry_.Release(client, release->ids);
+  } else if (const auto* watch = std::get_if<Watch>(&request)) {
+    registry_.Watch(client, watch->clients);
+  } else if (std::holds_alternative<Resumed>(request)) {
+    registry_.Resumed(client);
   } else if (std::holds_alternative<Goodbye>(request)) {
     Remove(client, "said goodbye");
   } else {
@@ -73,10 +110,11 @@ std::optional<Response> Broker::Serve(ClientId client, Request request) {
 }
 
 void Broker::Deliver() {
-  for (auto& [client, notice] : registry_.TakeNotices()) {
-    const auto found = ties_.find(client);
+  for (Delivery& delivery : registry_.TakeNotices()) {
+    const auto found = ties_.find(delivery.to);
     if (found == ties_.end() || found->second.attachment == nullptr) continue;
-    found->second.attachment->Send({.body = std::move(notice)});
+    found->second.attachment->Send({.body = std::move(delivery.notice)},
+                                   std::move(delivery.charge));
   }
 }
 

@@ -25,7 +25,8 @@ class Attachment {
   virtual ~Attachment() = default;
 
   // These two are called under the broker's lock, and never block.
-  virtual void Send(Response response) = 0;
+  // The charge is for as long as the response is unsent.
+  virtual void Send(Response response, Charge charge) = 0;
   virtual void Hangup() = 0;
 
  private:
@@ -38,7 +39,13 @@ class Attachment {
 // Thread-safe.
 class Broker {
  public:
-  Broker(RuntimeFolder& folder, EventLoop& loop) : folder_(folder), loop_(loop) {}
+  Broker(RuntimeFolder& folder, EventLoop& loop, const Policy& policy)
+      : folder_(folder), loop_(loop), registry_(policy) {}
+
+  // Before the first connection: takes over the living clients of earlier daemons.
+  Status AwaitSurvivors();
+  Quotas& quotas() { return registry_.quotas(); }
+  Result<std::vector<Process>> Revoke(const Credentials& caller, ObjectId id);
 
   void Handle(Attachment& attachment, uint64_t serial, Request request);
   // The stream has ended, and the broker must forget the attachment.
@@ -57,8 +64,9 @@ class Broker {
  private:
   // What ties a client to its process.
   struct Ties {
-    Credentials credentials;
     Attachment* attachment = nullptr;
+    // Counts its streams, so that a timer can tell whether it still has the one it was set for.
+    uint64_t streams = 0;
     std::optional<Secret> ticket;
     bool has_life_lock = false;
     std::unique_ptr<EventLoop::Watch> pidfd;
@@ -68,10 +76,14 @@ class Broker {
 
   // ---- broker.cc ----
   Response Greet(Attachment& attachment, const Hello& hello);
+  Result<Welcome> Join(const Credentials& credentials, const Hello& hello);
+  Result<Welcome> Resume(const Credentials& credentials, const Hello& hello);
   std::optional<Response> Serve(ClientId client, Request request);
   void Deliver();
 
   // ---- liveness.cc ----
+  // Parts the client from its stream, if it has one.
+  static void Untie(Ties& ties);
   void WatchPidfd(ClientId client, Descriptor pidfd);
   void PollLifeLock(ClientId client, Deadline::Duration interval);
   void Remove(ClientId client, std::string_view why);

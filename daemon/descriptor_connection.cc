@@ -28,8 +28,8 @@ void Broker::AdoptDescriptorConnection(Descriptor socket, const Credentials& cre
   const auto client = static_cast<ClientId>(frame.keys[0]);
   WithClient(client, [&](Ties& ties) {
     const Secret ticket{{frame.keys[1], frame.keys[2]}};
-    if (ties.ticket != ticket || ties.credentials.uid != credentials.uid ||
-        ties.attachment == nullptr) {
+    if (ties.ticket != ticket || ties.attachment == nullptr ||
+        ties.attachment->credentials_.uid != credentials.uid) {
       return;
     }
     ties.ticket.reset();
@@ -40,19 +40,32 @@ void Broker::AdoptDescriptorConnection(Descriptor socket, const Credentials& cre
 
 Status Broker::Attach(ClientId client, Descriptor socket, ReceivedFrame first) {
   if (first.truncated) return SystemFailure("cannot receive its page", EMFILE);
-  if (first.descriptors.empty()) return Violation("it sent no page");
-  PEERMAP_TRY(CheckSharedMemory(first.descriptors[0], sizeof(Page)).While("its page is unfit"));
-  PEERMAP_LET(const Descriptor lock, folder_.IssueLifeLock(client));
+  if (first.descriptors.size() < kClientFiles) return Violation("it sent no page or no ledgers");
+  for (size_t i = 0; i < kClientFiles; ++i) {
+    const size_t size =
+        static_cast<ClientFile>(i) == ClientFile::kPage ? sizeof(Page) : kLedgerBytes;
+    PEERMAP_TRY(CheckSharedMemory(first.descriptors[i], size).While("its page or ledger is unfit"));
+  }
+  Ties& ties = ties_.at(client);
+  Descriptor lock;
+  std::vector<int> answer;
+  // One that resumes still has its lock.
+  if (!ties.has_life_lock) {
+    PEERMAP_LET(lock, folder_.IssueLifeLock(registry_.RecordOf(client)));
+    answer.push_back(lock.get());
+  }
   PEERMAP_LET(auto watch, loop_.Add(std::move(socket), EPOLLIN, [this, client] {
     WithClient(client, [&](Ties&) { ServeDescriptors(client); });
   }));
-  PEERMAP_TRY(SendFrame(watch->descriptor(), {.op = Frame::Op::kAttach}, std::array{lock.get()}));
-
-  Ties& ties = ties_.at(client);
+  PEERMAP_TRY(SendFrame(watch->descriptor(), {.op = Frame::Op::kAttach}, answer));
   ties.descriptors = std::move(watch);
   ties.has_life_lock = true;
-  registry_.SetPage(client, std::make_shared<Descriptor>(std::move(first.descriptors[0])));
-  if (first.descriptors.size() > 1) WatchPidfd(client, std::move(first.descriptors[1]));
+  for (size_t i = 0; i < kClientFiles; ++i) {
+    registry_.SetFile(client, static_cast<ClientFile>(i),
+                      std::make_shared<Descriptor>(std::move(first.descriptors[i])));
+  }
+  if (first.descriptors.size() > kClientFiles)
+    WatchPidfd(client, std::move(first.descriptors[kClientFiles]));
   return {};
 }
 
@@ -82,11 +95,13 @@ Status Broker::Answer(ClientId client, const Descriptor& socket, ReceivedFrame r
       registry_.Stage(client, frame.keys[i],
                       std::make_shared<Descriptor>(std::move(received.descriptors[i])));
     }
-  } else if (frame.op == Frame::Op::kGet || frame.op == Frame::Op::kGetPages) {
+  } else if (frame.op == Frame::Op::kGet || frame.op == Frame::Op::kGetFiles) {
     for (const uint64_t key : frame.used()) {
-      const SharedDescriptor descriptor = frame.op == Frame::Op::kGet
-                                              ? registry_.DescriptorOf(client, key)
-                                              : registry_.PageOf(client, key & kMaxClientId);
+      if (frame.op == Frame::Op::kGetFiles && key >> 32 >= kClientFiles) continue;
+      const SharedDescriptor descriptor =
+          frame.op == Frame::Op::kGet
+              ? registry_.DescriptorOf(client, key)
+              : registry_.FileOf(client, key & kMaxClientId, static_cast<ClientFile>(key >> 32));
       if (!descriptor) continue;
       answer.Add(key);
       numbers.push_back(descriptor->get());

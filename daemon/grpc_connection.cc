@@ -23,6 +23,27 @@ namespace {
 constexpr size_t kMaxUnsent = 8;
 constexpr int kMaxCallsPerConnection = 16;
 
+grpc::Status ToGrpc(const Status& status) {
+  switch (status.code()) {
+    case Code::kOk:
+      return grpc::Status::OK;
+    case Code::kInvalidArgument:
+      return {grpc::StatusCode::INVALID_ARGUMENT, status.message()};
+    case Code::kStale:
+      return {grpc::StatusCode::NOT_FOUND, status.message()};
+    case Code::kDenied:
+      return {grpc::StatusCode::PERMISSION_DENIED, status.message()};
+    default:
+      return {grpc::StatusCode::INTERNAL, status.message()};
+  }
+}
+
+grpc::ServerUnaryReactor* Finished(grpc::CallbackServerContext* context, const Status& status) {
+  grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+  reactor->Finish(ToGrpc(status));
+  return reactor;
+}
+
 class AttachReactor final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::AttachResponse>,
                             public Attachment {
  public:
@@ -31,10 +52,10 @@ class AttachReactor final : public grpc::ServerBidiReactor<v1::AttachRequest, v1
     StartRead(&request_);
   }
 
-  void Send(Response response) override {
+  void Send(Response response, Charge charge) override {
     std::unique_lock lock(mutex_);
     if (ending_) return;
-    unsent_.push_back(std::move(response));
+    unsent_.emplace_back(std::move(response), std::move(charge));
     Advance(std::move(lock));
   }
 
@@ -54,7 +75,7 @@ class AttachReactor final : public grpc::ServerBidiReactor<v1::AttachRequest, v1
     if (Result<Request> request = FromWire(request_); request.ok()) {
       broker_.Handle(*this, request_.serial(), std::move(*request));
     } else {
-      Send({.serial = request_.serial(), .body = request.status()});
+      Send({.serial = request_.serial(), .body = request.status()}, {});
     }
     std::unique_lock lock(mutex_);
     reading_ = false;
@@ -64,6 +85,7 @@ class AttachReactor final : public grpc::ServerBidiReactor<v1::AttachRequest, v1
   void OnWriteDone(bool ok) override {
     std::unique_lock lock(mutex_);
     writing_ = false;
+    being_written_ = {};
     if (!ok) {
       ending_ = true;
       unsent_.clear();
@@ -82,7 +104,8 @@ class AttachReactor final : public grpc::ServerBidiReactor<v1::AttachRequest, v1
     if (finished_) return;
     if (!writing_ && !unsent_.empty()) {
       writing_ = true;
-      ToWire(unsent_.front(), &response_);
+      ToWire(unsent_.front().first, &response_);
+      being_written_ = std::move(unsent_.front().second);
       unsent_.pop_front();
       StartWrite(&response_);
     }
@@ -101,7 +124,8 @@ class AttachReactor final : public grpc::ServerBidiReactor<v1::AttachRequest, v1
   v1::AttachRequest request_;
   std::mutex mutex_;
   v1::AttachResponse response_;
-  std::deque<Response> unsent_;
+  std::deque<std::pair<Response, Charge>> unsent_;
+  Charge being_written_;
   bool reading_ = true;
   bool writing_ = false;
   bool ending_ = false;
@@ -113,7 +137,7 @@ class DumpReactor final : public grpc::ServerWriteReactor<v1::DumpResponse> {
   DumpReactor(Broker& broker, const Credentials& viewer, const v1::DumpRequest& request) {
     const Result<Filter> filter = Filter::Parse(request.device(), request.pid());
     if (!filter.ok()) {
-      Finish({grpc::StatusCode::INVALID_ARGUMENT, filter.status().message()});
+      Finish(ToGrpc(filter.status()));
       return;
     }
     dump_ = std::make_unique<Dump>(broker, viewer, *filter);
@@ -172,6 +196,14 @@ class Server final : public GrpcConnection, public v1::PeermapService::CallbackS
     return new DumpReactor(broker_, credentials_, *request);
   }
 
+  grpc::ServerUnaryReactor* Revoke(grpc::CallbackServerContext* context,
+                                   const v1::RevokeRequest* request,
+                                   v1::RevokeResponse* response) override {
+    const Result<std::vector<Process>> holders = broker_.Revoke(credentials_, request->id());
+    if (holders.ok()) ToWire(*holders, response);
+    return Finished(context, holders.status());
+  }
+
   grpc::ServerUnaryReactor* GetInfo(grpc::CallbackServerContext* context,
                                     const v1::GetInfoRequest* /*request*/,
                                     v1::GetInfoResponse* response) override {
@@ -179,9 +211,7 @@ class Server final : public GrpcConnection, public v1::PeermapService::CallbackS
     response->set_min_protocol_version(kMinProtocolVersion);
     response->set_max_protocol_version(kMaxProtocolVersion);
     response->set_pid(getpid());
-    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    reactor->Finish(grpc::Status::OK);
-    return reactor;
+    return Finished(context, {});
   }
 
  private:

@@ -1,5 +1,6 @@
 #include "daemon/listener.h"
 
+#include <endian.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
@@ -21,7 +22,32 @@ Result<Credentials> CredentialsOf(const Descriptor& socket) {
   if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
     return SystemFailure("cannot read a caller's credentials");
   }
-  return Credentials{.uid = peer.uid, .pid = peer.pid};
+  // SO_PEERGROUPS, from Linux 4.13. The first call says how much room it needs.
+  constexpr int kPeerGroups = 59;
+  size = 0;
+  getsockopt(socket.get(), SOL_SOCKET, kPeerGroups, nullptr, &size);
+  std::vector<uint32_t> groups(size / sizeof(gid_t));
+  if (getsockopt(socket.get(), SOL_SOCKET, kPeerGroups, groups.data(), &size) != 0) groups.clear();
+  groups.push_back(peer.gid);
+  return Credentials{.uid = peer.uid, .pid = peer.pid, .groups = std::move(groups)};
+}
+
+// Tells a caller why it is not served, at no more cost than a write: an empty HTTP/2 SETTINGS
+// frame, and a GOAWAY with ENHANCE_YOUR_CALM and the reason, which is how gRPC says
+// RESOURCE_EXHAUSTED.
+void TurnAway(const Descriptor& socket, const Status& why) {
+  using std::string_view_literals::operator""sv;
+  const std::string frames =
+      Concat("\0\0\0\x04\0\0\0\0\0"sv, AsBytes(htobe32(8 + why.message().size())).substr(1),
+             "\x07\0\0\0\0\0"sv, "\0\0\0\0\0\0\0\x0b"sv, why.message());
+  send(socket.get(), frames.data(), frames.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+void TurnAwayForDescriptors(const Descriptor& socket) {
+  const Status why =
+      Fail(Code::kExhausted, "the daemon is out of file descriptors; raise its limit");
+  Log(Level::kWarning, "turned a caller away: ", why.message());
+  TurnAway(socket, why);
 }
 
 }  // namespace
@@ -42,19 +68,30 @@ void Listener::Accept() {
   Descriptor socket = AcceptFrom(listener);
   if (!socket) {
     if (errno != EMFILE && errno != ENFILE) return;
-    Log(Level::kWarning, "turned a caller away: out of file descriptors; raise the limit");
     spare_ = {};
-    AcceptFrom(listener);
+    TurnAwayForDescriptors(AcceptFrom(listener));
     spare_ = listener.Duplicate();
     return;
   }
   const Result<Credentials> credentials = CredentialsOf(socket);
   if (!credentials.ok()) return;
+  Result<Charge> charge = Admit(credentials->uid, Resource::kNewcomers);
+  if (!charge.ok()) {
+    TurnAway(socket, charge.status());
+    return;
+  }
   const uint64_t id = ++next_id_;
   // Edge-triggered, since peeking leaves the bytes where they are.
   auto watch =
       loop_.Add(std::move(socket), EPOLLIN | EPOLLRDHUP | EPOLLET, [this, id] { Sniff(id); });
-  if (watch.ok()) connections_[id] = {.credentials = *credentials, .watch = std::move(*watch)};
+  if (watch.ok())
+    connections_[id] = {
+        .credentials = *credentials, .charge = std::move(*charge), .watch = std::move(*watch)};
+}
+
+Result<Charge> Listener::Admit(uint32_t uid, Resource resource) {
+  PEERMAP_TRY(broker_.quotas().Check(uid, resource, 1));
+  return broker_.quotas().Use(uid, resource, 1);
 }
 
 void Listener::Sniff(uint64_t id) {
@@ -98,11 +135,18 @@ void Listener::ReadFirstFrame(uint64_t id) {
 void Listener::StartGrpc(uint64_t id) {
   Connection& connection = connections_.at(id);
   const Descriptor& socket = connection.watch->descriptor();
+  Result<Charge> charge = Admit(connection.credentials.uid, Resource::kConnections);
+  if (!charge.ok()) {
+    TurnAway(socket, charge.status());
+    Close(id);
+    return;
+  }
+  connection.charge = std::move(*charge);
   // gRPC does not say when a connection ends, so one copy of the socket stays here to tell.
   auto theirs = std::make_shared<Descriptor>(socket.Duplicate());
   auto watch = loop_.Add(socket.Duplicate(), EPOLLRDHUP, [this, id] { Close(id); });
   if (!*theirs || !watch.ok()) {
-    Log(Level::kWarning, "turned a caller away: out of file descriptors; raise the limit");
+    TurnAwayForDescriptors(socket);
     Close(id);
     return;
   }
@@ -115,7 +159,12 @@ void Listener::StartGrpc(uint64_t id) {
 
 void Listener::Close(uint64_t id) {
   const auto closed = connections_.extract(id);
-  if (const auto& grpc = closed.mapped().grpc) janitor_.Post([grpc] { *grpc = nullptr; });
+  const auto& grpc = closed.mapped().grpc;
+  if (!grpc) return;
+  // It counts until it is gone, or a user could queue up any number for the janitor.
+  janitor_.Post([grpc, charge = std::make_shared<Charge>(std::move(closed.mapped().charge))] {
+    *grpc = nullptr;
+  });
 }
 
 }  // namespace peermap::internal

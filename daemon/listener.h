@@ -29,6 +29,7 @@ class Listener {
  private:
   struct Connection {
     Credentials credentials;
+    Charge charge;
     std::unique_ptr<EventLoop::Watch> watch;
     FrameReader reader;
     bool speaks_frames = false;
@@ -37,6 +38,7 @@ class Listener {
   };
 
   void Accept();
+  Result<Charge> Admit(uint32_t uid, Resource resource);
   void Sniff(uint64_t id);
   void ReadFirstFrame(uint64_t id);
   void StartGrpc(uint64_t id);

@@ -23,13 +23,25 @@ constexpr Deadline::Duration kPidfdGrace = 500ms;
 
 }  // namespace
 
+Status Broker::AwaitSurvivors() {
+  PEERMAP_LET(const auto survivors, folder_.ReadSurvivors());
+  const std::scoped_lock lock(mutex_);
+  for (const ClientRecord& record : survivors) {
+    registry_.Expect(record);
+    ties_[record.client].has_life_lock = true;
+    PollLifeLock(record.client, kFirstPoll);
+  }
+  if (!survivors.empty()) Log(Level::kInfo, "awaiting ", survivors.size(), " earlier clients");
+  return {};
+}
+
 void Broker::Detach(Attachment& attachment) {
   const std::scoped_lock lock(mutex_);
   const ClientId client = std::exchange(attachment.client_, 0);
   if (client == 0) return;
   Ties& ties = ties_.at(client);
   ties.attachment = nullptr;
-  ties.descriptors = nullptr;
+  Untie(ties);
   registry_.Disconnect(client);
   if (ties.has_life_lock) {
     PollLifeLock(client, kFirstPoll);
@@ -37,6 +49,15 @@ void Broker::Detach(Attachment& attachment) {
     Remove(client, "closed its stream");
   }
   Deliver();
+}
+
+void Broker::Untie(Ties& ties) {
+  if (Attachment* attachment = std::exchange(ties.attachment, nullptr)) {
+    attachment->client_ = 0;
+    attachment->Hangup();
+  }
+  ties.descriptors = nullptr;
+  ties.reader = {};
 }
 
 void Broker::WatchPidfd(ClientId client, Descriptor pidfd) {
@@ -47,24 +68,24 @@ void Broker::WatchPidfd(ClientId client, Descriptor pidfd) {
 }
 
 void Broker::PollLifeLock(ClientId client, Deadline::Duration interval) {
-  if (folder_.IsLifeLockHeld(client)) {
-    timers_.PostAfter(interval, [this, client, interval] {
-      WithClient(client,
-                 [&](Ties&) { PollLifeLock(client, std::min(2 * interval, kSlowestPoll)); });
+  const Ties& now = ties_.at(client);
+  const bool held = folder_.IsLifeLockHeld(client);
+  const Deadline::Duration grace = now.pidfd ? kPidfdGrace : 0ms;
+  timers_.PostAfter(held ? interval : grace, [=, this, streams = now.streams] {
+    WithClient(client, [&](const Ties& ties) {
+      if (ties.streams != streams) return;
+      if (held) {
+        PollLifeLock(client, std::min(2 * interval, kSlowestPoll));
+      } else {
+        Remove(client, "dropped its life lock");
+      }
     });
-    return;
-  }
-  timers_.PostAfter(ties_.at(client).pidfd ? kPidfdGrace : 0ms, [this, client] {
-    WithClient(client, [&](Ties&) { Remove(client, "dropped its life lock"); });
   });
 }
 
 void Broker::Remove(ClientId client, std::string_view why) {
   Log(Level::kDebug, "client ", Hex(client, 6), " ", why);
-  if (Attachment* attachment = ties_.at(client).attachment) {
-    attachment->client_ = 0;
-    attachment->Hangup();
-  }
+  Untie(ties_.at(client));
   ties_.erase(client);
   folder_.RemoveLifeLock(client);
   registry_.Leave(client);

@@ -5,6 +5,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "common/version.h"
@@ -30,12 +31,19 @@ Descriptor CatchStopSignals() {
   return Descriptor::From([&] { return signalfd(-1, &stop, SFD_CLOEXEC); });
 }
 
-// Each VMM chunk and host allocation takes a descriptor.
-void RaiseDescriptorLimit() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
+// Raises the limit on descriptors, and gives quotas under which one user cannot take them all.
+Limits DefaultLimits() {
+  // A client has three on its sockets, a pidfd and its files, and a newcomer one more.
+  constexpr size_t kPerConnection = 5 + kClientFiles;
+  Limits limits;
+  rlimit descriptors{};
+  if (getrlimit(RLIMIT_NOFILE, &descriptors) != 0) return limits;
+  descriptors.rlim_cur = descriptors.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &descriptors);
+  limits.descriptors = std::min<size_t>(limits.descriptors, descriptors.rlim_max / 2);
+  limits.connections =
+      std::min<size_t>(limits.connections, descriptors.rlim_max / 3 / kPerConnection);
+  return limits;
 }
 
 Status Serve(const Options& options) {
@@ -43,13 +51,13 @@ Status Serve(const Options& options) {
     return SystemFailure(Concat("--ready-fd ", options.ready_fd));
   }
   Descriptor signals = CatchStopSignals();
-  RaiseDescriptorLimit();
   PEERMAP_LET(const auto folder, RuntimeFolder::Claim(options.socket));
   PEERMAP_LET(Descriptor socket, folder->Listen());
   PEERMAP_LET(const auto loop, EventLoop::Create());
   PEERMAP_LET(const auto stop, loop->Add(std::move(signals), EPOLLIN, [&] { loop->Quit(); }));
   GrpcConnection::Initialize();
-  Broker broker(*folder, *loop);
+  Broker broker(*folder, *loop, options.policy);
+  PEERMAP_TRY(broker.AwaitSurvivors());
   Listener listener(*loop, broker);
   PEERMAP_TRY(listener.Start(std::move(socket)));
 
@@ -64,7 +72,7 @@ Status Serve(const Options& options) {
 }
 
 int Main(int argc, char** argv) {
-  Options options;
+  Options options{.policy = {.limits = DefaultLimits()}};
   if (const auto exit_status = ParseOptions(argc, argv, &options)) return *exit_status;
   StartLog(options.log_level);
   const Status status = Serve(options);

@@ -1,11 +1,25 @@
 #include "daemon/options.h"
 
+#include <grp.h>
+
 #include <CLI/CLI.hpp>
+#include <tuple>
 
 #include "common/socket_path.h"
 #include "common/version.h"
 
 namespace peermap::internal {
+
+namespace {
+
+uint32_t ReadGroup(const std::string& text) {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): there is no other thread yet
+  if (const group* named = getgrnam(text.c_str())) return named->gr_gid;
+  if (uint32_t number = 0; CLI::detail::lexical_cast(text, number)) return number;
+  throw CLI::ValidationError("--admin-group", Concat("there is no group ", Printable(text)));
+}
+
+}  // namespace
 
 std::optional<int> ParseOptions(int argc, char** argv, Options* options) {
   constexpr int kUsageError = 2;
@@ -23,6 +37,23 @@ std::optional<int> ParseOptions(int argc, char** argv, Options* options) {
   app.add_option("--ready-fd", options->ready_fd,
                  "Once serving, write a newline to this descriptor and close it")
       ->check(CLI::NonNegativeNumber);
+  app.add_option_function<std::string>(
+         "--admin-group",
+         [options](const std::string& text) { options->policy.admin_group = ReadGroup(text); },
+         "Its members see and revoke everyone's objects, as root does")
+      ->type_name("NAME|GID");
+  Limits& limits = options->policy.limits;
+  for (const auto& [name, limit, what] :
+       {std::tuple("connections", &limits.connections, "Connections, and clients"),
+        std::tuple("objects", &limits.objects, "Exported allocations, ranges and events"),
+        std::tuple("holds", &limits.holds, "Objects held, summed over clients"),
+        std::tuple("descriptors", &limits.descriptors, "Descriptors of exported objects"),
+        std::tuple("notices", &limits.notices, "Notices that clients have not read")}) {
+    app.add_option(Concat("--max-", name, "-per-user"), *limit, what)
+        ->check(CLI::PositiveNumber.description(""))
+        ->capture_default_str()
+        ->group("QUOTAS");
+  }
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -4,15 +4,19 @@
 #include <optional>
 #include <string>
 
+#include "daemon/registry/registry.h"
+
 namespace peermap::internal {
 
 struct Options {
   std::string socket;
   std::string log_level = "info";
   int ready_fd = -1;
+  Policy policy;
 };
 
-// Gives an exit status if the daemon is not to run, having printed the help or the mistake.
+// What `options` has is the default. Gives an exit status if the daemon is not to run, having
+// printed the help or the mistake.
 std::optional<int> ParseOptions(int argc, char** argv, Options* options);
 
 }  // namespace peermap::internal

@@ -5,10 +5,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <charconv>
 #include <filesystem>
 #include <fstream>
+#include <sstream>
 
 #include "common/socket_path.h"
+#include "daemon/client_record.h"
 
 namespace peermap::internal {
 namespace {
@@ -55,6 +58,11 @@ Descriptor OpenAt(const Descriptor& folder, const std::string& name, int flags) 
     return openat(folder ? folder.get() : AT_FDCWD, name.c_str(), flags | O_CLOEXEC | O_NOFOLLOW,
                   0600);
   });
+}
+
+bool Write(const Descriptor& file, std::string_view text) {
+  errno = ENOSPC;  // What a short write means.
+  return write(file.get(), text.data(), text.size()) == std::ssize(text);
 }
 
 bool Lock(const Descriptor& file, int16_t type) {
@@ -108,12 +116,34 @@ Status RuntimeFolder::OpenClients() {
   PEERMAP_TRY(CheckOwnFolder(path));
   clients_ = OpenAt({}, path, O_RDONLY | O_DIRECTORY);
   if (!clients_) return SystemFailure(Concat("cannot open ", path));
+  return {};
+}
+
+Result<std::vector<ClientRecord>> RuntimeFolder::ReadSurvivors() {
+  const std::string path = socket_path_ + ".clients";
+  std::vector<ClientRecord> survivors;
   std::error_code error;
   for (const auto& entry : std::filesystem::directory_iterator(path, error)) {
     const std::string name = entry.path().filename();
-    if (!IsLocked(clients_, name)) unlinkat(clients_.get(), name.c_str(), 0);
+    ClientId client = 0;
+    std::from_chars(name.data(), name.data() + name.size(), client, 16);
+    if (client > kMaxClientId || name != Hex(client, 6)) continue;
+    if (!IsLifeLockHeld(client)) {
+      RemoveLifeLock(client);
+      continue;
+    }
+    std::ostringstream text;
+    text << std::ifstream(entry.path()).rdbuf();
+    std::optional<ClientRecord> record = ParseRecord(client, text.str());
+    if (!record) {
+      // Carrying on without it could tell an owner that memory is free while this client maps it.
+      return Fail(Code::kUnsupported, "cannot read ", entry.path().string(), ", the record of a ",
+                  "living client; end that process, or delete the file to disown it");
+    }
+    survivors.push_back(std::move(*record));
   }
-  return {};
+  if (error) return SystemFailure(Concat("cannot read ", path), error.value());
+  return survivors;
 }
 
 Result<Descriptor> RuntimeFolder::Listen() {
@@ -137,10 +167,23 @@ Result<Descriptor> RuntimeFolder::Listen() {
   return listener;
 }
 
-Result<Descriptor> RuntimeFolder::IssueLifeLock(ClientId client) {
-  Descriptor file = OpenAt(clients_, Hex(client, 6), O_RDONLY | O_CREAT);
-  if (!file || !Lock(file, F_RDLCK)) return SystemFailure("cannot make a client's lock file");
+Result<Descriptor> RuntimeFolder::IssueLifeLock(const ClientRecord& record) {
+  const std::string name = Hex(record.client, 6);
+  // The record is whole before the lock is taken, whenever the daemon is killed.
+  const Descriptor created = OpenAt(clients_, name, O_WRONLY | O_CREAT | O_EXCL);
+  if (!created || !Write(created, RecordText(record))) {
+    return SystemFailure("cannot write a client's lock file");
+  }
+  Descriptor file = OpenAt(clients_, name, O_RDONLY);
+  if (!file || !Lock(file, F_RDLCK)) return SystemFailure("cannot lock a client's lock file");
   return file;
+}
+
+Status RuntimeFolder::RecordRevoked(ObjectId id) {
+  const Descriptor file = OpenAt(clients_, Hex(OwnerOf(id), 6), O_WRONLY | O_APPEND);
+  // An owner without a file cannot resume, and so cannot register it again.
+  if (file ? Write(file, RevokedLine(id)) : errno == ENOENT) return {};
+  return SystemFailure("it is revoked, but that could not be recorded for a restart");
 }
 
 bool RuntimeFolder::IsLifeLockHeld(ClientId client) const {

@@ -5,10 +5,12 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "common/descriptor.h"
 #include "common/protocol.h"
 #include "common/status.h"
+#include "daemon/registry/registry.h"
 
 namespace peermap::internal {
 
@@ -30,7 +32,11 @@ class RuntimeFolder {
   // A client's life lock is an OFD lock on a file of its own, taken here and handed over. The
   // client keeps it through a mapping that neither fork nor exec carries on, so the kernel drops it
   // when the process's memory goes, in whatever namespace.
-  Result<Descriptor> IssueLifeLock(ClientId client);
+  // The file holds the client's record.
+  Result<Descriptor> IssueLifeLock(const ClientRecord& record);
+  Status RecordRevoked(ObjectId id);
+  // The clients of earlier daemons that still live. It removes the files of the others.
+  Result<std::vector<ClientRecord>> ReadSurvivors();
   bool IsLifeLockHeld(ClientId client) const;
   void RemoveLifeLock(ClientId client);
 

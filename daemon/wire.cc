@@ -24,7 +24,17 @@ Object FromWire(const v1::Object& wire) {
           .reservation_size = wire.reservation_size(),
           .handle = wire.handle(),
           .parts = Ids(wire.parts()),
-          .slot = wire.slot()};
+          .slot = wire.slot(),
+          .access = {.users = {wire.users().begin(), wire.users().end()},
+                     .groups = {wire.groups().begin(), wire.groups().end()}}};
+}
+
+std::vector<Object> Objects(const google::protobuf::RepeatedPtrField<v1::Object>& wire) {
+  std::vector<Object> objects;
+  // One too many is enough for the registry to refuse the batch.
+  for (int i = 0; i < wire.size() && objects.size() <= kMaxBatch; ++i)
+    objects.push_back(FromWire(wire[i]));
+  return objects;
 }
 
 void Fill(const Object& object, v1::Object* wire) {
@@ -65,6 +75,13 @@ void Fill(const Welcome& welcome, v1::AttachResponse* response) {
   wire->set_client(welcome.client);
   wire->set_realm(welcome.realm);
   wire->set_ticket(AsBytes(welcome.ticket));
+  wire->set_key(AsBytes(welcome.key));
+}
+
+void Fill(const Holders& holders, v1::AttachResponse* response) {
+  v1::Holders* wire = response->mutable_holders();
+  for (const Process& process : holders.holders) Fill(process, wire->add_holders());
+  for (const Process& process : holders.absent) Fill(process, wire->add_absent());
 }
 
 void Fill(const Acquired& acquired, v1::AttachResponse* response) {
@@ -99,18 +116,22 @@ Result<Request> FromWire(const v1::AttachRequest& wire) {
                    .max_version = wire.hello().max_version(),
                    .name = wire.hello().name(),
                    .own_pid = wire.hello().own_pid(),
-                   .shm_id = wire.hello().shm_id()};
+                   .shm_id = wire.hello().shm_id(),
+                   .client = wire.hello().client(),
+                   .key = FromBytes<Secret>(wire.hello().key())};
     case v1::AttachRequest::kPing:
       return Ping{};
-    case v1::AttachRequest::kRegisterObjects: {
-      Register batch;
-      for (const v1::Object& object : wire.register_objects().objects()) {
-        batch.objects.push_back(FromWire(object));
-        // One too many is enough for the registry to refuse the batch.
-        if (batch.objects.size() > kMaxBatch) break;
-      }
-      return batch;
-    }
+    case v1::AttachRequest::kRegisterObjects:
+      return Register{Objects(wire.register_objects().objects()),
+                      wire.register_objects().withdrawn()};
+    case v1::AttachRequest::kReclaim:
+      return Reclaim{Objects(wire.reclaim().objects())};
+    case v1::AttachRequest::kResumed:
+      return Resumed{};
+    case v1::AttachRequest::kInquire:
+      return Inquire{Ids(wire.inquire().ids())};
+    case v1::AttachRequest::kWatch:
+      return Watch{Ids(wire.watch().clients())};
     case v1::AttachRequest::kAcquire: {
       Acquire batch;
       for (const v1::Acquire::Key& key : wire.acquire().keys()) {
@@ -134,6 +155,10 @@ void ToWire(const Response& response, v1::AttachResponse* wire) {
   wire->Clear();
   wire->set_serial(response.serial);
   std::visit([wire](const auto& body) { Fill(body, wire); }, response.body);
+}
+
+void ToWire(const std::vector<Process>& holders, v1::RevokeResponse* wire) {
+  for (const Process& process : holders) Fill(process, wire->add_holders());
 }
 
 void ToWire(const DumpPiece& piece, v1::DumpResponse* wire) {

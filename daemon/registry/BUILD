@@ -1,13 +1,17 @@
 cc_library(
     name = "registry",
     srcs = [
+        "access.cc",
         "clients.cc",
         "holds.cc",
         "listing.cc",
         "objects.cc",
+        "quotas.cc",
+        "resuming.cc",
     ],
     hdrs = [
         "listing.h",
+        "quotas.h",
         "registry.h",
     ],
     visibility = [
@@ -15,4 +19,21 @@ cc_library(
         "//tests/fuzz:__pkg__",
     ],
     deps = ["//common:protocol"],
+)
+
+cc_test(
+    name = "model_test",
+    size = "small",
+    srcs = [
+        "model_test.cc",
+        "reference_testing.cc",
+        "reference_testing.h",
+        "requests_testing.cc",
+        "simulation_testing.cc",
+        "simulation_testing.h",
+    ],
+    deps = [
+        ":registry",
+        "@env//:gtest_main",
+    ],
 )

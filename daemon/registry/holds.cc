@@ -13,18 +13,26 @@ constexpr size_t kMaxGrantedParts = 2 * kMaxParts;
 
 Result<Registry::Entry*> Registry::Admit(const Client& holder, const Key& key) {
   const auto found = entries_.find(key.id);
+  const auto owner = clients_.find(OwnerOf(key.id));
+  if (found == entries_.end() && owner != clients_.end() && owner->second.resuming &&
+      !owner->second.revoked.contains(key.id)) {
+    return Fail(Code::kUnavailable, "its owner has not reconnected since the daemon's restart; ",
+                "is it paused?");
+  }
   // A wrong secret learns no more than an unknown id does.
   if (found == entries_.end() || found->second.object.secret != key.secret ||
       found->second.state != State::kLive) {
     return Fail(Code::kStale, "the token is stale: ",
-                clients_.contains(OwnerOf(key.id)) ? "its owner has freed or replaced what it named"
-                                                   : "its owner has exited",
+                owner != clients_.end()
+                    ? "what it named has been freed, replaced, retired or revoked"
+                    : "its owner has exited",
                 "; ask for a new one");
   }
   Entry& entry = found->second;
-  if (entry.owner->uid != holder.process->uid) {
+  if (!Admits(entry, holder)) {
     return Fail(Code::kDenied, Describe(entry.object), " belongs to user ", entry.owner->uid,
-                ", and you are user ", holder.process->uid, "; run as its owner's user");
+                ", and you are user ", holder.process->uid,
+                "; its owner can admit you in the export's options");
   }
   return &entry;
 }
@@ -37,10 +45,12 @@ Result<Acquired> Registry::Acquire(ClientId holder, std::span<const Key> keys) {
   Acquired acquired;
   std::vector<Entry*> admitted;
   size_t parts = 0;
+  std::unordered_set<ObjectId> added;
   for (const Key& key : keys) {
     Result<Entry*> entry = Admit(client, key);
     if (entry.ok()) {
       admitted.push_back(*entry);
+      if (!client.held.contains(key.id)) added.insert(key.id);
       parts += (*entry)->object.parts.size();
     } else {
       acquired.misses.push_back({.id = key.id, .refusal = entry.status()});
@@ -51,31 +61,39 @@ Result<Acquired> Registry::Acquire(ClientId holder, std::span<const Key> keys) {
                 " chunks between them; open fewer at once");
   }
 
+  PEERMAP_TRY(quotas_.Check(client.process->uid, Resource::kHolds, added.size()));
+  PEERMAP_TRY(quotas_.Check(client.process->uid, Resource::kNotices, added.empty() ? 0 : 1));
+
   std::unordered_set<ObjectId> granted;
   std::unordered_set<ClientId> owners;
   const auto grant = [&](const Entry& entry) {
     if (!granted.insert(entry.object.id).second) return;
     acquired.objects.push_back(entry.object);
     acquired.objects.back().secret = {};
+    acquired.objects.back().access = {};
     const ClientId owner = OwnerOf(entry.object.id);
     if (owners.insert(owner).second) acquired.owners.push_back(clients_.at(owner).as_owner);
   };
   for (Entry* entry : admitted) {
-    const bool first = client.held.emplace(entry->object.id, entry).second;
-    entry->holds[holder].direct = true;
-    for (const ObjectId id : entry->object.parts) {
-      Entry& part = entries_.at(id);
-      if (first) ++part.holds[holder].wholes;
-      grant(part);
-    }
+    client.doubted_holds.erase(entry->object.id);
+    TakeHold(*entry, holder);
+    for (const ObjectId part : entry->object.parts) grant(entries_.at(part));
     grant(*entry);
   }
   return acquired;
 }
 
+void Registry::TakeHold(Entry& entry, ClientId holder) {
+  Client& client = clients_.at(holder);
+  if (!client.held.emplace(entry.object.id, &entry).second) return;
+  entry.holds[holder].direct = quotas_.Use(client.process->uid, Resource::kHolds, 1);
+  for (const ObjectId part : entry.object.parts) ++entries_.at(part).holds[holder].wholes;
+}
+
 void Registry::Release(ClientId holder, std::span<const ObjectId> ids) {
   Client& client = clients_.at(holder);
   for (const ObjectId id : ids) {
+    DropClaim(holder, id);
     if (const auto held = client.held.extract(id)) DropHold(*held.mapped(), holder, true);
   }
 }
@@ -83,7 +101,7 @@ void Registry::Release(ClientId holder, std::span<const ObjectId> ids) {
 void Registry::DropHold(Entry& entry, ClientId holder, bool direct) {
   Hold& hold = entry.holds.at(holder);
   if (direct) {
-    hold.direct = false;
+    hold.direct.reset();
     for (const ObjectId part : entry.object.parts) DropHold(entries_.at(part), holder, false);
   } else {
     --hold.wholes;
@@ -99,14 +117,16 @@ SharedDescriptor Registry::DescriptorOf(ClientId holder, ObjectId id) const {
   return found->second.descriptor;
 }
 
-SharedDescriptor Registry::PageOf(ClientId holder, ClientId owner) const {
+SharedDescriptor Registry::FileOf(ClientId holder, ClientId owner, ClientFile which) const {
   const auto& held = clients_.at(holder).held;
   const auto first = held.lower_bound(MakeObjectId(owner, 0));
   const auto found = clients_.find(owner);
   if (first == held.end() || OwnerOf(first->first) != owner || found == clients_.end()) {
     return nullptr;
   }
-  return found->second.page;
+  const bool guest = found->second.process->uid != clients_.at(holder).process->uid;
+  if (guest && which == ClientFile::kOwnLedger) return nullptr;
+  return found->second.files.at(static_cast<size_t>(which));
 }
 
 }  // namespace peermap::internal

@@ -7,13 +7,6 @@
 #include "daemon/registry/registry.h"
 
 namespace peermap::internal {
-namespace {
-
-bool Sees(const Credentials& viewer, const Process& process) {
-  return viewer.uid == 0 || viewer.uid == process.uid;
-}
-
-}  // namespace
 
 Result<Filter> Filter::Parse(std::string_view device, int32_t pid) {
   if (pid < 0) return Fail(Code::kInvalidArgument, "there is no PID ", pid);
@@ -62,7 +55,8 @@ std::vector<ClientListing> Registry::ListClients(const Credentials& viewer,
                                                  const Filter& filter) const {
   std::vector<ClientListing> listings;
   for (const auto& [id, client] : clients_) {
-    if (!Sees(viewer, *client.process) || !filter.Matches(*client.process)) continue;
+    if ((!IsAdmin(viewer) && viewer.uid != client.process->uid) || !filter.Matches(*client.process))
+      continue;
     listings.push_back({.process = client.process,
                         .connected = client.connected,
                         .exports = client.exports,
@@ -80,14 +74,18 @@ std::vector<ObjectListing> Registry::ListObjects(const Credentials& viewer, cons
   auto next = entries_.lower_bound(*cursor);
   for (; next != entries_.end() && most > 0; ++next, --most) {
     const Entry& entry = next->second;
-    if (!Sees(viewer, *entry.owner) || !filter.Matches(entry.object)) continue;
+    if (!Sees(viewer, entry) || !filter.Matches(entry.object)) continue;
     ObjectListing listing{.object = entry.object, .state = entry.state, .owner = entry.owner};
     listing.object.secret = {};
     listing.object.handle.clear();
+    // A guest is not shown the other guests.
+    const bool sees_all = IsAdmin(viewer) || viewer.uid == entry.owner->uid;
     bool matches = filter.Matches(*entry.owner);
     for (const auto& [holder, hold] : entry.holds) {
       const Client& client = clients_.at(holder);
-      listing.holders.push_back({.process = client.process, .page = client.page});
+      if (!sees_all && client.process->uid != viewer.uid) continue;
+      listing.holders.push_back({.process = client.process,
+                                 .page = client.files.at(static_cast<size_t>(ClientFile::kPage))});
       matches |= filter.Matches(*client.process);
     }
     if (matches) listings.push_back(std::move(listing));

@@ -16,14 +16,7 @@
 namespace peermap::internal {
 
 // The numbers of the protocol's State.
-enum class State : uint8_t { kLive = 1, kWithdrawn, kOrphaned };
-
-struct Process {
-  ClientId client = 0;
-  int32_t pid = 0;
-  uint32_t uid = 0;
-  std::string name;
-};
+enum class State : uint8_t { kLive = 1, kWithdrawn, kOrphaned, kRevoked };
 
 class Filter {
  public:

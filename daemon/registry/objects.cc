@@ -1,4 +1,6 @@
-// An object's life, from its registration until nobody holds it.
+// An object's life, from its registration until nobody can hold it.
+#include <algorithm>
+
 #include "daemon/registry/registry.h"
 
 namespace peermap::internal {
@@ -8,44 +10,109 @@ Status Refuse(const Object& object, std::string_view why) {
   return Fail(Code::kInvalidArgument, "cannot register object ", Hex(object.id, 16), ": ", why);
 }
 
+// A range of many parts takes the room of several objects.
+size_t Weight(const Object& object) { return 1 + (object.parts.size() / 16); }
+
+Kind PartKind(const Object& whole) {
+  return whole.kind == Kind::kRange ? Kind::kVmm : Kind::kPoolRoot;
+}
+
 }  // namespace
 
 void Registry::Stage(ClientId owner, ObjectId id, SharedDescriptor descriptor) {
-  clients_.at(owner).staged[id] = std::move(descriptor);
+  Client& client = clients_.at(owner);
+  const auto known = OwnerOf(id) == owner ? entries_.find(id) : entries_.end();
+  if (known != entries_.end() && (known->second.state != State::kLive || known->second.descriptor ||
+                                  !known->second.object.has_descriptor)) {
+    return;
+  }
+  const uint32_t uid = client.process->uid;
+  if (Status room = quotas_.Check(uid, Resource::kDescriptors, 1); !room.ok()) {
+    client.unstaged = std::move(room);
+    return;
+  }
+  const auto charged = std::make_shared<std::pair<SharedDescriptor, Charge>>(
+      std::move(descriptor), quotas_.Use(uid, Resource::kDescriptors, 1));
+  (known != entries_.end() ? known->second.descriptor : client.staged[id]) =
+      SharedDescriptor(charged, charged->first.get());
 }
 
-Status Registry::Register(ClientId owner, std::vector<Object> objects) {
+Status Registry::Register(ClientId owner, std::vector<Object> objects, bool withdrawn) {
   Client& client = clients_.at(owner);
-  Status status;
-  if (objects.size() > kMaxBatch) {
-    status = Fail(Code::kExhausted, "a batch may have at most ", kMaxBatch, " objects");
-  }
-  Batch batch;
-  for (size_t i = 0; i < objects.size() && status.ok(); ++i) {
-    status = CheckRegistration(owner, objects[i], batch);
-    batch.emplace(objects[i].id, &objects[i]);
-  }
+  Status status = CheckBatch(owner, objects, withdrawn);
+  client.unstaged = {};
   std::vector<ObjectId> ids;
-  for (const Object& object : objects) ids.push_back(object.id);
-  if (status.ok()) {
-    std::erase_if(objects, [this](const Object& object) { return entries_.contains(object.id); });
-    for (Object& object : objects) Add(client, std::move(object));
+  std::vector<Object> added;
+  for (Object& object : objects) {
+    ids.push_back(object.id);
+    if (!status.ok()) continue;
+    client.doubted_objects.erase(object.id);
+    if (const auto known = entries_.find(object.id); known != entries_.end()) {
+      known->second.object.access.Add(object.access);
+    } else {
+      added.push_back(std::move(object));
+    }
   }
-  for (const ObjectId id : ids) client.staged.erase(id);
+  for (Object& object : added) Add(client, std::move(object), withdrawn);
+  for (const ObjectId id : ids) {
+    client.staged.erase(id);
+    if (!status.ok()) continue;
+    if (withdrawn) {
+      client.revoked.erase(id);
+      End(id, State::kWithdrawn);
+    }
+    JudgeClaims(id, id);
+  }
   return status;
 }
 
-Status Registry::CheckRegistration(ClientId owner, const Object& object,
+Status Registry::CheckBatch(ClientId owner, const std::vector<Object>& objects, bool withdrawn) {
+  const Client& client = clients_.at(owner);
+  if (objects.size() > kMaxBatch) {
+    return Fail(Code::kExhausted, "a batch may have at most ", kMaxBatch, " objects");
+  }
+  if (withdrawn && !client.resuming) {
+    return Fail(Code::kInvalidArgument, "only a resuming client registers what it has withdrawn");
+  }
+  Batch batch;
+  size_t weight = 0;
+  for (const Object& object : objects) {
+    PEERMAP_TRY(CheckRegistration(owner, object, withdrawn, batch));
+    batch.emplace(object.id, &object);
+    if (!entries_.contains(object.id)) weight += Weight(object);
+  }
+  if (!client.resuming) PEERMAP_TRY(quotas_.Check(client.process->uid, Resource::kNotices, 1));
+  return quotas_.Check(client.process->uid, Resource::kObjects, weight);
+}
+
+Status Registry::CheckRegistration(ClientId owner, const Object& object, bool withdrawn,
                                    const Batch& earlier) const {
+  const Client& client = clients_.at(owner);
   PEERMAP_TRY(CheckObject(object));
   if (OwnerOf(object.id) != owner) return Refuse(object, "its id does not start with your number");
   if (object.secret == Secret{}) return Refuse(object, "its secret must be 16 random bytes");
   if (earlier.contains(object.id)) return Refuse(object, "the batch has it twice");
-  if (const auto known = entries_.find(object.id); known != entries_.end()) {
-    if (known->second.state != State::kLive) return Refuse(object, "it was withdrawn");
-    return known->second.object == object ? Status() : Refuse(object, "its id is taken");
+  if (const auto found = entries_.find(object.id); found != entries_.end()) {
+    const Entry& known = found->second;
+    if (withdrawn) {
+      if (known.object.secret != object.secret) return Refuse(object, "its id is taken");
+    } else if (known.state != State::kLive && !client.resuming) {
+      return Fail(Code::kStale, Describe(known.object), " has been withdrawn or revoked");
+    } else {
+      Object same = object;
+      same.access = known.object.access;
+      if (same != known.object) return Refuse(object, "its id is taken");
+    }
+    Access widened = known.object.access;
+    widened.Add(object.access);
+    return widened.Check();
   }
-  if (object.has_descriptor && !clients_.at(owner).staged.contains(object.id)) {
+  if (withdrawn) return {};
+  if (!client.resuming && client.revoked.contains(object.id)) {
+    return Fail(Code::kStale, Describe(object), " has been revoked");
+  }
+  if (object.has_descriptor && !client.resuming && !client.staged.contains(object.id)) {
+    PEERMAP_TRY(client.unstaged);
     return Fail(Code::kExhausted, "the daemon has no descriptor for ", Describe(object),
                 ": none was put, or the daemon is out of file descriptors; raise its limit");
   }
@@ -53,16 +120,18 @@ Status Registry::CheckRegistration(ClientId owner, const Object& object,
 }
 
 Status Registry::CheckParts(const Object& object, const Batch& earlier) const {
+  // A resuming client may not have heard yet that a part was revoked.
+  const bool lenient = clients_.at(OwnerOf(object.id)).resuming;
   uint64_t end = object.base;
   for (const ObjectId id : object.parts) {
     const auto known = entries_.find(id);
-    const bool lives = known != entries_.end() && known->second.state == State::kLive;
-    if (OwnerOf(id) != OwnerOf(object.id) || (!lives && !earlier.contains(id))) {
+    const bool usable = known != entries_.end() && (lenient || known->second.state == State::kLive);
+    if (OwnerOf(id) != OwnerOf(object.id) || (!usable && !earlier.contains(id))) {
       return Fail(Code::kStale, "a part of ", Describe(object), " is not a live object of yours");
     }
-    const Object& part = lives ? known->second.object : *earlier.at(id);
-    if (part.kind != (object.kind == Kind::kRange ? Kind::kVmm : Kind::kPoolRoot) ||
-        part.backend != object.backend || part.device_uuid != object.device_uuid) {
+    const Object& part = usable ? known->second.object : *earlier.at(id);
+    if (part.kind != PartKind(object) || part.backend != object.backend ||
+        part.device_uuid != object.device_uuid) {
       return Refuse(object, "a part is of the wrong kind, or on another device");
     }
     if (object.kind == Kind::kRange && part.base != end) {
@@ -76,62 +145,141 @@ Status Registry::CheckParts(const Object& object, const Batch& earlier) const {
   return {};
 }
 
-void Registry::Add(Client& owner, Object object) {
+void Registry::Add(Client& owner, Object object, bool withdrawn) {
   const ObjectId id = object.id;
-  for (const ObjectId part : object.parts) {
-    // An earlier object of the batch may have replaced it, and so this one is stale from birth.
-    const auto found = entries_.find(part);
-    if (found == entries_.end() || found->second.state != State::kLive) return;
-  }
-  if (IsAllocation(object.kind)) {
+  if (IsAllocation(object.kind) && !withdrawn) {
     const auto replaced = owner.allocations.find(AddressOf(object));
     if (replaced != owner.allocations.end()) End(replaced->second, State::kWithdrawn);
     owner.allocations.emplace(AddressOf(object), id);
   }
-  for (const ObjectId part : object.parts) entries_.at(part).wholes.insert(id);
+  // A part may have ended since the batch was checked, and a withdrawn object's were not checked.
+  State fate = owner.revoked.contains(id) ? State::kRevoked : State::kLive;
+  std::erase_if(object.parts, [&](ObjectId part_id) {
+    const auto part = OwnerOf(part_id) == OwnerOf(id) ? entries_.find(part_id) : entries_.end();
+    const bool linked = part != entries_.end() && part->second.object.kind == PartKind(object) &&
+                        part->second.wholes.insert(id).second;
+    if (fate == State::kLive) fate = linked ? part->second.state : State::kWithdrawn;
+    return !linked;
+  });
   Entry& entry = entries_[id];
   entry.owner = owner.process;
-  if (object.has_descriptor) entry.descriptor = std::move(owner.staged.at(id));
+  entry.charge = quotas_.Use(owner.process->uid, Resource::kObjects, Weight(object));
   entry.object = std::move(object);
+  if (withdrawn) {
+    entry.state = State::kWithdrawn;
+    return;
+  }
+  if (const auto staged = owner.staged.extract(id); staged && entry.object.has_descriptor) {
+    entry.descriptor = staged.mapped();
+  }
   ++owner.exports;
+  if (fate != State::kLive) End(id, fate);
 }
 
 void Registry::Withdraw(ClientId owner, std::span<const ObjectId> ids) {
+  Client& client = clients_.at(owner);
   for (const ObjectId id : ids) {
     if (OwnerOf(id) != owner) continue;
-    clients_.at(owner).staged.erase(id);
+    client.staged.erase(id);
+    client.revoked.erase(id);
     if (entries_.contains(id)) {
       End(id, State::kWithdrawn);
-    } else {
+    } else if (!client.resuming) {
       Tell(owner, Notice::Reason::kDrained, id);
     }
   }
+}
+
+Result<std::vector<Process>> Registry::Revoke(const Credentials& caller, ObjectId id) {
+  const auto found = entries_.find(id);
+  if (found == entries_.end() || !Sees(caller, found->second)) {
+    return Fail(Code::kStale, "there is no object ", Hex(id, 16), " that you can see");
+  }
+  const Entry& entry = found->second;
+  if (!IsAdmin(caller) && caller.uid != entry.owner->uid) {
+    return Fail(Code::kDenied, Describe(entry.object), " belongs to user ", entry.owner->uid,
+                "; only that user, root and the admin group may revoke it");
+  }
+  std::vector<Process> holders;
+  for (const auto& [holder, hold] : entry.holds) holders.push_back(*clients_.at(holder).process);
+  End(id, State::kRevoked);
+  return holders;
+}
+
+Holders Registry::Inquire(ClientId owner, std::span<const ObjectId> ids) const {
+  std::set<ClientId> holding;
+  std::set<ClientId> awaited;
+  std::unordered_set<ObjectId> seen;
+  const auto note = [&](const Entry& entry) {
+    if (!seen.insert(entry.object.id).second) return false;
+    for (const auto& [holder, hold] : entry.holds) holding.insert(holder);
+    for (const ClientId absent : AwaitedBy(entry)) awaited.insert(absent);
+    return true;
+  };
+  for (const ObjectId id : ids.first(std::min(ids.size(), kMaxBatch))) {
+    const auto found = OwnerOf(id) == owner ? entries_.find(id) : entries_.end();
+    if (found == entries_.end() || !note(found->second)) continue;
+    for (const ObjectId whole : found->second.wholes) note(entries_.at(whole));
+  }
+  Holders holders;
+  for (const ClientId id : holding) holders.holders.push_back(*clients_.at(id).process);
+  for (const ClientId id : awaited) {
+    if (!holding.contains(id)) holders.absent.push_back(*clients_.at(id).process);
+  }
+  return holders;
 }
 
 void Registry::End(ObjectId id, State state) {
   const auto found = entries_.find(id);
   if (found == entries_.end() || found->second.state != State::kLive) return;
   Entry& entry = found->second;
-  for (const ObjectId whole : std::exchange(entry.wholes, {})) End(whole, state);
-  for (const ObjectId part : entry.object.parts) entries_.at(part).wholes.erase(id);
+  // While it still lives, so that the last of them does not take it along.
+  for (const ObjectId whole : std::vector(entry.wholes.begin(), entry.wholes.end())) {
+    End(whole, state);
+  }
   entry.state = state;
   entry.descriptor = nullptr;
   Client& owner = clients_.at(OwnerOf(id));
   --owner.exports;
   if (IsAllocation(entry.object.kind)) owner.allocations.erase(AddressOf(entry.object));
-  const auto reason =
-      state == State::kOrphaned ? Notice::Reason::kOwnerLost : Notice::Reason::kWithdrawn;
+  if (state == State::kRevoked) {
+    owner.revoked.insert(id);
+    Tell(OwnerOf(id), Notice::Reason::kRevoked, id);
+  }
   for (const auto& [holder, hold] : entry.holds) {
-    if (hold.direct) Tell(holder, reason, id);
+    if (hold.direct) TellEnd(holder, entry);
   }
   Collect(id);
 }
 
+void Registry::TellEnd(ClientId holder, const Entry& entry) {
+  Notice::Reason reason = Notice::Reason::kWithdrawn;
+  if (entry.state == State::kOrphaned) reason = Notice::Reason::kOwnerLost;
+  if (entry.state == State::kRevoked) reason = Notice::Reason::kRevoked;
+  Tell(holder, reason, entry.object.id);
+}
+
 void Registry::Collect(ObjectId id) {
-  const Entry& entry = entries_.at(id);
-  if (entry.state == State::kLive || !entry.holds.empty()) return;
-  if (entry.state == State::kWithdrawn) Tell(OwnerOf(id), Notice::Reason::kDrained, id);
-  entries_.erase(id);
+  const auto found = entries_.find(id);
+  if (found == entries_.end()) return;
+  const Entry& entry = found->second;
+  if (entry.state == State::kLive || !entry.holds.empty() || !entry.wholes.empty()) return;
+  if (const auto owner = clients_.find(OwnerOf(id)); owner != clients_.end()) {
+    // What it is a part of may be yet to come.
+    if (owner->second.resuming) return;
+    if (!AwaitedBy(entry).empty()) {
+      awaiting_absent_.insert(id);
+      return;
+    }
+    Tell(OwnerOf(id), Notice::Reason::kDrained, id);
+  }
+  const std::vector<ObjectId> parts = entry.object.parts;
+  entries_.erase(found);
+  awaiting_absent_.erase(id);
+  for (const ObjectId part : parts) {
+    entries_.at(part).wholes.erase(id);
+    Collect(part);
+  }
 }
 
 }  // namespace peermap::internal

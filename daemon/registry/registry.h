@@ -1,11 +1,14 @@
 // Who owns and who holds what. A state machine with no I/O, threads or clock: a request or a death
-// goes in, and replies and notices come out. All validation and access checks are here.
+// goes in, and replies and notices come out. All validation, access checks and quotas are here.
 #ifndef PEERMAP_DAEMON_REGISTRY_REGISTRY_H_
 #define PEERMAP_DAEMON_REGISTRY_REGISTRY_H_
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <tuple>
@@ -15,9 +18,11 @@
 #include <vector>
 
 #include "common/descriptor.h"
+#include "common/page.h"
 #include "common/protocol.h"
 #include "common/status.h"
 #include "daemon/registry/listing.h"
+#include "daemon/registry/quotas.h"
 
 namespace peermap::internal {
 
@@ -28,29 +33,69 @@ using SharedDescriptor = std::shared_ptr<const Descriptor>;
 struct Credentials {
   uint32_t uid = 0;
   int32_t pid = 0;
+  // The primary and the supplementary ones.
+  std::vector<uint32_t> groups;
+};
+
+struct Policy {
+  Limits limits;
+  // Its members see and revoke as root does.
+  std::optional<uint32_t> admin_group;
+};
+
+// What a restarted daemon knows of a client that lives on.
+struct ClientRecord {
+  ClientId client = 0;
+  Secret key;
+  Credentials credentials;
+  std::string name;
+  // Its objects that were revoked, which it may not have heard.
+  std::vector<ObjectId> revoked;
+};
+
+struct Delivery {
+  ClientId to = 0;
+  Notice notice;
+  // To be kept until the notice has been sent.
+  Charge charge;
 };
 
 // Calls that take a ClientId need one that has joined and not left.
 class Registry {
  public:
+  explicit Registry(const Policy& policy = {})
+      : admin_group_(policy.admin_group), quotas_(policy.limits) {}
+
+  Quotas& quotas() { return quotas_; }
+
   // ---- clients.cc ----
 
   // Whether the number is a client's, or still shows in a held object's id.
   bool InUse(ClientId id) const;
   // Gives the protocol version to speak. The number must not be in use.
-  Result<uint32_t> Join(ClientId id, const Credentials& credentials, const Hello& hello);
-  void SetPage(ClientId id, SharedDescriptor page);
+  Result<uint32_t> Join(ClientId id, const Credentials& credentials, const Hello& hello,
+                        const Secret& key = {});
+  // Its record, but for what was revoked.
+  ClientRecord RecordOf(ClientId id) const;
+  void SetFile(ClientId id, ClientFile which, SharedDescriptor file);
   // The connection is lost, but the process may live on, so it keeps all that it has.
   void Disconnect(ClientId id);
   // The process is gone, or has said that it is done.
   void Leave(ClientId id);
+  void Watch(ClientId watcher, std::span<const uint64_t> clients);
+  // What the calls since the last one have to tell clients.
+  std::vector<Delivery> TakeNotices();
 
   // ---- objects.cc ----
 
-  // Keeps a descriptor for the object that the client is about to register.
+  // Keeps a descriptor for the object that the client is about to register, or has registered
+  // again.
   void Stage(ClientId owner, ObjectId id, SharedDescriptor descriptor);
-  Status Register(ClientId owner, std::vector<Object> objects);
+  Status Register(ClientId owner, std::vector<Object> objects, bool withdrawn = false);
   void Withdraw(ClientId owner, std::span<const ObjectId> ids);
+  // Gives those who still hold it. Revoking one that no longer lives changes nothing.
+  Result<std::vector<Process>> Revoke(const Credentials& caller, ObjectId id);
+  Holders Inquire(ClientId owner, std::span<const ObjectId> ids) const;
 
   // ---- holds.cc ----
 
@@ -58,11 +103,17 @@ class Registry {
   void Release(ClientId holder, std::span<const ObjectId> ids);
   // Null unless the client holds the object and it lives.
   SharedDescriptor DescriptorOf(ClientId holder, ObjectId id) const;
-  // Null unless the client holds one of that owner's objects.
-  SharedDescriptor PageOf(ClientId holder, ClientId owner) const;
+  // Null unless the client holds one of that owner's objects, and may have that file.
+  SharedDescriptor FileOf(ClientId holder, ClientId owner, ClientFile which) const;
 
-  // What the calls since the last one have to tell clients.
-  std::vector<std::pair<ClientId, Notice>> TakeNotices();
+  // ---- resuming.cc: clients are the source of truth, and say again what they have ----
+
+  // Before any other call: a client from before the restart, which is absent until it has resumed.
+  void Expect(const ClientRecord& record);
+  // For a Hello that names a client, which need not exist. Gives the protocol version to speak.
+  Result<uint32_t> Resume(const Credentials& credentials, const Hello& hello);
+  Status Reclaim(ClientId holder, std::vector<Object> objects);
+  void Resumed(ClientId id);
 
   // ---- listing.cc ----
 
@@ -73,7 +124,8 @@ class Registry {
 
  private:
   struct Hold {
-    bool direct = false;
+    // Empty unless it is held directly.
+    std::optional<Charge> direct;
     // Held objects that this one is a part of.
     uint32_t wholes = 0;
   };
@@ -82,26 +134,47 @@ class Registry {
     Object object;
     State state = State::kLive;
     std::shared_ptr<const Process> owner;
+    Charge charge;
     // Dropped with the object's life, since it pins the memory.
     SharedDescriptor descriptor;
     std::map<ClientId, Hold> holds;
-    // Live objects that this one is a part of.
+    // Objects that this one is a part of. It is not forgotten before they are.
     std::unordered_set<ObjectId> wholes;
+  };
+
+  // A hold that cannot be checked before the object's owner has registered it again.
+  struct Claim {
+    Object object;
+    Charge charge;
   };
 
   using Address = std::tuple<BackendKind, Uuid, uint64_t>;
 
   struct Client {
     std::shared_ptr<const Process> process;
+    std::vector<uint32_t> groups;
+    Secret key;
     Owner as_owner;
+    Charge charge;
     bool connected = true;
-    SharedDescriptor page;
+    // From a Hello that resumes, or from a restart, until Resumed.
+    bool resuming = false;
+    std::array<SharedDescriptor, kClientFiles> files;
     std::unordered_map<ObjectId, SharedDescriptor> staged;
+    // Why a descriptor was last not staged.
+    Status unstaged;
     // Live allocations, by device and base address.
     std::map<Address, ObjectId> allocations;
     size_t exports = 0;
     // Held directly, and so in id order by owner.
     std::map<ObjectId, Entry*> held;
+    std::unordered_set<ObjectId> claimed;
+    // While resuming: what it has not declared again yet.
+    std::unordered_set<ObjectId> doubted_holds;
+    std::unordered_set<ObjectId> doubted_objects;
+    // Revoked, and not yet withdrawn by this client.
+    std::unordered_set<ObjectId> revoked;
+    std::unordered_set<ClientId> watchers;
   };
 
   using Batch = std::unordered_map<ObjectId, const Object*>;
@@ -110,21 +183,53 @@ class Registry {
     return {object.backend, object.device_uuid, object.base};
   }
 
-  Status CheckRegistration(ClientId owner, const Object& object, const Batch& earlier) const;
-  Status CheckParts(const Object& object, const Batch& earlier) const;
-  void Add(Client& owner, Object object);
-  // Ends a live object's life, and that of all that it is a part of.
-  void End(ObjectId id, State state);
-  // Forgets an object that neither lives nor is held.
-  void Collect(ObjectId id);
-
-  Result<Entry*> Admit(const Client& holder, const Key& key);
-  void DropHold(Entry& entry, ClientId holder, bool direct);
+  // ---- clients.cc ----
+  static Result<uint32_t> Negotiate(const Hello& hello);
+  Client& AddClient(const ClientRecord& record);
+  std::vector<ObjectId> OwnedBy(ClientId owner) const;
   void Tell(ClientId client, Notice::Reason reason, ObjectId id);
 
+  // ---- access.cc ----
+  bool IsAdmin(const Credentials& caller) const;
+  static bool Admits(const Entry& entry, const Client& client);
+  // Whether the caller's user owns or holds it, or the caller is an admin.
+  bool Sees(const Credentials& caller, const Entry& entry) const;
+  // The absent clients that might hold it.
+  std::vector<ClientId> AwaitedBy(const Entry& entry) const;
+
+  // ---- objects.cc ----
+  Status CheckBatch(ClientId owner, const std::vector<Object>& objects, bool withdrawn);
+  Status CheckRegistration(ClientId owner, const Object& object, bool withdrawn,
+                           const Batch& earlier) const;
+  Status CheckParts(const Object& object, const Batch& earlier) const;
+  void Add(Client& owner, Object object, bool withdrawn);
+  // Ends a live object's life, and that of all that it is a part of.
+  void End(ObjectId id, State state);
+  // Forgets an object that neither lives nor can be held, and tells its owner that it is drained.
+  void Collect(ObjectId id);
+  void TellEnd(ClientId holder, const Entry& entry);
+
+  // ---- holds.cc ----
+  Result<Entry*> Admit(const Client& holder, const Key& key);
+  void TakeHold(Entry& entry, ClientId holder);
+  void DropHold(Entry& entry, ClientId holder, bool direct);
+
+  // ---- resuming.cc ----
+  void Judge(ClientId holder, Object claimed);
+  // Judges the claims on ids from `first` to `last`.
+  void JudgeClaims(ObjectId first, ObjectId last);
+  void DropClaim(ClientId holder, ObjectId id);
+  void StopAwaiting(ClientId id);
+
+  const std::optional<uint32_t> admin_group_;
+  Quotas quotas_;
   std::unordered_map<ClientId, Client> clients_;
   // In id order, so that an owner's objects lie together and a listing can resume.
   std::map<ObjectId, Entry> entries_;
+  std::map<std::pair<ObjectId, ClientId>, Claim> claims_;
+  // Clients from before the restart whose holds are not known yet, and what waits only for them.
+  std::set<ClientId> absent_;
+  std::unordered_set<ObjectId> awaiting_absent_;
   std::map<std::pair<ClientId, Notice::Reason>, std::vector<ObjectId>> notices_;
 };
 

@@ -1,0 +1,81 @@
+// How much each user may have of what the daemon has only so much of.
+#ifndef PEERMAP_DAEMON_REGISTRY_QUOTAS_H_
+#define PEERMAP_DAEMON_REGISTRY_QUOTAS_H_
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include "common/status.h"
+
+namespace peermap::internal {
+
+struct Limits {
+  // Both open connections, and clients with or without one.
+  size_t connections = 4096;
+  size_t objects = size_t{1} << 22;
+  size_t holds = size_t{1} << 24;
+  size_t descriptors = size_t{1} << 19;
+  // A notice is never dropped. Past this, the user can take on nothing that might cause more.
+  size_t notices = size_t{1} << 22;
+};
+
+enum class Resource : uint8_t {
+  // Connections that have not yet said what they are.
+  kNewcomers,
+  kConnections,
+  kClients,
+  kObjects,
+  kHolds,
+  kDescriptors,
+  kNotices
+};
+
+// Some use of a resource, which is refunded when this goes, on whichever thread.
+class Charge {
+ public:
+  Charge() = default;
+  Charge(std::shared_ptr<std::atomic<size_t>> used, size_t amount)
+      : used_(std::move(used)), amount_(amount) {
+    *used_ += amount_;
+  }
+  Charge(Charge&&) noexcept = default;
+  Charge& operator=(Charge&& other) noexcept {
+    std::swap(used_, other.used_);
+    std::swap(amount_, other.amount_);
+    return *this;
+  }
+  ~Charge() {
+    if (used_) *used_ -= amount_;
+  }
+
+ private:
+  std::shared_ptr<std::atomic<size_t>> used_;
+  size_t amount_ = 0;
+};
+
+// Thread-safe, if the checking and charging of one resource is left to one thread at a time.
+class Quotas {
+ public:
+  explicit Quotas(const Limits& limits) : limits_(limits) {}
+
+  // Whether the user may have that much more. The refusal names the limit and its flag.
+  Status Check(uint32_t uid, Resource resource, size_t amount);
+  // Past the limit too.
+  Charge Use(uint32_t uid, Resource resource, size_t amount);
+
+ private:
+  const Limits limits_;
+  std::mutex mutex_;
+  // A counter lasts as long as its charges.
+  std::map<std::pair<uint32_t, Resource>, std::weak_ptr<std::atomic<size_t>>> used_;
+  size_t sweep_at_ = 0;
+};
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_DAEMON_REGISTRY_QUOTAS_H_
