@@ -62,6 +62,23 @@ Status CheckOptions(const void* options, size_t size, size_t known) {
               " does not have; upgrade the library");
 }
 
+Result<Access> ReadAccess(const peermap_access& access) {
+  if (access.user_count != 0) PEERMAP_TRY(CheckGiven(access.users, "the array of users"));
+  if (access.group_count != 0) PEERMAP_TRY(CheckGiven(access.groups, "the array of groups"));
+  // One too many is enough to be refused.
+  const auto some = [](const uint32_t* ids, size_t count) {
+    return std::vector(ids, ids + std::min(count, kMaxAdmitted + 1));
+  };
+  Access read{some(access.users, access.user_count), some(access.groups, access.group_count)};
+  PEERMAP_TRY(read.Check());
+  return read;
+}
+
+Result<Access> ReadExportOptions(const peermap_export_options* options) {
+  PEERMAP_LET(const auto given, ReadOptions(options));
+  return ReadAccess(given.access);
+}
+
 Result<BackendKind> ReadBackend(const peermap_backend& backend) {
   const int number = NumberOf(backend);
   if (number >= 0 && std::cmp_less(number, kBackendKinds)) return static_cast<BackendKind>(number);

@@ -64,6 +64,14 @@ int NumberOf(const Enum& given) {
   return number;
 }
 
+Result<Access> ReadAccess(const peermap_access& access);
+Result<Access> ReadExportOptions(const peermap_export_options* options);
+inline peermap_reason ToC(Notice::Reason reason) {
+  if (reason == Notice::Reason::kNone) return PEERMAP_REASON_NONE;
+  if (reason == Notice::Reason::kOwnerLost) return PEERMAP_REASON_OWNER_LOST;
+  return reason == Notice::Reason::kRevoked ? PEERMAP_REASON_REVOKED : PEERMAP_REASON_RETIRED;
+}
+
 // BackendKind::kNone for the default.
 Result<BackendKind> ReadBackend(const peermap_backend& backend);
 Result<Backends::Device> ReadDevice(const peermap_device& device);

@@ -1,4 +1,5 @@
 // Connecting, and calls about a client as a whole.
+#include <bit>
 #include <cstdlib>
 #include <optional>
 
@@ -25,6 +26,18 @@ Result<std::optional<uint64_t>> ReadCacheBound(int64_t option, const char* varia
               "\"; give a whole number, such as 4096 or 4GiB");
 }
 
+Importer::OnNotice Calling(peermap_notice_callback callback, void* argument) {
+  return [callback, argument](const ViewNotice& notice) {
+    const peermap_notice told{
+        .struct_size = sizeof told,
+        .reason = ToC(notice.reason),
+        .device = {static_cast<peermap_backend>(notice.backend), notice.device},
+        .base = std::bit_cast<void*>(notice.base),
+        .size = notice.size};
+    callback(&told, argument);
+  };
+}
+
 }  // namespace
 
 peermap_status peermap_connect(const peermap_connect_options* options, peermap_timeout timeout,
@@ -41,6 +54,8 @@ peermap_status peermap_connect(const peermap_connect_options* options, peermap_t
       PerProcess<Clients>().Disconnect(*connected);
       return handle.status();
     }
+    if (given.on_notice != nullptr)
+      connected->Subscribe(handle->id, Calling(given.on_notice, given.notice_argument));
     PerProcess<MappingCache>().SetLimits(count, bytes);
     *client = *handle;
     return {};
@@ -51,6 +66,7 @@ peermap_status peermap_disconnect(peermap_client client) {
   return Guarded([&]() -> Status {
     const auto removed = PerProcess<ClientHandles>().Remove(client);
     if (!removed) return NoSuchHandle("client");
+    removed->Unsubscribe(client.id);
     PerProcess<Clients>().Disconnect(*removed);
     return {};
   });
@@ -67,6 +83,22 @@ peermap_status peermap_trim(peermap_client client, peermap_timeout timeout) {
   return Guarded([&]() -> Status {
     PEERMAP_LET(const auto self, ReadClient(client));
     return self->Trim(After(timeout));
+  });
+}
+
+peermap_status peermap_take_progress(int* descriptor) {
+  return Guarded([&]() -> Status {
+    PEERMAP_TRY(CheckGiven(descriptor, "the output"));
+    PEERMAP_LET(*descriptor, Background().HandOver());
+    return {};
+  });
+}
+
+peermap_status peermap_progress() {
+  return Guarded([]() -> Status {
+    if (Background().RunDue()) return {};
+    return Fail(Code::kInvalidArgument,
+                "the background thread still has this job; call peermap_take_progress first");
   });
 }
 

@@ -39,9 +39,9 @@ peermap_status peermap_event_export(peermap_client client, peermap_event event,
                                     peermap_token* token) {
   return WithEvent(event, [&](const SharedEvent& shared) -> Status {
     PEERMAP_LET(const auto self, ReadClient(client));
-    PEERMAP_TRY(ReadOptions(options).status());
+    PEERMAP_LET(const Access access, ReadExportOptions(options));
     PEERMAP_TRY(CheckGiven(token, "the output"));
-    PEERMAP_LET(const Token minted, shared.Export(*self, After(timeout)));
+    PEERMAP_LET(const Token minted, shared.Export(*self, access, After(timeout)));
     *token = std::bit_cast<peermap_token>(minted);
     return {};
   });

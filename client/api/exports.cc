@@ -1,4 +1,4 @@
-// Allocating, freeing and exporting memory.
+// Allocating, exporting, retiring and freeing memory.
 #include <bit>
 #include <vector>
 
@@ -42,10 +42,12 @@ peermap_status peermap_free(void* data) {
 peermap_status peermap_export(peermap_client client, const void* data, size_t size,
                               const peermap_export_options* options, peermap_timeout timeout,
                               peermap_token* token) try {
-  if (token != nullptr && (options == nullptr || options->struct_size == sizeof *options)) {
+  if (token != nullptr && (options == nullptr ||
+                           (options->struct_size == sizeof *options &&
+                            options->access.user_count == 0 && options->access.group_count == 0))) {
     const auto self = PerProcess<ClientHandles>().Find(client);
     Token minted;
-    if (self && self->exporter().TryExport({std::bit_cast<uintptr_t>(data), size}, &minted)) {
+    if (self && self->exporter().TryExport({std::bit_cast<uintptr_t>(data), size}, {}, &minted)) {
       *token = std::bit_cast<peermap_token>(minted);
       return PEERMAP_OK;
     }
@@ -61,7 +63,7 @@ peermap_status peermap_export_batch(peermap_client client, const peermap_range* 
                                     peermap_timeout timeout, peermap_token* tokens) {
   return Guarded([&]() -> Status {
     PEERMAP_LET(const auto self, ReadClient(client));
-    PEERMAP_TRY(ReadOptions(options).status());
+    PEERMAP_LET(const Access access, ReadExportOptions(options));
     if (count == 0) return {};
     PEERMAP_TRY(CheckGiven(ranges, "the array of ranges"));
     PEERMAP_TRY(CheckGiven(tokens, "the output"));
@@ -69,8 +71,27 @@ peermap_status peermap_export_batch(peermap_client client, const peermap_range* 
     for (size_t i = 0; i < count; ++i) {
       wanted[i] = {std::bit_cast<uintptr_t>(ranges[i].data), ranges[i].size};
     }
-    PEERMAP_LET(const auto minted, self->exporter().ExportRanges(wanted, After(timeout)));
+    PEERMAP_LET(const auto minted, self->exporter().ExportRanges(wanted, access, After(timeout)));
     for (size_t i = 0; i < count; ++i) tokens[i] = std::bit_cast<peermap_token>(minted[i]);
     return {};
+  });
+}
+
+peermap_status peermap_retire(peermap_client client, const void* data, size_t size,
+                              peermap_timeout timeout) {
+  return Guarded([&]() -> Status {
+    PEERMAP_TRY(ReadClient(client).status());
+    return PerProcess<Clients>().Retire({std::bit_cast<uintptr_t>(data), size},
+                                        Deadline::Duration(timeout));
+  });
+}
+
+peermap_status peermap_retire_async(peermap_client client, const void* data, size_t size,
+                                    void (*on_safe)(void* argument), void* argument) {
+  return Guarded([&]() -> Status {
+    PEERMAP_TRY(ReadClient(client).status());
+    if (on_safe == nullptr) return CheckGiven(nullptr, "the callback");
+    return PerProcess<Clients>().Retire({std::bit_cast<uintptr_t>(data), size},
+                                        [on_safe, argument] { on_safe(argument); });
   });
 }

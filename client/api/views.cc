@@ -87,3 +87,14 @@ peermap_status peermap_close_after(const peermap_view* view, peermap_stream stre
     return CloseAfter(view->id, *queue);
   });
 }
+
+peermap_status peermap_view_get_reason(const peermap_view* view, peermap_reason* reason) {
+  return Guarded([&]() -> Status {
+    PEERMAP_TRY(CheckGiven(view, "the view"));
+    PEERMAP_TRY(CheckGiven(reason, "the output"));
+    const auto mapping = PerProcess<MappingCache>().MappingOf(view->id);
+    if (!mapping) return NoSuchView();
+    *reason = peermap::internal::ToC(mapping->ReasonGone());
+    return {};
+  });
+}

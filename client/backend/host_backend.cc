@@ -1,5 +1,6 @@
 #include "client/backend/host_backend.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
 
@@ -91,6 +92,8 @@ class HostBackend final : public Backend {
     }
     auto block = std::make_unique<Block>(*this);
     PEERMAP_LET(block->descriptor, CreateSharedMemory("peermap", size));
+    // Or an importer could seal it against the others.
+    fcntl(block->descriptor.get(), F_ADD_SEALS, F_SEAL_SEAL);
     PEERMAP_LET(block->mapping, FileMapping::Map(block->descriptor, size, PROT_READ | PROT_WRITE));
     const std::scoped_lock lock(mutex_);
     block->allocation = {

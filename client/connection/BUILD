@@ -1,15 +1,28 @@
 cc_library(
+    name = "pages",
+    srcs = [
+        "ledger.cc",
+        "pages.cc",
+    ],
+    hdrs = [
+        "ledger.h",
+        "pages.h",
+    ],
+    visibility = ["//tests/fuzz:__pkg__"],
+    deps = ["//common:protocol"],
+)
+
+cc_library(
     name = "connection",
     srcs = [
         "connection.cc",
-        "pages.cc",
+        "io_thread.cc",
         "process.cc",
         "session.cc",
         "session.h",
     ],
     hdrs = [
         "connection.h",
-        "pages.h",
         "process.h",
         "timed_lock.h",
     ],
@@ -19,6 +32,7 @@ cc_library(
         "//client/sync:__pkg__",
     ],
     deps = [
+        ":pages",
         "//client/backend",
         "//client/transport",
         "//common:socket_path",

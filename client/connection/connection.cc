@@ -3,11 +3,9 @@
 #include <poll.h>
 #include <sched.h>
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include <algorithm>
-#include <array>
 
 #include "client/connection/process.h"
 #include "client/connection/session.h"
@@ -24,8 +22,11 @@ constexpr Deadline::Duration kSpin = 200us;
 // Descriptors are fetched only from a daemon that has just answered, so even a poll waits for them.
 constexpr Deadline::Duration kLeastDescriptorWait = 50ms;
 
-Status NoAnswer() {
-  return Fail(Code::kTimeout, "the daemon has not answered in time; is it paused or overloaded?");
+std::shared_ptr<Call> Failed(const Status& why) {
+  auto call = std::make_shared<Call>();
+  call->response.body = why;
+  call->done = true;
+  return call;
 }
 
 // An answer that nobody reads pins the memory of its descriptors.
@@ -44,89 +45,24 @@ void DiscardAnswerLater(const std::weak_ptr<Session>& weak) {
 
 }  // namespace
 
-Result<std::unique_ptr<Connection>> Connection::Open(std::string path) {
-  std::unique_ptr<Connection> connection(new Connection(std::move(path)));
-  PEERMAP_LET(connection->page_, OwnPage::Create());
-  connection->epoll_ = Descriptor::From([] { return epoll_create1(EPOLL_CLOEXEC); });
-  if (connection->epoll_) {
-    connection->wake_ = Descriptor::From([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); });
-  }
-  epoll_event event{.events = EPOLLIN};
-  if (!connection->wake_ ||
-      epoll_ctl(connection->epoll_.get(), EPOLL_CTL_ADD, connection->wake_.get(), &event) != 0) {
-    return SystemFailure("cannot connect");
-  }
-  connection->thread_ = StartThread("peermap-io", [self = connection.get()] { self->Run(); });
-  return connection;
-}
-
-Connection::~Connection() {
-  if (!thread_.joinable()) return;
-  // If it does not get through, the daemon sees the life lock go.
-  Send(Goodbye{});
-  stopping_ = true;
-  eventfd_write(wake_.get(), 1);
-  thread_.join();
-}
-
-void Connection::Run() {
-  page_->TieToThisThread();
-  Result<std::shared_ptr<Session>> opened = Session::Open(path_, page_->descriptor(), stopping_);
-  Lock lock(mutex_);
-  if (!opened.ok()) {
-    failure_ = opened.status();
-    lost_ = true;
-    changed_.notify_all();
-    return;
-  }
-  session_ = std::move(*opened);
-  welcome_ = session_->welcome;
-  life_lock_ = std::move(session_->life_lock);
-  interest_ = EPOLLIN;
-  epoll_event event{.events = interest_};
-  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, session_->stream->socket().get(), &event) != 0) {
-    Lose(SystemFailure("cannot watch the socket"));
-  }
-  changed_.notify_all();
-  // The thread stays even without a daemon, since its end tells importers that the client is gone.
-  while (!stopping_) Serve(lock);
-}
-
-void Connection::Serve(Lock& lock) {
-  lock.unlock();
-  std::array<epoll_event, 2> events{};
-  epoll_wait(epoll_.get(), events.data(), events.size(), -1);
-  lock.lock();
-  if (session_ && !has_leader_) Pump(lock);
-  if (session_ && session_->stream->wants_write()) {
-    if (const Status flushed = session_->stream->Flush(); !flushed.ok()) Lose(flushed);
-  }
-  UpdateInterest();
-}
-
-Status Connection::AwaitReady(Deadline deadline) {
-  Lock lock(mutex_);
-  if (deadline.Await(changed_, lock, [this] { return session_ || lost_; })) return failure_;
-  return NoAnswer().While("cannot connect to ", Printable(path_));
-}
-
-void Connection::SetListener(Listener listener) {
+void Connection::SetListener(Listener* listener) {
   const std::scoped_lock lock(listener_mutex_);
-  listener_ = std::move(listener);
+  listener_ = listener;
 }
 
 std::shared_ptr<Call> Connection::Start(const Request& request) {
-  auto call = std::make_shared<Call>();
   const Lock lock(mutex_);
-  if (!session_) {
-    call->response.body = failure_;
-    call->done = true;
-    return call;
-  }
-  call->serial = ++last_serial_;
-  calls_.emplace(call->serial, call);
-  Enqueue(call->serial, request);
-  return call;
+  return ready_ ? Enqueue(request, true) : Failed(failure_);
+}
+
+void Connection::Send(const Request& request) {
+  const Lock lock(mutex_);
+  if (session_) Enqueue(request, false);
+}
+
+void Connection::Declare(const Request& request) {
+  const Lock lock(mutex_);
+  declarations_.push_back(session_ ? Enqueue(request, true) : Failed(failure_));
 }
 
 bool Connection::IsLatest(const Call& call) {
@@ -134,13 +70,19 @@ bool Connection::IsLatest(const Call& call) {
   return call.serial == last_serial_;
 }
 
-void Connection::Send(const Request& request) {
-  const Lock lock(mutex_);
-  if (session_) Enqueue(++last_serial_, request);
+std::shared_ptr<Call> Connection::Enqueue(const Request& request, bool has_reply) {
+  session_->stream->Send(EncodeRequest(++last_serial_, request));
+  std::shared_ptr<Call> call;
+  if (has_reply) {
+    call = std::make_shared<Call>();
+    call->serial = last_serial_;
+    calls_.emplace(call->serial, call);
+  }
+  Flush();
+  return call;
 }
 
-void Connection::Enqueue(uint64_t serial, const Request& request) {
-  session_->stream->Send(EncodeRequest(serial, request));
+void Connection::Flush() {
   if (const Status flushed = session_->stream->Flush(); !flushed.ok()) Lose(flushed);
   UpdateInterest();
 }
@@ -183,6 +125,7 @@ void Connection::Pump(Lock& lock) {
   std::vector<std::string> messages;
   Status status = session_->stream->Read(&messages);
   std::vector<Notice> notices;
+  std::vector<std::shared_ptr<Call>> answered;
   for (const std::string& message : messages) {
     Result<Response> response = DecodeResponse(message);
     if (!response.ok()) {
@@ -191,29 +134,34 @@ void Connection::Pump(Lock& lock) {
     }
     if (auto* notice = std::get_if<Notice>(&response->body)) {
       notices.push_back(std::move(*notice));
-    } else if (const auto call = calls_.extract(response->serial)) {
-      ++round_trips_;
-      call.mapped()->response = std::move(*response);
-      call.mapped()->done = true;
-      changed_.notify_all();
+    } else if (const auto call = calls_.find(response->serial); call != calls_.end()) {
+      call->second->response = std::move(*response);
+      answered.push_back(std::move(calls_.extract(call).mapped()));
     }
   }
   if (!status.ok()) Lose(status);
   UpdateInterest();
-  if (notices.empty()) return;
-  lock.unlock();
-  {
-    const std::scoped_lock listening(listener_mutex_);
-    for (const Notice& notice : notices) {
-      if (listener_) listener_(notice);
-    }
+  // Before the replies, so that a caller finds the notices that came before its own acted on.
+  if (!notices.empty()) {
+    // Nobody else may read meanwhile, nor wait on the socket for a reply that is already here.
+    const bool led = std::exchange(has_leader_, true);
+    lock.unlock();
+    WithListener([&](Listener& listener) {
+      for (const Notice& notice : notices) listener.OnNotice(notice);
+    });
+    lock.lock();
+    has_leader_ = led;
+    UpdateInterest();
   }
-  lock.lock();
+  for (const auto& call : answered) call->done = true;
+  round_trips_ += answered.size();
+  changed_.notify_all();
 }
 
 void Connection::Lose(const Status& why) {
-  failure_ = why.While("lost the daemon on ", Printable(path_));
-  lost_ = true;
+  failure_ = Fail(Code::kUnavailable, "lost the daemon on ", Printable(path_), ": ", why.message());
+  ready_ = false;
+  ++losses_;
   const int socket = session_->stream->socket().get();
   epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, socket, nullptr);
   // Wakes the leader.
@@ -237,8 +185,15 @@ void Connection::UpdateInterest() {
 
 Result<std::shared_ptr<Session>> Connection::CurrentSession() {
   const Lock lock(mutex_);
-  if (!session_) return failure_;
+  if (!ready_) return failure_;
   return session_;
+}
+
+Status Connection::CheckLink(const std::shared_ptr<Session>& session, Status status) {
+  if (status.code() != Code::kUnavailable) return status;
+  const Lock lock(mutex_);
+  if (session_ == session) Lose(status);
+  return status;
 }
 
 Status Connection::Put(std::span<const ObjectId> ids, std::span<const Descriptor> descriptors,
@@ -249,7 +204,7 @@ Status Connection::Put(std::span<const ObjectId> ids, std::span<const Descriptor
   for (const Descriptor& descriptor : descriptors) numbers.push_back(descriptor.get());
   PEERMAP_LET(const auto session, CurrentSession());
   PEERMAP_LET(const auto turn, session->link_lock.Take(deadline));
-  PEERMAP_TRY(session->link->Send(frame, numbers, deadline));
+  PEERMAP_TRY(CheckLink(session, session->link->Send(frame, numbers, deadline)));
   ++descriptor_exchanges_;
   return {};
 }
@@ -261,11 +216,11 @@ Result<std::vector<Descriptor>> Connection::Get(Frame::Op op, std::span<const ui
   for (const uint64_t key : keys) frame.Add(key);
   PEERMAP_LET(const auto session, CurrentSession());
   PEERMAP_LET(const auto turn, session->link_lock.Take(deadline));
-  PEERMAP_TRY(session->link->Send(frame, {}, deadline));
+  PEERMAP_TRY(CheckLink(session, session->link->Send(frame, {}, deadline)));
   ++descriptor_exchanges_;
   Result<ReceivedFrame> answer = session->link->Receive(deadline);
   if (answer.status().code() == Code::kTimeout) DiscardAnswerLater(session);
-  PEERMAP_TRY(answer.status());
+  PEERMAP_TRY(CheckLink(session, answer.status()));
   if (answer->descriptors.size() != answer->frame.count) {
     return SystemFailure("cannot receive descriptors", EMFILE);
   }

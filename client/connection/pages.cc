@@ -13,18 +13,29 @@ constexpr int kSealFutureWrite = 0x10;
 
 static_assert(Page::kDead == FUTEX_OWNER_DIED);
 
+static_assert(static_cast<size_t>(ClientFile::kPage) == 0);
+
+Result<FileMapping> MapSparse(const Descriptor& file, size_t size, int protection) {
+  PEERMAP_LET(FileMapping mapping, FileMapping::Map(file, size, protection));
+  // A core dump would touch every page of it.
+  madvise(mapping.As<void>(), size, MADV_DONTDUMP);
+  return mapping;
+}
+
 }  // namespace
 
 Result<std::unique_ptr<OwnPage>> OwnPage::Create() {
   std::unique_ptr<OwnPage> own(new OwnPage);
-  PEERMAP_LET(own->descriptor_, CreateSharedMemory("peermap-page", sizeof(Page)));
-  PEERMAP_LET(own->mapping_,
-              FileMapping::Map(own->descriptor_, sizeof(Page), PROT_READ | PROT_WRITE));
-  // Leaves this mapping the only way to write. An older kernel has no such seal.
-  fcntl(own->descriptor_.get(), F_ADD_SEALS, kSealFutureWrite);
-  fcntl(own->descriptor_.get(), F_ADD_SEALS, F_SEAL_SEAL);
-  // A core dump would touch every page of it.
-  madvise(own->mapping_.As<void>(), sizeof(Page), MADV_DONTDUMP);
+  for (size_t i = 0; i < kClientFiles; ++i) {
+    const size_t size = i == 0 ? sizeof(Page) : kLedgerBytes;
+    Descriptor& file = own->descriptors_.at(i);
+    PEERMAP_LET(file, CreateSharedMemory(i == 0 ? "peermap-page" : "peermap-ledger", size));
+    PEERMAP_LET(own->mappings_.at(i), MapSparse(file, size, PROT_READ | PROT_WRITE));
+    // Leaves this mapping the only way to write the page. An older kernel has no such seal.
+    if (i == 0) fcntl(file.get(), F_ADD_SEALS, kSealFutureWrite);
+    // Or a peer could seal a ledger against the other borrowers.
+    fcntl(file.get(), F_ADD_SEALS, F_SEAL_SEAL);
+  }
   return own;
 }
 
@@ -58,6 +69,7 @@ Result<uint32_t> OwnPage::Publish(ObjectId id) {
 void OwnPage::Unpublish(uint32_t slot) {
   const std::scoped_lock lock(mutex_);
   page().generations[slot] = 0;
+  ++page().withdrawals;
   generations_.free.push_back(slot);
 }
 
@@ -75,11 +87,15 @@ void OwnPage::RemoveViewCount(Page::ViewCount* count) {
   view_counts_.free.push_back(count - page().view_counts.data());
 }
 
-Result<std::shared_ptr<const PeerPage>> PeerPage::Map(const Descriptor& descriptor) {
-  PEERMAP_TRY(CheckSharedMemory(descriptor, kPageBytesForImporters));
+Result<std::shared_ptr<const PeerPage>> PeerPage::Map(std::span<const Descriptor> files) {
   auto peer = std::make_shared<PeerPage>();
-  PEERMAP_LET(peer->mapping_, FileMapping::Map(descriptor, kPageBytesForImporters, PROT_READ));
-  madvise(peer->mapping_.As<void>(), kPageBytesForImporters, MADV_DONTDUMP);
+  for (size_t i = 0; i < files.size(); ++i) {
+    if (i != 0 && !files[i]) continue;
+    const size_t size = i == 0 ? kPageBytesForImporters : kLedgerBytes;
+    PEERMAP_TRY(CheckSharedMemory(files[i], size));
+    PEERMAP_LET(peer->mappings_.at(i),
+                MapSparse(files[i], size, PROT_READ | (i == 0 ? 0 : PROT_WRITE)));
+  }
   return peer;
 }
 

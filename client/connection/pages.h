@@ -1,12 +1,14 @@
-// The client's own page, and its peers'.
+// The client's own page and ledgers, and its peers'.
 #ifndef PEERMAP_CLIENT_CONNECTION_PAGES_H_
 #define PEERMAP_CLIENT_CONNECTION_PAGES_H_
 
 #include <linux/futex.h>
 
+#include <array>
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <vector>
 
 #include "common/page.h"
@@ -19,7 +21,11 @@ namespace peermap::internal {
 class OwnPage {
  public:
   static Result<std::unique_ptr<OwnPage>> Create();
-  const Descriptor& descriptor() const { return descriptor_; }
+  // By ClientFile.
+  std::span<const Descriptor> descriptors() const { return descriptors_; }
+  void* ledger(ClientFile which) const {
+    return mappings_.at(static_cast<size_t>(which)).As<void>();
+  }
 
   // Has the kernel mark the page dead when the calling thread ends, as it does when the process
   // dies or execs. The page must outlive the thread, and the thread must use no robust mutex.
@@ -28,6 +34,7 @@ class OwnPage {
   // Gives the slot that says that this object lives, until it is unpublished.
   Result<uint32_t> Publish(ObjectId id);
   void Unpublish(uint32_t slot);
+  bool Lives(uint32_t slot, ObjectId id) const { return page().generations[slot] == id; }
 
   Result<Page::ViewCount*> AddViewCount(ObjectId id);
   void RemoveViewCount(Page::ViewCount* count);
@@ -40,10 +47,10 @@ class OwnPage {
   };
 
   OwnPage() = default;
-  Page& page() const { return *mapping_.As<Page>(); }
+  Page& page() const { return *mappings_[0].As<Page>(); }
 
-  Descriptor descriptor_;
-  FileMapping mapping_;
+  std::array<Descriptor, kClientFiles> descriptors_;
+  std::array<FileMapping, kClientFiles> mappings_;
   robust_list_head robust_head_{};
   robust_list robust_entry_{};
   std::mutex mutex_;
@@ -53,7 +60,19 @@ class OwnPage {
 
 class PeerPage {
  public:
-  static Result<std::shared_ptr<const PeerPage>> Map(const Descriptor& descriptor);
+  // By ClientFile. Only the page must be there.
+  static Result<std::shared_ptr<const PeerPage>> Map(std::span<const Descriptor> files);
+
+  // Null if this process was not given it.
+  void* ledger(ClientFile which) const {
+    return mappings_.at(static_cast<size_t>(which)).As<void>();
+  }
+  // Changes whenever an object of the owner's has stopped living.
+  uint64_t state() const { return uint64_t{page().withdrawals} << 1 | (OwnerLives() ? 0 : 1); }
+  Notice::Reason ReasonFor(uint32_t slot, ObjectId id) const {
+    if (page().generations[slot] != id) return Notice::Reason::kWithdrawn;
+    return OwnerLives() ? Notice::Reason::kNone : Notice::Reason::kOwnerLost;
+  }
 
   bool OwnerLives() const {
     return (page().pulse.load(std::memory_order_acquire) & Page::kDead) == 0;
@@ -64,9 +83,9 @@ class PeerPage {
   }
 
  private:
-  const Page& page() const { return *mapping_.As<const Page>(); }
+  const Page& page() const { return *mappings_[0].As<const Page>(); }
 
-  FileMapping mapping_;
+  std::array<FileMapping, kClientFiles> mappings_;
 };
 
 }  // namespace peermap::internal

@@ -22,11 +22,11 @@ constexpr auto kSlice = std::chrono::milliseconds(20);
 
 // Repeats a step that times out, in slices short enough to notice a cancellation.
 template <typename Step>
-auto Persist(const std::atomic<bool>& cancelled, Step step) {
+auto InSlices(const Session::GoOn& go_on, Step step) {
   while (true) {
     const Deadline slice = Deadline::In(kSlice);
     auto result = step(slice);
-    if (result.status().code() != Code::kTimeout || cancelled) return result;
+    if (result.status().code() != Code::kTimeout || !go_on()) return result;
     std::this_thread::sleep_for(slice.remaining());
   }
 }
@@ -57,18 +57,22 @@ Result<Welcome> AwaitWelcome(GrpcStream& stream, Deadline deadline) {
   return *welcome;
 }
 
-Status AttachLink(Session& session, const Descriptor& page, const std::atomic<bool>& cancelled) {
+Status AttachLink(Session& session, const OwnPage& page, bool resuming,
+                  const Session::GoOn& go_on) {
   Frame attach{.op = Frame::Op::kAttach};
   attach.Add(session.welcome.client);
   for (const uint64_t word : session.welcome.ticket.words) attach.Add(word);
   const Descriptor pidfd =
       Descriptor::From([] { return static_cast<int>(syscall(kPidfdOpen, getpid(), 0)); });
-  std::vector<int> descriptors{page.get()};
+  std::vector<int> descriptors;
+  for (const Descriptor& file : page.descriptors()) descriptors.push_back(file.get());
+  if (!pidfd && errno == EMFILE) return SystemFailure("cannot open a pidfd");
   if (pidfd) descriptors.push_back(pidfd.get());
   PEERMAP_TRY(session.link->Send(attach, descriptors, Deadline::Never()));
 
   PEERMAP_LET(const ReceivedFrame answer,
-              Persist(cancelled, [&](Deadline slice) { return session.link->Receive(slice); }));
+              InSlices(go_on, [&](Deadline slice) { return session.link->Receive(slice); }));
+  if (resuming) return {};
   if (answer.descriptors.empty()) return SystemFailure("cannot receive the life lock", EMFILE);
   PEERMAP_LET(session.life_lock, FileMapping::Map(answer.descriptors[0], 1, PROT_NONE));
   return {};
@@ -76,25 +80,28 @@ Status AttachLink(Session& session, const Descriptor& page, const std::atomic<bo
 
 }  // namespace
 
-Result<std::shared_ptr<Session>> Session::Open(const std::string& path, const Descriptor& page,
-                                               const std::atomic<bool>& cancelled) {
+Result<std::shared_ptr<Session>> Session::Open(const std::string& path, const OwnPage& page,
+                                               const Welcome& earlier, const Session::GoOn& go_on) {
   const auto connect = [&](Deadline /*slice*/) { return ConnectSocket(path); };
   auto session = std::make_shared<Session>();
-  PEERMAP_LET(Descriptor socket, Persist(cancelled, connect));
+  PEERMAP_LET(Descriptor socket, InSlices(go_on, connect));
   PEERMAP_LET(session->stream, GrpcStream::Open(std::move(socket), kAttachMethod));
   session->stream->Send(EncodeRequest(1, Hello{.min_version = kMinProtocolVersion,
                                                .max_version = kMaxProtocolVersion,
                                                .name = Printable(program_invocation_short_name),
                                                .own_pid = getpid(),
-                                               .shm_id = SharedMemoryFolderId()}));
+                                               .shm_id = SharedMemoryFolderId(),
+                                               .client = earlier.client,
+                                               .key = earlier.key}));
   const Result<Welcome> welcome =
-      Persist(cancelled, [&](Deadline slice) { return AwaitWelcome(*session->stream, slice); });
+      InSlices(go_on, [&](Deadline slice) { return AwaitWelcome(*session->stream, slice); });
   PEERMAP_TRY(welcome.status().While("cannot connect to ", Printable(path)));
   session->welcome = *welcome;
 
-  PEERMAP_LET(socket, Persist(cancelled, connect));
+  PEERMAP_LET(socket, InSlices(go_on, connect));
   session->link = std::make_unique<DescriptorLink>(std::move(socket));
-  PEERMAP_TRY(AttachLink(*session, page, cancelled).While("cannot connect to ", Printable(path)));
+  PEERMAP_TRY(AttachLink(*session, page, earlier.client != 0, go_on)
+                  .While("cannot connect to ", Printable(path)));
   return session;
 }
 

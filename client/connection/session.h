@@ -2,10 +2,11 @@
 #ifndef PEERMAP_CLIENT_CONNECTION_SESSION_H_
 #define PEERMAP_CLIENT_CONNECTION_SESSION_H_
 
-#include <atomic>
+#include <functional>
 #include <memory>
 #include <string>
 
+#include "client/connection/pages.h"
 #include "client/connection/timed_lock.h"
 #include "client/transport/descriptor_link.h"
 #include "client/transport/grpc_stream.h"
@@ -15,15 +16,18 @@
 namespace peermap::internal {
 
 struct Session {
-  // Waits for as long as something listens on the path and `cancelled` is false.
-  static Result<std::shared_ptr<Session>> Open(const std::string& path, const Descriptor& page,
-                                               const std::atomic<bool>& cancelled);
+  // Asked every few milliseconds of a wait.
+  using GoOn = std::function<bool()>;
+
+  // Waits for as long as something listens on the path. It resumes `earlier`, if that has a client.
+  static Result<std::shared_ptr<Session>> Open(const std::string& path, const OwnPage& page,
+                                               const Welcome& earlier, const GoOn& go_on);
 
   std::unique_ptr<GrpcStream> stream;
   TimedLock link_lock;
   std::unique_ptr<DescriptorLink> link;
   Welcome welcome;
-  // While this is mapped, the daemon takes the process for alive.
+  // While this is mapped, the daemon takes the process for alive. Only the first has it.
   FileMapping life_lock;
 };
 

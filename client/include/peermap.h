@@ -9,8 +9,9 @@
  *     and no output has been written.
  *   - Options may be NULL. Otherwise zero the struct and set `struct_size`; zero is the default of
  *     every field. Later releases add fields only at the end.
- *   - A call that can block takes a timeout. With 0 it starts the work, and can be repeated to
- * poll.
+ *   - A call that can block takes a timeout. With 0 it starts the work; repeat it to poll.
+ *   - A call that needs the daemon waits out its restart, and gives PEERMAP_UNAVAILABLE if there is
+ *     none by the timeout. Only peermap_connect does not wait for one.
  *   - Handles are checked: one that is closed, or was inherited through fork(), gives
  *     PEERMAP_INVALID_ARGUMENT. A forked child may connect afresh.
  *   - The calling thread's current GPU context is left as it was.
@@ -121,6 +122,28 @@ typedef struct peermap_client {
   uint64_t id;
 } peermap_client;
 
+typedef enum peermap_reason {
+  PEERMAP_REASON_NONE = 0,
+  PEERMAP_REASON_RETIRED = 1,    /* Its owner has retired, freed or replaced it. */
+  PEERMAP_REASON_OWNER_LOST = 2, /* Its owner has died or exited. */
+  PEERMAP_REASON_REVOKED = 3     /* The operator has revoked it. */
+} peermap_reason;
+
+/* Says that memory with open views can no longer be opened. The views stay mapped, but they keep
+ * the memory from coming back, so close them soon. It comes once for each address that they map it
+ * at. */
+typedef struct peermap_notice {
+  size_t struct_size;
+  peermap_reason reason;
+  peermap_device device;
+  void* base; /* The views in question lie in these `size` bytes. */
+  size_t size;
+} peermap_notice;
+
+/* Callbacks run one at a time on the library's background thread, or in peermap_progress. They may
+ * call peermap and GPU drivers, but hold up the closing of mappings while they run. */
+typedef void (*peermap_notice_callback)(const peermap_notice* notice, void* argument);
+
 /* As a cache bound: keep nothing idle. (Zero asks for the default.) */
 #define PEERMAP_CACHE_NONE ((int64_t)-1)
 
@@ -132,6 +155,9 @@ typedef struct peermap_connect_options {
    * Defaults: $PEERMAP_CACHE_MAX_COUNT, else 4096; $PEERMAP_CACHE_MAX_BYTES, else no bound. */
   int64_t cache_max_count;
   int64_t cache_max_bytes;
+  /* Not called again once peermap_disconnect has returned for this handle. */
+  peermap_notice_callback on_notice;
+  void* notice_argument;
 } peermap_connect_options;
 
 PEERMAP_API peermap_status peermap_connect(const peermap_connect_options* options,
@@ -144,6 +170,15 @@ PEERMAP_API peermap_status peermap_disconnect(peermap_client client);
 /* One empty round trip to the daemon. When it returns, the daemon has handled all that this process
  * sent before. */
 PEERMAP_API peermap_status peermap_ping(peermap_client client, peermap_timeout timeout);
+
+/* Takes the background thread's job onto the application's, for the whole process and for good:
+ * from now on peermap calls drivers and callbacks only inside the application's calls. Call
+ * peermap_progress whenever `*descriptor` is readable. The descriptor stays the library's. */
+PEERMAP_API peermap_status peermap_take_progress(int* descriptor);
+
+/* Does the work that is due: closes mappings, looks for frees, and runs callbacks. Closing may wait
+ * for the process's queued GPU work. */
+PEERMAP_API peermap_status peermap_progress(void);
 
 /* Counters since the process started. */
 typedef struct peermap_stats {
@@ -186,8 +221,19 @@ PEERMAP_API peermap_status peermap_alloc(peermap_device device, size_t size,
  */
 PEERMAP_API peermap_status peermap_free(void* data);
 
+/* Who may open an export besides its owner's user, as the daemon's user namespace numbers them.
+ * They are admitted to the whole allocation, for the rest of its life; later exports can only add
+ * more. */
+typedef struct peermap_access {
+  const uint32_t* users;
+  size_t user_count;
+  const uint32_t* groups;
+  size_t group_count;
+} peermap_access;
+
 typedef struct peermap_export_options {
   size_t struct_size;
+  peermap_access access;
 } peermap_export_options;
 
 /* Makes a token for `size` bytes at `data`, which may point anywhere inside an allocation. A size
@@ -207,6 +253,18 @@ typedef struct peermap_range {
 PEERMAP_API peermap_status peermap_export_batch(peermap_client client, const peermap_range* ranges,
                                                 size_t count, const peermap_export_options* options,
                                                 peermap_timeout timeout, peermap_token* tokens);
+
+/* Withdraws the allocation round `data`, or with a `size` every allocation and VMM chunk that the
+ * range touches, and waits until no living process maps any of it: then it is safe to free. Its
+ * tokens are stale from the start of the call, for good even after PEERMAP_TIMEOUT, whose message
+ * names the holders. It cannot be exported again before the wait would succeed. */
+PEERMAP_API peermap_status peermap_retire(peermap_client client, const void* data, size_t size,
+                                          peermap_timeout timeout);
+
+/* The same without waiting: calls `on_safe` once, as a callback, when it is safe to free. */
+PEERMAP_API peermap_status peermap_retire_async(peermap_client client, const void* data,
+                                                size_t size, void (*on_safe)(void* argument),
+                                                void* argument);
 
 /* Closes the process's idle mappings, and withdraws its exports whose memory has been freed, so
  * that the daemon lets go of them. Both happen unprompted too; this is for a program that needs the
@@ -288,6 +346,47 @@ PEERMAP_API peermap_status peermap_close(const peermap_view* view);
 
 /* Closes a view now, but keeps its memory mapped until the work now in `stream` has ended. */
 PEERMAP_API peermap_status peermap_close_after(const peermap_view* view, peermap_stream stream);
+
+/* Says why the view's memory can no longer be opened, or PEERMAP_REASON_NONE while it can. */
+PEERMAP_API peermap_status peermap_view_get_reason(const peermap_view* view,
+                                                   peermap_reason* reason);
+
+/* ---- Loans ---- */
+
+/* A range that is lent for a number of opens, so that its owner knows when it may be reused while
+ * the allocation stays exported and cached. Each open of the loan's token takes a ticket, and is
+ * PEERMAP_STALE if none is left. Closing the view returns the ticket, as does its holder's death.
+ * None of this goes through the daemon once the allocation is known. */
+typedef struct peermap_loan {
+  uint64_t id;
+} peermap_loan;
+
+typedef struct peermap_lend_options {
+  size_t struct_size;
+  uint32_t opens;              /* Default 1; at most 65536. */
+  peermap_timeout take_within; /* Untaken tickets lapse after this long. Default: never. */
+  peermap_access access;
+} peermap_lend_options;
+
+/* Exports a range of the caller's own memory as a loan. */
+PEERMAP_API peermap_status peermap_lend(peermap_client client, const void* data, size_t size,
+                                        const peermap_lend_options* options,
+                                        peermap_timeout timeout, peermap_token* token,
+                                        peermap_loan* loan);
+
+/* Waits until every ticket has been returned, has lapsed or was withdrawn. */
+PEERMAP_API peermap_status peermap_loan_wait(peermap_loan loan, peermap_timeout timeout);
+
+/* Ends the tickets that have not been taken, and all passing on. Open views are not affected. */
+PEERMAP_API peermap_status peermap_loan_withdraw(peermap_loan loan);
+
+/* Withdraws the loan and closes the handle, whether or not all has been returned. */
+PEERMAP_API peermap_status peermap_loan_destroy(peermap_loan loan);
+
+/* Makes a token for the range of an open view. For a borrowed view it adds a ticket to the loan, so
+ * that the loan is not returned before the next holder is done. A loan has room for at least 12
+ * tickets at once, and for at least twice its opens. */
+PEERMAP_API peermap_status peermap_pass_on(const peermap_view* view, peermap_token* token);
 
 /* ---- Events ---- */
 

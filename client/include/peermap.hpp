@@ -12,6 +12,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <functional>
+#include <memory>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -26,6 +28,7 @@ struct ihipStream_t;  // NOLINT(readability-identifier-naming)
 namespace peermap {
 
 using Device = peermap_device;
+using Notice = peermap_notice;
 using Range = peermap_range;
 using Stats = peermap_stats;
 using Timeout = std::chrono::nanoseconds;
@@ -66,7 +69,7 @@ template <typename Handle, peermap_status (*kClose)(const Handle&)>
 class Owner {
  public:
   Owner() = default;
-  explicit Owner(const Handle& handle) : handle_(handle) {}
+  explicit Owner(Handle handle) : handle_(std::move(handle)) {}
   Owner(Owner&& other) noexcept : handle_(other.Release()) {}
   Owner& operator=(Owner&& other) noexcept {
     const Owner old(std::exchange(handle_, other.Release()));
@@ -99,7 +102,17 @@ inline void* Address(const Allocation& allocation) {
 inline peermap_status Close(const Allocation& allocation) {
   return peermap_free(Address(allocation));
 }
-inline peermap_status Close(const peermap_client& client) { return peermap_disconnect(client); }
+struct Connection {
+  // NOLINTNEXTLINE(google-explicit-constructor): so that get() serves for the C calls
+  operator peermap_client() const { return {id}; }
+
+  uint64_t id;
+  // What the library's callback points to.
+  std::shared_ptr<const std::function<void(const Notice&)>> on_notice;
+};
+
+inline peermap_status Close(const Connection& client) { return peermap_disconnect(client); }
+inline peermap_status Close(const peermap_loan& loan) { return peermap_loan_destroy(loan); }
 inline peermap_status Close(const peermap_event& event) { return peermap_event_destroy(event); }
 inline peermap_status Close(const peermap_stream& stream) { return peermap_stream_destroy(stream); }
 inline peermap_status Close(const peermap_view& view) { return peermap_close(&view); }
@@ -117,6 +130,15 @@ inline peermap_device_info GetDeviceInfo(Device device = kDefaultDevice) {
   detail::Check(peermap_device_get_info(device, &info));
   return info;
 }
+
+// Gives the descriptor to poll, for Progress.
+inline int TakeProgress() {
+  int descriptor = -1;
+  detail::Check(peermap_take_progress(&descriptor));
+  return descriptor;
+}
+
+inline void Progress() { detail::Check(peermap_progress()); }
 
 // 64 plain bytes; trivially copyable.
 struct Token : peermap_token {
@@ -234,6 +256,35 @@ class View : public detail::Owner<peermap_view, detail::Close> {
     detail::Check(peermap_close_after(&get(), stream.get()));
     Release();
   }
+  peermap_reason GetReason() const {
+    peermap_reason reason = PEERMAP_REASON_NONE;
+    detail::Check(peermap_view_get_reason(&get(), &reason));
+    return reason;
+  }
+  Token PassOn() const {
+    Token token{};
+    detail::Check(peermap_pass_on(&get(), &token));
+    return token;
+  }
+};
+
+class Loan : public detail::Owner<peermap_loan, detail::Close> {
+ public:
+  Loan() = default;
+  Loan(peermap_loan loan, const Token& token) : Owner(loan), token_(token) {}
+  const Token& token() const noexcept { return token_; }
+  bool Returned() const {
+    const peermap_status status = peermap_loan_wait(get(), 0);
+    if (status != PEERMAP_TIMEOUT) detail::Check(status);
+    return status == PEERMAP_OK;
+  }
+  void Wait(Timeout timeout = kForever) const {
+    detail::Check(peermap_loan_wait(get(), timeout.count()));
+  }
+  void Withdraw() const { detail::Check(peermap_loan_withdraw(get())); }
+
+ private:
+  Token token_{};
 };
 
 struct ConnectOptions {
@@ -241,9 +292,25 @@ struct ConnectOptions {
   int64_t cache_max_count = 0;
   int64_t cache_max_bytes = 0;
   Timeout timeout = kDefaultTimeout;
+  // It must not throw.
+  std::function<void(const Notice&)> on_notice;
+};
+
+struct Access {
+  std::vector<uint32_t> users;
+  std::vector<uint32_t> groups;
+};
+
+struct LendOptions {
+  uint32_t opens = 1;
+  // Zero for never.
+  Timeout take_within{};
+  Access access;
+  Timeout timeout = kDefaultTimeout;
 };
 
 struct ExportOptions {
+  Access access;
   Timeout timeout = kDefaultTimeout;
 };
 
@@ -253,7 +320,7 @@ struct OpenOptions {
   Timeout timeout = kDefaultTimeout;
 };
 
-class Client : public detail::Owner<peermap_client, detail::Close> {
+class Client : public detail::Owner<detail::Connection, detail::Close> {
  public:
   using Owner::Owner;
 
@@ -262,8 +329,21 @@ class Client : public detail::Owner<peermap_client, detail::Close> {
     plain.socket = options.socket.empty() ? nullptr : options.socket.c_str();
     plain.cache_max_count = options.cache_max_count;
     plain.cache_max_bytes = options.cache_max_bytes;
-    peermap_client client{};
-    detail::Check(peermap_connect(&plain, options.timeout.count(), &client));
+    detail::Connection client{};
+    if (options.on_notice) {
+      using Callback = std::function<void(const Notice&)>;
+      const auto callback = std::make_shared<Callback>(options.on_notice);
+      client.on_notice = callback;
+      plain.notice_argument = callback.get();
+      plain.on_notice = [](const Notice* notice, void* argument) {
+        // A copy, since it may close its own client.
+        const Callback call = *static_cast<const Callback*>(argument);
+        call(*notice);
+      };
+    }
+    peermap_client handle{};
+    detail::Check(peermap_connect(&plain, options.timeout.count(), &handle));
+    client.id = handle.id;
     return Client(client);
   }
 
@@ -290,6 +370,36 @@ class Client : public detail::Owner<peermap_client, detail::Close> {
     detail::Check(peermap_export_batch(get(), ranges.data(), ranges.size(), &plain,
                                        options.timeout.count(), tokens.data()));
     return tokens;
+  }
+
+  Loan Lend(const void* data, size_t size = 0, const LendOptions& options = {}) const {
+    auto plain = detail::Sized<peermap_lend_options>();
+    plain.opens = options.opens;
+    plain.take_within = options.take_within.count();
+    plain.access = Plain(options.access);
+    Token token{};
+    peermap_loan loan{};
+    detail::Check(peermap_lend(get(), data, size, &plain, options.timeout.count(), &token, &loan));
+    return {loan, token};
+  }
+
+  void Retire(const void* data, Timeout timeout = kDefaultTimeout) const {
+    Retire(Range{data, 0}, timeout);
+  }
+  void Retire(const Range& range, Timeout timeout = kDefaultTimeout) const {
+    detail::Check(peermap_retire(get(), range.data, range.size, timeout.count()));
+  }
+  // `on_safe` must not throw.
+  void RetireAsync(const Range& range, std::function<void()> on_safe) const {
+    using Callback = std::function<void()>;
+    auto* callback = new Callback(std::move(on_safe));
+    const auto call = [](void* argument) {
+      (*std::unique_ptr<Callback>(static_cast<Callback*>(argument)))();
+    };
+    const peermap_status status =
+        peermap_retire_async(get(), range.data, range.size, call, callback);
+    if (status != PEERMAP_OK) delete callback;
+    detail::Check(status);
   }
 
   View Open(const Token& token, const OpenOptions& options = {}) const {
@@ -329,8 +439,13 @@ class Client : public detail::Owner<peermap_client, detail::Close> {
   }
 
  private:
-  static peermap_export_options Plain(const ExportOptions& /*options*/) {
-    return detail::Sized<peermap_export_options>();
+  static peermap_access Plain(const Access& access) {
+    return {access.users.data(), access.users.size(), access.groups.data(), access.groups.size()};
+  }
+  static peermap_export_options Plain(const ExportOptions& options) {
+    auto plain = detail::Sized<peermap_export_options>();
+    plain.access = Plain(options.access);
+    return plain;
   }
   static peermap_open_options Plain(const OpenOptions& options) {
     auto plain = detail::Sized<peermap_open_options>();

@@ -1,5 +1,6 @@
 // The first half of a cold open: getting holds, descriptions and pages from the daemon.
 #include <algorithm>
+#include <set>
 
 #include "client/memory/cold_open.h"
 
@@ -8,10 +9,9 @@ namespace peermap::internal {
 Status Importer::ColdOpen::Claim(Wanted& wanted) {
   const Token& token = *wanted.token;
   // An owner that is known answers this itself, daemon or no daemon.
-  const auto page = importer_.pages_.find(OwnerOf(token.id));
-  if (page != importer_.pages_.end() &&
-      (token.slot() >= kPageSlots || !page->second->Lives(token.slot(), token.id))) {
-    return Stale(page->second.get());
+  const std::shared_ptr<const PeerPage> page = importer_.PageOf(OwnerOf(token.id));
+  if (page && (token.slot() >= kPageSlots || !page->Lives(token.slot(), token.id))) {
+    return Stale(page.get());
   }
   PEERMAP_LET(wanted.mapping, importer_.FindOrAdd(token.id, deadline_));
   Mapping& mapping = *wanted.mapping;
@@ -20,6 +20,7 @@ Status Importer::ColdOpen::Claim(Wanted& wanted) {
     const Status first = AwaitGrant(mapping);
     if (first.code() == Code::kTimeout) return first;
   }
+  if (mapping.gone != Notice::Reason::kNone && mapping.held) return Stale(mapping);
   if (!mapping.held) {
     mapping.object.secret = token.secret;
     unasked_.push_back(&mapping);
@@ -34,7 +35,10 @@ void Importer::ColdOpen::StartAcquiring() {
   for (std::span<Mapping*> rest = unasked_; !rest.empty();) {
     const auto some = rest.first(std::min(rest.size(), kMaxBatch));
     Acquire batch;
-    for (const Mapping* one : some) batch.keys.push_back({one->object.id, one->object.secret});
+    for (const Mapping* one : some) {
+      importer_.UpdateClaim(*one);
+      batch.keys.push_back({one->id, one->object.secret});
+    }
     const std::shared_ptr<Call> call = importer_.connection_.Start(std::move(batch));
     for (Mapping* mapping : some) mapping->acquiring = call;
     rest = rest.subspan(some.size());
@@ -61,11 +65,9 @@ Status Importer::ColdOpen::AwaitGrant(Mapping& mapping) {
     if (status.code() == Code::kTimeout) return status;
   }
   mapping.acquiring = nullptr;
-  if (!status.ok()) {
-    mapping.held = false;
-    // In case it was granted, and only this release could make no sense of it.
-    importer_.connection_.Send(Release{{mapping.object.id}});
-  }
+  // After a failure it may be held all the same: reclaimed, or granted in words that make no sense.
+  mapping.held = status.ok();
+  importer_.UpdateClaim(mapping);
   return status;
 }
 
@@ -102,27 +104,30 @@ Status Importer::ColdOpen::Describe(Mapping& mapping, const Grants& grants) {
 }
 
 Status Importer::ColdOpen::FetchPages() {
-  auto& pages = importer_.pages_;
-  std::vector<uint64_t> owners;
+  std::set<ClientId> unknown;
   for (const Wanted& wanted : wanted_) {
-    const Mapping& mapping = *wanted.mapping;
-    if (mapping.owner.has_page && !mapping.page && !pages.contains(mapping.owner.client)) {
-      owners.push_back(mapping.owner.client);
-    }
+    Mapping& mapping = *wanted.mapping;
+    if (!mapping.owner.has_page || mapping.page) continue;
+    mapping.page = importer_.PageOf(mapping.owner.client);
+    if (!mapping.page) unknown.insert(mapping.owner.client);
   }
-  std::ranges::sort(owners);
-  owners.erase(std::ranges::unique(owners).begin(), owners.end());
-  if (!owners.empty()) std::erase_if(pages, [](auto& page) { return !page.second->OwnerLives(); });
-  for (std::span<const uint64_t> rest = owners; !rest.empty();) {
-    const auto some = rest.first(std::min(rest.size(), kFrameKeys));
-    PEERMAP_LET(const auto descriptors,
-                importer_.connection_.Get(Frame::Op::kGetPages, some, deadline_));
-    for (size_t i = 0; i < some.size(); ++i) {
-      if (!descriptors[i]) continue;
-      PEERMAP_LET(auto page, PeerPage::Map(descriptors[i]));
-      pages.emplace(some[i], std::move(page));
+  while (!unknown.empty()) {
+    std::vector<uint64_t> keys;
+    for (; !unknown.empty() && keys.size() + kClientFiles <= kFrameKeys;
+         unknown.erase(unknown.begin())) {
+      for (uint64_t file = 0; file < kClientFiles; ++file)
+        keys.push_back(file << 32 | *unknown.begin());
     }
-    rest = rest.subspan(some.size());
+    PEERMAP_LET(const auto files, importer_.connection_.Get(Frame::Op::kGetFiles, keys, deadline_));
+    for (size_t i = 0; i < keys.size(); i += kClientFiles) {
+      if (!files[i]) continue;
+      PEERMAP_LET(auto page, PeerPage::Map(std::span(files).subspan(i, kClientFiles)));
+      importer_.AddPage(keys[i], page);
+      for (const Wanted& wanted : wanted_) {
+        Mapping& mapping = *wanted.mapping;
+        if (mapping.owner.client == keys[i] && !mapping.page) mapping.page = page;
+      }
+    }
   }
   return {};
 }

@@ -1,6 +1,7 @@
 #include "client/memory/buffers.h"
 
 #include "client/connection/process.h"
+#include "client/memory/close_gate.h"
 
 namespace peermap::internal {
 namespace {
@@ -29,9 +30,12 @@ Result<uintptr_t> Buffers::Alloc(Backends::Device device, size_t size, Kind kind
   buffer.memory.reset(made->release(), [this, life](Memory* memory) {
     if (memory->kind() == Kind::kHost) {
       Destroy(memory, life);
-    } else {
-      Background().Post([this, memory, life] { Destroy(memory, life); });
+      return;
     }
+    Background().Post([this, memory, life] {
+      PerProcess<CloseGate>().WhenClear(memory->kind(),
+                                        [this, memory, life] { Destroy(memory, life); });
+    });
   });
   const std::scoped_lock lock(mutex_);
   // What was there has gone with its context.

@@ -1,28 +1,22 @@
 #include "client/memory/client.h"
 
-#include <chrono>
-
-#include "common/socket_path.h"
+#include "client/memory/close_gate.h"
 
 namespace peermap::internal {
-namespace {
-
-constexpr auto kConnectingTime = std::chrono::seconds(2);
-
-}  // namespace
 
 Client::Client(std::unique_ptr<Connection> connection)
     : connection_(std::move(connection)),
       exporter_(*connection_, self_,
                 [this](const Range& range) { return importer_.TokenFor(range); }),
-      importer_(*connection_, exporter_, self_) {}
+      importer_(*connection_, exporter_, self_,
+                [this](const ViewNotice& notice) { Publish(notice); }),
+      lender_(*connection_, self_) {}
 
 Result<std::shared_ptr<Client>> Client::Open(const std::string& path) {
   PEERMAP_LET(auto connection, Connection::Open(path));
   const std::shared_ptr<Client> client(new Client(std::move(connection)));
   client->self_ = client;
-  client->connection_->SetListener(
-      [self = client.get()](const Notice& notice) { self->OnNotice(notice); });
+  client->connection_->SetListener(client.get());
   return client;
 }
 
@@ -30,7 +24,14 @@ void Client::OnNotice(const Notice& notice) {
   switch (notice.reason) {
     case Notice::Reason::kWithdrawn:
     case Notice::Reason::kOwnerLost:
-      importer_.OnGone(notice.ids);
+      importer_.OnGone(notice.ids, notice.reason);
+      break;
+    case Notice::Reason::kRevoked:
+      importer_.OnGone(notice.ids, notice.reason);
+      exporter_.OnRevoked(notice.ids);
+      break;
+    case Notice::Reason::kClientGone:
+      lender_.OnClientsGone(notice.ids);
       break;
     case Notice::Reason::kDrained:
       exporter_.OnDrained(notice.ids);
@@ -40,8 +41,22 @@ void Client::OnNotice(const Notice& notice) {
   }
 }
 
+void Client::OnResuming() {
+  exporter_.OnResuming();
+  importer_.OnResuming();
+  lender_.OnResuming();
+}
+
 Status Client::Ping(Deadline deadline) {
-  std::unique_lock lock(ping_mutex_);
+  const auto attempt = [&]() -> Result<bool> {
+    PEERMAP_TRY(TryPing(deadline));
+    return true;
+  };
+  return connection_->Persist(deadline, attempt).status();
+}
+
+Status Client::TryPing(Deadline deadline) {
+  std::unique_lock lock(mutex_);
   if (!ping_ || !connection_->IsLatest(*ping_)) ping_ = connection_->Start(internal::Ping{});
   const std::shared_ptr<Call> call = std::move(ping_);
   lock.unlock();
@@ -56,7 +71,8 @@ Status Client::Trim(Deadline deadline) {
   importer_.DropIdle(false);
   const auto flush = [&] {
     // A close can lead to a free, which is queued behind it.
-    return Background().Flush(deadline) && Background().Flush(deadline)
+    return Background().Flush(deadline) && PerProcess<CloseGate>().AwaitClear(deadline) &&
+                   Background().Flush(deadline)
                ? Status()
                : Fail(Code::kTimeout,
                       "closing is still waiting for this process's queued GPU work");
@@ -64,60 +80,48 @@ Status Client::Trim(Deadline deadline) {
   PEERMAP_TRY(flush());
   importer_.SendReleases();
   // Without a daemon nothing is pinned there.
-  if (const Status heard = Ping(deadline); heard.code() == Code::kTimeout) return heard;
+  if (const Status heard = TryPing(deadline); heard.code() == Code::kTimeout) return heard;
   return flush();
 }
 
-Result<std::shared_ptr<Client>> Clients::Connect(const std::string& path, Deadline deadline) {
-  PEERMAP_LET(const std::string socket, SocketIdentity(path));
-  std::shared_ptr<Client> client;
+Result<std::shared_ptr<Loan>> Client::Lend(const Range& range, const Access& access,
+                                           const Terms& terms, Deadline deadline) {
+  Token token;
+  if (!exporter_.TryExport(range, access, &token)) {
+    if (importer_.TokenFor(range)) {
+      return Fail(Code::kInvalidArgument, "cannot lend 0x", Hex(range.address),
+                  ": it lies in a view, and only its owner can lend it; use peermap_pass_on");
+    }
+    PEERMAP_LET(const auto tokens, exporter_.ExportRanges({&range, 1}, access, deadline));
+    token = tokens[0];
+  }
+  return lender_.Lend(token, terms);
+}
+
+void Client::Subscribe(uint64_t handle, Importer::OnNotice callback) {
+  auto subscriber = std::make_shared<Subscriber>();
+  subscriber->callback = std::move(callback);
+  const std::scoped_lock lock(mutex_);
+  subscribers_.emplace(handle, std::move(subscriber));
+}
+
+void Client::Unsubscribe(uint64_t handle) {
   std::unique_lock lock(mutex_);
-  std::erase_if(by_socket_, [](const auto& known) { return known.second.client.expired(); });
-  auto [known, end] = by_socket_.equal_range(socket);
-  for (; known != end && !client; ++known) {
-    client = known->second.client.lock();
-    if (client && client->connection().lost()) client = nullptr;
-  }
-  if (!client) {
-    PEERMAP_LET(client, Client::Open(path));
-    by_socket_.emplace(socket, Known{.client = client});
-  }
+  const auto removed = subscribers_.extract(handle);
   lock.unlock();
-  const Status ready = client->connection().AwaitReady(deadline);
-  lock.lock();
-  for (auto& [name, entry] : by_socket_) {
-    if (entry.client.lock() != client) continue;
-    const bool first_timeout = ready.code() == Code::kTimeout && !entry.connecting;
-    if (ready.code() != Code::kTimeout) entry.connecting = nullptr;
-    if (!first_timeout) continue;
-    entry.connecting = client;
-    Background().PostAfter(kConnectingTime, [this, weak = entry.client] {
-      const std::shared_ptr<Client> expired = weak.lock();
-      const std::scoped_lock relock(mutex_);
-      for (auto& other : by_socket_) {
-        if (other.second.connecting == expired) other.second.connecting = nullptr;
-      }
+  if (!removed) return;
+  const std::scoped_lock calling(removed.mapped()->mutex);
+  removed.mapped()->active = false;
+}
+
+void Client::Publish(const ViewNotice& notice) {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [handle, subscriber] : subscribers_) {
+    Background().PostCallback([subscriber, notice] {
+      const std::scoped_lock calling(subscriber->mutex);
+      if (subscriber->active) subscriber->callback(notice);
     });
   }
-  PEERMAP_TRY(ready);
-  ++client->handles_;
-  return client;
-}
-
-void Clients::Disconnect(Client& client) {
-  const std::scoped_lock lock(mutex_);
-  if (--client.handles_ > 0) return;
-  client.exporter().WithdrawAll();
-  client.importer().DropIdle(true);
-}
-
-std::vector<std::shared_ptr<Client>> Clients::All() {
-  std::vector<std::shared_ptr<Client>> all;
-  const std::scoped_lock lock(mutex_);
-  for (const auto& [socket, known] : by_socket_) {
-    if (auto client = known.client.lock()) all.push_back(std::move(client));
-  }
-  return all;
 }
 
 }  // namespace peermap::internal

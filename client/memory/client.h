@@ -1,6 +1,7 @@
 #ifndef PEERMAP_CLIENT_MEMORY_CLIENT_H_
 #define PEERMAP_CLIENT_MEMORY_CLIENT_H_
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -10,17 +11,18 @@
 #include "client/connection/connection.h"
 #include "client/memory/exporter.h"
 #include "client/memory/importer.h"
+#include "client/memory/lender.h"
 
 namespace peermap::internal {
 
-// This process, attached to one daemon. It lasts while it has a handle, a mapping, or an export
-// that others still hold.
-class Client {
+// This process, attached to one daemon. It lasts while it has a handle, a mapping, a loan, or an
+// export that others still hold.
+class Client final : private Connection::Listener {
  public:
   static Result<std::shared_ptr<Client>> Open(const std::string& path);
   Client(const Client&) = delete;
   Client& operator=(const Client&) = delete;
-  ~Client() { connection_->SetListener(nullptr); }
+  ~Client() override { connection_->SetListener(nullptr); }
 
   Connection& connection() const { return *connection_; }
   Exporter& exporter() { return exporter_; }
@@ -28,21 +30,43 @@ class Client {
 
   Status Ping(Deadline deadline);
   Status Trim(Deadline deadline);
+  Result<std::shared_ptr<Loan>> Lend(const Range& range, const Access& access, const Terms& terms,
+                                     Deadline deadline);
+
+  // Has `callback` run, as a callback of the background thread, for each notice.
+  void Subscribe(uint64_t handle, Importer::OnNotice callback);
+  // Waits for a call of it that is under way on another thread.
+  void Unsubscribe(uint64_t handle);
 
  private:
   friend class Clients;
   explicit Client(std::unique_ptr<Connection> connection);
-  void OnNotice(const Notice& notice);
+
+  struct Subscriber {
+    // Held during a call, which may itself unsubscribe.
+    std::recursive_mutex mutex;
+    bool active = true;
+    Importer::OnNotice callback;
+  };
+
+  void OnNotice(const Notice& notice) override;
+  void OnTick() override { importer_.OnTick(); }
+  void OnResuming() override;
+  void OnResumed() override { exporter_.RestoreDescriptorsLater(); }
+  void Publish(const ViewNotice& notice);
+  Status TryPing(Deadline deadline);
 
   std::weak_ptr<void> self_;
   std::unique_ptr<Connection> connection_;
   Exporter exporter_;
   Importer importer_;
+  Lender lender_;
   // Under the lock of Clients.
   size_t handles_ = 0;
 
+  std::mutex mutex_;
+  std::map<uint64_t, std::shared_ptr<Subscriber>> subscribers_;
   // A ping that timed out, which the next one waits for if nothing was sent in between.
-  std::mutex ping_mutex_;
   std::shared_ptr<Call> ping_;
 };
 
@@ -55,15 +79,24 @@ class Clients {
 
   std::vector<std::shared_ptr<Client>> All();
 
+  // Both retire the range from every daemon, and must be given the process's own memory.
+  Status Retire(const Range& range, Deadline::Duration timeout);
+  Status Retire(const Range& range, std::function<void()> on_safe);
+
  private:
   struct Known {
     std::weak_ptr<Client> client;
     // Keeps a handshake going between the tries of a caller who polls.
     std::shared_ptr<Client> connecting;
   };
+  using Retiring = std::vector<std::pair<std::shared_ptr<Client>, std::vector<ObjectId>>>;
+
+  Result<std::shared_ptr<Client>> FindOrOpen(const std::string& path);
+  void KeepConnecting(const std::shared_ptr<Client>& client, bool keep);
+  Result<Retiring> BeginRetiring(const Range& range, const std::shared_ptr<void>& until_safe);
 
   std::mutex mutex_;
-  // A socket has several if the older ones have lost their daemon.
+  // A socket has several if the older ones have been disowned.
   std::multimap<std::string, Known> by_socket_;
 };
 

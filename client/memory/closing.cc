@@ -1,6 +1,7 @@
 // A mapping's life, and its end on the background thread.
 #include <chrono>
 
+#include "client/memory/close_gate.h"
 #include "client/memory/importer.h"
 
 namespace peermap::internal {
@@ -16,9 +17,9 @@ thread_local bool closing_parts = false;
 Result<Importer::MappingPtr> Importer::FindOrAdd(ObjectId id, Deadline deadline) {
   MappingPtr mapping;
   Lock lock(mutex_);
-  const bool settled = deadline.Await(closed_, lock, [&] {
+  const bool settled = Background().Await(closed_, lock, deadline, [&] {
     const auto found = mappings_.find(id);
-    if (found != mappings_.end()) mapping = found->second.lock();
+    if (found != mappings_.end()) mapping = found->second.mapping.lock();
     return mapping || found == mappings_.end();
   });
   if (!settled) {
@@ -26,15 +27,36 @@ Result<Importer::MappingPtr> Importer::FindOrAdd(ObjectId id, Deadline deadline)
                 "process's queued GPU work");
   }
   if (mapping) return mapping;
-  mapping.reset(new Mapping{.object = {.id = id}, .client = client_.lock()}, [this](Mapping* last) {
-    if (closing_parts) {
-      Close(last);
-    } else {
-      Background().Post([this, last] { Close(last); });
-    }
-  });
-  mappings_.emplace(id, mapping);
+  mapping.reset(new Mapping{.id = id,
+                            .holder = connection_.client(),
+                            .realm = connection_.realm(),
+                            .object = {.id = id},
+                            .client = client_.lock()},
+                [this](Mapping* last) {
+                  if (closing_parts) {
+                    Close(last);
+                  } else {
+                    Background().Post([this, last] {
+                      const bool own = OwnerOf(last->id) == last->holder;
+                      PerProcess<CloseGate>().WhenClear(own ? Kind::kNone : last->object.kind,
+                                                        [this, last] { Close(last); });
+                    });
+                  }
+                });
+  mappings_[id].mapping = mapping;
   return mapping;
+}
+
+void Importer::UpdateClaim(const Mapping& mapping) {
+  const Object& object = mapping.object;
+  const Lock lock(mutex_);
+  std::unique_ptr<Object>& claim = mappings_.at(mapping.id).claim;
+  if (!mapping.held) {
+    claim = nullptr;
+    connection_.Send(Release{{mapping.id}});
+    return;
+  }
+  claim = std::make_unique<Object>(object.Outline());
 }
 
 void Importer::Close(Mapping* mapping) {
@@ -65,20 +87,6 @@ void Importer::SendReleases() {
   connection_.SendIds<Release>(std::exchange(released_, {}));
 }
 
-void Importer::OnGone(std::span<const ObjectId> ids) {
-  for (const ObjectId id : ids) {
-    {
-      const Lock lock(mutex_);
-      const auto found = mappings_.find(id);
-      const MappingPtr mapping = found == mappings_.end() ? nullptr : found->second.lock();
-      if (!mapping) continue;
-      mapping->gone = true;
-      parked_.erase(id);
-    }
-    PerProcess<MappingCache>().DropIfIdle(id);
-  }
-}
-
 void Importer::DropIdle(bool for_good) {
   {
     const Lock lock(mutex_);
@@ -93,7 +101,7 @@ void Importer::Park(std::span<const Wanted> wanted) {
   const Lock lock(mutex_);
   const Deadline until = Deadline::In(kParkingTime);
   for (const Wanted& one : wanted) {
-    if (!one.mapping || one.mapping->gone) continue;
+    if (!one.mapping || one.mapping->gone != Notice::Reason::kNone) continue;
     parked_.insert_or_assign(one.token->id, std::pair(one.mapping, until));
   }
   ExpireParkedLater(lock);

@@ -19,12 +19,25 @@ class OwnImported final : public Imported {
   Exporter::Original original_;
 };
 
+// The daemon has no descriptor to give: the notice of why is on its way, or the owner has yet to
+// give it to a new daemon.
+Status Missing(const Mapping& mapping) {
+  if (!mapping.Lives()) return Stale(mapping);
+  return Fail(Code::kUnavailable, "cannot open ", Describe(mapping.object),
+              ": its owner has not caught up since the daemon's restart; is it paused?");
+}
+
 }  // namespace
+
+Status Stale(const Mapping& mapping) {
+  if (mapping.gone != Notice::Reason::kRevoked) return Stale(mapping.page.get());
+  return Fail(Code::kStale, "the token is stale: what it named has been revoked by an operator");
+}
 
 Status Stale(const PeerPage* owner) {
   return Fail(Code::kStale, "the token is stale: its owner has ",
               owner == nullptr      ? "withdrawn what it named, or has exited"
-              : owner->OwnerLives() ? "freed or replaced what it named"
+              : owner->OwnerLives() ? "freed, replaced or retired what it named"
                                     : "exited",
               "; ask for a new one");
 }
@@ -56,8 +69,12 @@ Status Importer::ColdOpen::Run(std::span<View> views) {
     if (!IsOwn(mapping) && mapping.object.kind != Kind::kEvent) {
       importer_.Index(mapping, site.placement.address);
     }
-    views[wanted.index] = cache.Open(wanted.mapping, site, wanted.token->offset);
+    culprit_ = &wanted;
+    PEERMAP_LET(views[wanted.index], cache.Open(wanted.mapping, site, *wanted.token));
+    // The notice may have come before there was a view to tell of.
+    if (mapping.gone != Notice::Reason::kNone) importer_.Announce(mapping);
   }
+  culprit_ = nullptr;
   return {};
 }
 
@@ -71,14 +88,10 @@ Status Importer::ColdOpen::Each(Status (ColdOpen::*step)(Wanted&)) {
 }
 
 Status Importer::ColdOpen::Check(Wanted& wanted) {
-  Mapping& mapping = *wanted.mapping;
-  if (mapping.owner.has_page && !mapping.page) {
-    const auto page = importer_.pages_.find(mapping.owner.client);
-    if (page == importer_.pages_.end()) return Stale(nullptr);
-    mapping.page = page->second;
-  }
+  const Mapping& mapping = *wanted.mapping;
+  if (mapping.owner.has_page && !mapping.page) return Missing(mapping);
   if (!mapping.held || mapping.object.secret != wanted.token->secret || !mapping.Lives()) {
-    return Stale(mapping.page.get());
+    return Stale(mapping);
   }
   if (wanted.token->Fits(mapping.object)) return {};
   return Fail(Code::kInvalidArgument, "the token does not fit ", internal::Describe(mapping.object),
@@ -94,7 +107,7 @@ Status Importer::ColdOpen::Prepare(Wanted& wanted) {
   if (IsOwn(mapping)) {
     if (!mapping.imported) {
       auto original = importer_.exporter_.FindOriginal(mapping.object.id);
-      if (!original) return Stale(mapping.page.get());
+      if (!original) return Stale(mapping);
       mapping.imported = std::make_unique<OwnImported>(std::move(*original));
       mapping.device = mapping.object.device_ordinal;
     }
@@ -152,7 +165,7 @@ Status Importer::ColdOpen::MapAll() {
       culprit_ = work_[i].second;
       const bool asked = next < ids.size() && ids[next] == mapping.object.id;
       const Descriptor descriptor = asked ? std::move(descriptors[next++]) : Descriptor();
-      if (asked && !descriptor) return Stale(culprit_->mapping->page.get());
+      if (asked && !descriptor) return Missing(*culprit_->mapping);
       PEERMAP_TRY(CannotOpen(*culprit_->mapping, Map(mapping, descriptor)));
     }
     culprit_ = nullptr;
@@ -178,7 +191,7 @@ Status Importer::ColdOpen::Map(Mapping& mapping, const Descriptor& descriptor) {
 
 Status Importer::ColdOpen::CannotOpen(const Mapping& mapping, const Status& why) const {
   if (why.ok()) return {};
-  if (!mapping.Lives()) return Stale(mapping.page.get());
+  if (!mapping.Lives()) return Stale(mapping);
   return why.While("cannot open ", internal::Describe(mapping.object));
 }
 

@@ -12,6 +12,7 @@ namespace peermap::internal {
 
 // "the token is stale: ...".
 Status Stale(const PeerPage* owner);
+Status Stale(const Mapping& mapping);
 
 class Importer::ColdOpen {
  public:

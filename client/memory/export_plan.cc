@@ -62,6 +62,10 @@ Result<Exporter::Entry> Exporter::PlanAllocation(uintptr_t address, Backend* onl
     // Whatever was exported at these addresses has been freed without a word.
     const Lock lock(mutex_);
     Withdraw(lock, table_.Overlapping(allocation.base, allocation.size));
+    for (const ObjectId id : DrainingAt(lock, {allocation.base, allocation.size})) {
+      if (!draining_.at(id).retired) continue;
+      return Fail(Code::kStale, "it has been retired, and is still mapped; wait for the retire");
+    }
   }
   if (allocation.kind == Kind::kPool) {
     PEERMAP_LET(const Entry pool, PlanPool(added, fresh));

@@ -14,7 +14,7 @@
 namespace peermap::internal {
 
 struct Export {
-  // Fixed once it is in the table, but for how it is shared, which is fixed once it is sent.
+  // Fixed once it is in the table, but for its access, and how it is shared until it is sent.
   Object object;
   Backend* backend = nullptr;
   Allocation allocation;
@@ -25,7 +25,9 @@ struct Export {
   // What tells it from others of its kind where an address does not: an Event, or a pool.
   const void* identity = nullptr;
 
-  // The call that registers it, from when that is sent until it is known to have succeeded.
+  // As much of `object.access` as the daemon is known to have.
+  Access admitted;
+  // The call that registers it, or widens its access, until that is known to have succeeded.
   std::shared_ptr<Call> registering;
   bool registered = false;
   bool withdrawn = false;

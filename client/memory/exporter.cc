@@ -9,9 +9,6 @@
 namespace peermap::internal {
 namespace {
 
-// Keeps a Register well within kMaxRequestBytes.
-constexpr size_t kMaxPartsPerRequest = 8 * kMaxParts;
-
 std::string Naming(std::span<const Range> ranges, size_t index) {
   const std::string what = Concat("cannot export 0x", Hex(ranges[index].address));
   return ranges.size() == 1 ? what : Concat(what, " (range ", index, " of the batch)");
@@ -19,7 +16,7 @@ std::string Naming(std::span<const Range> ranges, size_t index) {
 
 }  // namespace
 
-bool Exporter::TryExport(const Range& range, Token* token) {
+bool Exporter::TryExport(const Range& range, const Access& access, Token* token) {
   const Backends& backends = PerProcess<Backends>();
   for (const BackendKind kind : Backends::kAll) {
     Backend* backend = backends.Loaded(kind);
@@ -28,6 +25,7 @@ bool Exporter::TryExport(const Range& range, Token* token) {
     const Lock lock(mutex_);
     const Export* known = table_.FindLife(kind, life, range.address);
     if (known == nullptr || !known->registered) return false;
+    if (!access.empty() && !known->admitted.Covers(access)) return false;
     const uint64_t offset = range.address - known->object.base;
     if (offset >= known->extent || range.size > known->extent - offset) return false;
     *token = Token::For(known->object, connection_.realm(), offset,
@@ -38,17 +36,30 @@ bool Exporter::TryExport(const Range& range, Token* token) {
 }
 
 Result<std::vector<Token>> Exporter::ExportRanges(std::span<const Range> ranges,
-                                                  Deadline deadline) {
+                                                  const Access& access, Deadline deadline) {
+  return connection_.Persist(deadline, [&] { return TryExportRanges(ranges, access, deadline); });
+}
+
+Result<Token> Exporter::ExportEvent(const std::shared_ptr<Event>& event, const Access& access,
+                                    Deadline deadline) {
+  return connection_.Persist(deadline, [&] { return TryExportEvent(event, access, deadline); });
+}
+
+Result<std::vector<Token>> Exporter::TryExportRanges(std::span<const Range> ranges,
+                                                     const Access& access, Deadline deadline) {
   std::vector<Token> tokens(ranges.size());
   std::vector<std::pair<size_t, Entry>> awaited;
   TimedLock::Held cold;
   Fresh fresh;
   for (size_t i = 0; i < ranges.size(); ++i) {
-    if (TryExport(ranges[i], &tokens[i])) continue;
+    if (TryExport(ranges[i], access, &tokens[i])) continue;
     if (!cold) {
       PEERMAP_LET(cold, cold_.Take(deadline));
     }
     Result<Planned> planned = Plan(ranges[i], &fresh);
+    if (planned.ok() && !planned->entry && !access.empty()) {
+      planned = Fail(Code::kDenied, "it lies in a view, and only its owner can admit others");
+    }
     if (!planned.ok()) {
       Abandon(fresh);
       return planned.status().While(Naming(ranges, i));
@@ -56,10 +67,12 @@ Result<std::vector<Token>> Exporter::ExportRanges(std::span<const Range> ranges,
     tokens[i] = planned->token;
     if (planned->entry) awaited.emplace_back(i, std::move(planned->entry));
   }
-  PEERMAP_TRY(Send(fresh, deadline));
+  std::vector<Entry> named;
+  for (const auto& [index, entry] : awaited) named.push_back(entry);
+  PEERMAP_TRY(Send(fresh, named, access, deadline));
   cold = nullptr;
   for (const auto& [index, entry] : awaited) {
-    const Status status = AwaitRegistered(entry, deadline);
+    const Status status = AwaitRegistered(entry, access, deadline);
     if (status.ok()) continue;
     if (status.code() != Code::kTimeout) Abandon(fresh);
     return status.While(Naming(ranges, index));
@@ -67,7 +80,8 @@ Result<std::vector<Token>> Exporter::ExportRanges(std::span<const Range> ranges,
   return tokens;
 }
 
-Result<Token> Exporter::ExportEvent(const std::shared_ptr<Event>& event, Deadline deadline) {
+Result<Token> Exporter::TryExportEvent(const std::shared_ptr<Event>& event, const Access& access,
+                                       Deadline deadline) {
   Backend& backend = *PerProcess<Backends>().Loaded(event->backend());
   PEERMAP_LET(const DeviceInfo device, backend.GetDeviceInfo(event->device()));
   PEERMAP_LET(TimedLock::Held cold, cold_.Take(deadline));
@@ -84,21 +98,55 @@ Result<Token> Exporter::ExportEvent(const std::shared_ptr<Event>& event, Deadlin
             &fresh));
   }
   lock.unlock();
-  PEERMAP_TRY(Send(fresh, deadline));
+  PEERMAP_TRY(Send(fresh, {&entry, 1}, access, deadline));
   cold = nullptr;
-  PEERMAP_TRY(AwaitRegistered(entry, deadline).While("cannot export the event"));
+  PEERMAP_TRY(AwaitRegistered(entry, access, deadline).While("cannot export the event"));
   return Token::For(entry->object, connection_.realm(), 0, 0);
 }
 
-Status Exporter::Send(const Fresh& fresh, Deadline deadline) {
-  if (fresh.empty()) return {};
+Result<std::vector<Exporter::Entry>> Exporter::Admit(std::span<const Entry> named,
+                                                     const Access& access) {
+  std::vector<Entry> widened;
+  if (access.empty()) return widened;
+  const Lock lock(mutex_);
+  for (const Entry& entry : named) {
+    Access all = entry->object.access;
+    all.Add(access);
+    PEERMAP_TRY(all.Check());
+  }
+  std::unordered_set<const Export*> seen;
+  for (const Entry& entry : named) {
+    const bool asked = entry->registering && entry->object.access.Covers(access);
+    if (asked || entry->admitted.Covers(access) || !seen.insert(entry.get()).second) continue;
+    entry->object.access.Add(access);
+    if (entry->registered || entry->registering) widened.push_back(entry);
+  }
+  return widened;
+}
+
+Status Exporter::Send(const Fresh& fresh, std::span<const Entry> named, const Access& access,
+                      Deadline deadline) {
+  Result<std::vector<Entry>> batch = Admit(named, access);
   size_t shared = 0;
-  Status status = Share(fresh, deadline, &shared);
+  Status status = batch.ok() ? Share(fresh, deadline, &shared) : batch.status();
   // After a timeout, what is ready goes ahead, so that repeating the call gets further.
-  if (!status.ok() && status.code() != Code::kTimeout) shared = 0;
-  StartRegistering(std::span(fresh).first(shared));
+  if (status.ok() || status.code() == Code::kTimeout) {
+    batch->insert(batch->end(), fresh.begin(), fresh.begin() + static_cast<ptrdiff_t>(shared));
+    StartRegistering(*batch);
+  } else {
+    shared = 0;
+  }
   Abandon(std::span(fresh).subspan(shared));
   return status;
+}
+
+Result<Shareable> Exporter::ShareOne(const Export& entry) {
+  if (entry.object.kind != Kind::kEvent)
+    return entry.backend->Share(entry.allocation, entry.object.kind);
+  Lock lock(mutex_);
+  const auto event = std::static_pointer_cast<Event>(entry.owned);
+  lock.unlock();
+  return event ? event->Share() : Fail(Code::kInvalidArgument, "it has just been destroyed");
 }
 
 Status Exporter::Share(const Fresh& fresh, Deadline deadline, size_t* shared) {
@@ -109,15 +157,7 @@ Status Exporter::Share(const Fresh& fresh, Deadline deadline, size_t* shared) {
     Export& entry = *fresh[i];
     Object& object = entry.object;
     if (object.kind != Kind::kRange) {
-      const auto event = [&] {
-        const Lock lock(mutex_);
-        return std::static_pointer_cast<Event>(object.kind == Kind::kEvent ? entry.owned : nullptr);
-      }();
-      if (object.kind == Kind::kEvent && !event) {
-        return Fail(Code::kInvalidArgument, "cannot export the event: it has just been destroyed");
-      }
-      Result<Shareable> shareable =
-          event ? event->Share() : entry.backend->Share(entry.allocation, object.kind);
+      Result<Shareable> shareable = ShareOne(entry);
       if (!shareable.ok()) return shareable.status().While("cannot export ", Describe(object));
       object.handle = std::move(shareable->handle);
       object.has_descriptor = static_cast<bool>(shareable->descriptor);
@@ -136,44 +176,61 @@ Status Exporter::Share(const Fresh& fresh, Deadline deadline, size_t* shared) {
   return {};
 }
 
+Register Exporter::TakeBatch(std::span<const Object* const>* objects) {
+  Register batch;
+  // An object with the longest handle and access takes less than 1 KiB.
+  for (size_t bytes = 0;
+       !objects->empty() && batch.objects.size() < kMaxBatch && bytes < kMaxRequestBytes / 2;
+       *objects = objects->subspan(1)) {
+    const Object& object = batch.objects.emplace_back(*objects->front());
+    bytes += (object.access.empty() ? 256 : 1024) + (object.parts.size() * sizeof(ObjectId));
+  }
+  return batch;
+}
+
 void Exporter::StartRegistering(std::span<const Entry> entries) {
   // Under the lock, so that no Withdraw can overtake the Register.
   const Lock lock(mutex_);
+  std::vector<const Object*> objects;
   std::vector<ObjectId> withdrawn;
-  while (!entries.empty()) {
-    Register batch;
-    size_t taken = 0;
-    for (size_t parts = 0;
-         taken < std::min(entries.size(), kMaxBatch) && parts < kMaxPartsPerRequest; ++taken) {
-      const Export& entry = *entries[taken];
-      if (entry.withdrawn) {
-        withdrawn.push_back(entry.object.id);
-      } else {
-        batch.objects.push_back(entry.object);
-        parts += entry.object.parts.size();
-      }
+  for (const Entry& entry : entries) {
+    if (entry->withdrawn) {
+      withdrawn.push_back(entry->object.id);
+    } else {
+      objects.push_back(&entry->object);
     }
-    const std::shared_ptr<Call> call = connection_.Start(std::move(batch));
-    for (const Entry& entry : entries.first(taken)) entry->registering = call;
-    entries = entries.subspan(taken);
+  }
+  for (std::span<const Object* const> rest = objects; !rest.empty();) {
+    const Request request = TakeBatch(&rest);
+    const std::shared_ptr<Call> call = connection_.Start(request);
+    for (const Object& sent : std::get<Register>(request).objects)
+      table_.Find(sent.id)->registering = call;
   }
   // Their descriptors may have been put after they were withdrawn.
   connection_.SendIds<internal::Withdraw>(withdrawn);
 }
 
-Status Exporter::AwaitRegistered(const Entry& entry, Deadline deadline) {
+Status Exporter::AwaitRegistered(const Entry& entry, const Access& access, Deadline deadline) {
   Lock lock(mutex_);
   if (const std::shared_ptr<Call> call = entry->registering) {
+    const Access asked = entry->object.access;
     lock.unlock();
     const Status status = connection_.Wait(*call, deadline);
-    if (!status.ok() && status.code() != Code::kTimeout) Abandon({&entry, 1});
-    PEERMAP_TRY(status);
+    if (status.code() == Code::kTimeout) return status;
     lock.lock();
-    entry->registering = nullptr;
-    entry->registered = true;
+    if (entry->registering == call) entry->registering = nullptr;
+    if (status.ok() && !entry->withdrawn) {
+      entry->admitted.Add(asked);
+      entry->registered = true;
+      // They were registered before it, or with it.
+      for (const ObjectId part : entry->object.parts) table_.Find(part)->registered = true;
+    }
+    if (!entry->registered) Withdraw(lock, {&entry->object.id, 1});
+    // A revocation may have overtaken a widening.
+    if (status.code() != Code::kStale) PEERMAP_TRY(status);
   }
-  if (!entry->withdrawn) return {};
-  return Fail(Code::kStale, "it was freed or withdrawn while it was being exported");
+  if (!entry->withdrawn && entry->admitted.Covers(access)) return {};
+  return Fail(Code::kUnavailable, "it was withdrawn while it was being exported");
 }
 
 std::optional<Exporter::Original> Exporter::FindOriginal(ObjectId id) {

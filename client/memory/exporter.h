@@ -2,10 +2,12 @@
 #ifndef PEERMAP_CLIENT_MEMORY_EXPORTER_H_
 #define PEERMAP_CLIENT_MEMORY_EXPORTER_H_
 
+#include <condition_variable>
 #include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -44,9 +46,11 @@ class Exporter {
   // ---- exporter.cc ----
 
   // The warm path: false for anything but a good range in one registered allocation.
-  bool TryExport(const Range& range, Token* token);
-  Result<std::vector<Token>> ExportRanges(std::span<const Range> ranges, Deadline deadline);
-  Result<Token> ExportEvent(const std::shared_ptr<Event>& event, Deadline deadline);
+  bool TryExport(const Range& range, const Access& access, Token* token);
+  Result<std::vector<Token>> ExportRanges(std::span<const Range> ranges, const Access& access,
+                                          Deadline deadline);
+  Result<Token> ExportEvent(const std::shared_ptr<Event>& event, const Access& access,
+                            Deadline deadline);
   std::optional<Original> FindOriginal(ObjectId id);
   size_t size();
 
@@ -57,7 +61,23 @@ class Exporter {
   void WithdrawAll();
   // Asks the drivers which allocations have been freed.
   void WithdrawFreed();
+  void OnRevoked(std::span<const ObjectId> ids);
   void OnDrained(std::span<const ObjectId> ids);
+
+  // ---- retirement.cc ----
+
+  // Withdraws what the range touches, and gives what others may still hold of it. `until_safe` is
+  // kept until they do not.
+  std::vector<ObjectId> BeginRetiring(const Range& range, const std::shared_ptr<void>& until_safe);
+  // After the deadline, it takes up to `inquiry_time` more to find out who the holders are.
+  Status AwaitRetired(std::vector<ObjectId> ids, Deadline deadline,
+                      Deadline::Duration inquiry_time);
+
+  // ---- resuming.cc ----
+
+  // Declares the exports, which takes no driver. Their descriptors do, and follow later.
+  void OnResuming();
+  void RestoreDescriptorsLater(Deadline::Duration delay = {});
 
  private:
   using Entry = ExportTable::Entry;
@@ -65,6 +85,14 @@ class Exporter {
 
   // The exports that one call has added, parts first.
   using Fresh = std::vector<Entry>;
+
+  // Withdrawn, and perhaps still held.
+  struct Draining {
+    Entry entry;
+    bool retired = false;
+    // What must last until it is drained. That includes the client, which has to hear of it.
+    std::vector<std::shared_ptr<void>> kept;
+  };
 
   // ---- export_plan.cc: from pointers to entries. They need `cold_`. ----
 
@@ -81,17 +109,33 @@ class Exporter {
 
   // ---- exporter.cc ----
 
-  // Asks the drivers for handles and descriptors, and starts registering them. It needs `cold_`.
-  Status Send(const Fresh& fresh, Deadline deadline);
+  Result<std::vector<Token>> TryExportRanges(std::span<const Range> ranges, const Access& access,
+                                             Deadline deadline);
+  Result<Token> TryExportEvent(const std::shared_ptr<Event>& event, const Access& access,
+                               Deadline deadline);
+  // Has the entries admit these too. Gives those that have to be registered again for it.
+  Result<std::vector<Entry>> Admit(std::span<const Entry> named, const Access& access);
+  // Asks the drivers for handles and descriptors, and starts registering them, along with the
+  // access to the entries that tokens will name. It needs `cold_`.
+  Status Send(const Fresh& fresh, std::span<const Entry> named, const Access& access,
+              Deadline deadline);
+  Result<Shareable> ShareOne(const Export& entry);
+  // Takes as many from the front as fit into one request.
+  static Register TakeBatch(std::span<const Object* const>* objects);
   Status Share(const Fresh& fresh, Deadline deadline, size_t* shared);
   void StartRegistering(std::span<const Entry> entries);
-  Status AwaitRegistered(const Entry& entry, Deadline deadline);
+  Status AwaitRegistered(const Entry& entry, const Access& access, Deadline deadline);
 
   // ---- withdrawal.cc ----
 
   void Withdraw(const Lock& lock, std::span<const ObjectId> ids);
   void Abandon(std::span<const Entry> entries);
   void WatchForFrees(const Lock& lock);
+
+  // ---- retirement.cc and resuming.cc ----
+
+  std::vector<ObjectId> DrainingAt(const Lock& lock, const Range& range) const;
+  void RestoreDescriptors();
 
   Connection& connection_;
   const std::weak_ptr<void>& client_;
@@ -102,9 +146,13 @@ class Exporter {
   std::mutex mutex_;
   ExportTable table_;
   bool watching_ = false;
-  // What must outlive its withdrawal until no client holds it, and with it the client, to hear
-  // that.
-  std::unordered_map<ObjectId, std::pair<std::shared_ptr<void>, std::shared_ptr<void>>> draining_;
+  std::unordered_map<ObjectId, Draining> draining_;
+  // Those that are allocations. Several lives of an address may be among them.
+  std::set<std::pair<uintptr_t, ObjectId>> draining_by_address_;
+  size_t largest_draining_ = 0;
+  std::condition_variable drained_;
+  // Exports whose descriptors the daemon has not had since it restarted.
+  std::vector<ObjectId> unrestored_;
 };
 
 }  // namespace peermap::internal

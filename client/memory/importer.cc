@@ -8,6 +8,11 @@ namespace peermap::internal {
 
 Result<std::vector<View>> Importer::Open(std::span<const Token> tokens, const OpenRequest& request,
                                          Deadline deadline) {
+  return connection_.Persist(deadline, [&] { return TryOpen(tokens, request, deadline); });
+}
+
+Result<std::vector<View>> Importer::TryOpen(std::span<const Token> tokens,
+                                            const OpenRequest& request, Deadline deadline) {
   const auto naming = [&](const Status& status, size_t index) {
     return tokens.size() == 1 ? status : status.While("token ", index, " of the batch");
   };
@@ -29,13 +34,13 @@ Result<std::vector<View>> Importer::Open(std::span<const Token> tokens, const Op
     status = open.Run(views);
     if (open.culprit() != nullptr) status = naming(status, open.culprit()->index);
   }
-  if (status.code() == Code::kTimeout) {
+  if (status.code() == Code::kTimeout || status.code() == Code::kUnavailable) {
     Park(wanted);
   } else {
     Unpark(wanted);
   }
   if (status.ok()) return views;
-  for (const View& view : views) PerProcess<MappingCache>().Close(view.id);
+  for (const View& view : views) PerProcess<MappingCache>().Close(view.id, true);
   return status;
 }
 
@@ -60,7 +65,7 @@ std::optional<Result<Token>> Importer::TokenFor(const Range& range) {
     if (offset >= mapping.object.size) continue;
     const uint64_t available = mapping.object.size - offset;
     if (!mapping.Lives()) {
-      answer = Stale(mapping.page.get()).While("it lies in a view");
+      answer = Stale(mapping).While("it lies in a view");
     } else if (range.size <= available) {
       return Token::For(mapping.object, connection_.realm(), offset,
                         range.size != 0 ? range.size : available);

@@ -3,6 +3,7 @@
 #define PEERMAP_CLIENT_MEMORY_IMPORTER_H_
 
 #include <condition_variable>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -53,12 +54,27 @@ inline bool TryOpenCached(const Token& token, const OpenRequest& request, Client
   return cache.TryOpen(token, place, request.read_only, view);
 }
 
+// Memory with open views that can no longer be opened.
+struct ViewNotice {
+  Notice::Reason reason = Notice::Reason::kNone;
+  BackendKind backend = BackendKind::kNone;
+  int device = 0;
+  uintptr_t base = 0;
+  size_t size = 0;
+};
+
 // Thread-safe.
 class Importer {
  public:
-  // `client` is what this and the others are members of.
-  Importer(Connection& connection, Exporter& exporter, const std::weak_ptr<void>& client)
-      : connection_(connection), exporter_(exporter), client_(client) {}
+  using OnNotice = std::function<void(const ViewNotice&)>;
+
+  // `client` is what this and the others are members of. `on_notice` must not block.
+  Importer(Connection& connection, Exporter& exporter, const std::weak_ptr<void>& client,
+           OnNotice on_notice)
+      : connection_(connection),
+        exporter_(exporter),
+        client_(client),
+        on_notice_(std::move(on_notice)) {}
 
   // ---- importer.cc ----
 
@@ -68,10 +84,19 @@ class Importer {
   // An Exporter::Forwarder.
   std::optional<Result<Token>> TokenFor(const Range& range);
 
+  // ---- notices.cc ----
+
+  // These can no longer be opened.
+  void OnGone(std::span<const ObjectId> ids, Notice::Reason reason);
+  // Finds that out from the owners' pages, so that it needs no daemon.
+  void OnTick();
+
+  // ---- resuming.cc ----
+
+  void OnResuming();
+
   // ---- closing.cc ----
 
-  // The daemon says that these can no longer be opened.
-  void OnGone(std::span<const ObjectId> ids);
   // Has the background thread close the idle mappings; with `for_good`, the others when they are.
   void DropIdle(bool for_good);
   // Tells the daemon of the holds that have been closed.
@@ -91,11 +116,38 @@ class Importer {
   // One call's way from tokens to views. It runs under `cold_`.
   class ColdOpen;
 
+  struct Known {
+    std::weak_ptr<Mapping> mapping;
+    // What to tell a new daemon: from before the hold is asked for, since the old one may grant it
+    // with its last breath, until the mapping has been closed.
+    std::unique_ptr<Object> claim;
+  };
+
+  struct Peer {
+    std::shared_ptr<const PeerPage> page;
+    // Its state at the last tick.
+    uint64_t seen = 0;
+  };
+
+  // ---- importer.cc ----
+
+  Result<std::vector<View>> TryOpen(std::span<const Token> tokens, const OpenRequest& request,
+                                    Deadline deadline);
   // Lets TokenFor find the mapping at that address.
   void Index(Mapping& mapping, uintptr_t address);
 
+  // ---- notices.cc ----
+
+  // Drops a mapping that is gone, or tells the application if it has views.
+  void Announce(const Mapping& mapping);
+  // Null if it has not been fetched.
+  std::shared_ptr<const PeerPage> PageOf(ClientId owner);
+  void AddPage(ClientId owner, std::shared_ptr<const PeerPage> page);
+
   // ---- closing.cc ----
 
+  // Brings the mapping's claim up to date. If it is no longer held, it releases the hold.
+  void UpdateClaim(const Mapping& mapping);
   // Waits if the object's last mapping is still being closed: its hold must be released before it
   // is taken again, and some drivers cannot open what is open.
   Result<MappingPtr> FindOrAdd(ObjectId id, Deadline deadline);
@@ -108,16 +160,17 @@ class Importer {
   Connection& connection_;
   Exporter& exporter_;
   const std::weak_ptr<void>& client_;
+  const OnNotice on_notice_;
 
-  // One thread at a time adds mappings. It also guards `pages_`.
+  // One thread at a time adds mappings.
   TimedLock cold_;
-  std::unordered_map<ClientId, std::shared_ptr<const PeerPage>> pages_;
 
   // Never held while blocking.
   std::mutex mutex_;
   std::condition_variable closed_;
   // An entry stays until its mapping has been closed.
-  std::unordered_map<ObjectId, std::weak_ptr<Mapping>> mappings_;
+  std::map<ObjectId, Known> mappings_;
+  std::unordered_map<ClientId, Peer> peers_;
   // Peers' memory that has had views, by its address here.
   std::map<std::pair<uintptr_t, ObjectId>, const Mapping*> by_address_;
   size_t largest_ = 0;

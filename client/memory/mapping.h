@@ -25,13 +25,23 @@ struct Mapping {
 
   // Whether it may still be opened.
   bool Lives() const {
-    return !gone.load(std::memory_order_relaxed) && (!page || page->Lives(object.slot, object.id));
+    return gone.load(std::memory_order_relaxed) == Notice::Reason::kNone &&
+           (!page || page->Lives(object.slot, id));
   }
+  Notice::Reason ReasonGone() const {
+    const Notice::Reason told = gone;
+    return told == Notice::Reason::kNone && page ? page->ReasonFor(object.slot, id) : told;
+  }
+
+  const ObjectId id;
+  // Of the client that holds it.
+  const ClientId holder;
+  const uint64_t realm;
 
   // ---- The importer's, under its lock for cold opens. All that the cache reads of these is fixed
   // by the time that it gets the mapping. ----
 
-  // `id` is there from the start, `secret` from the acquiring, and the rest from the grant.
+  // Its secret is there from the acquiring, and the rest from the grant.
   Object object;
   Owner owner;
   // Null if the owner has none, and then only notices say that the object is gone.
@@ -49,13 +59,15 @@ struct Mapping {
   // Where the importer's index has it.
   std::vector<uintptr_t> addresses;
 
-  std::atomic<bool> gone = false;
+  std::atomic<Notice::Reason> gone = Notice::Reason::kNone;
 
   // ---- The cache's, under its shard's lock. ----
 
   std::vector<Site> sites;
   uint64_t views = 0;
   bool keep_idle = true;
+  // Whether the application has had the notice that it is gone.
+  bool told = false;
   uint64_t idle_since = 0;
   Mapping* older = nullptr;
   Mapping* newer = nullptr;

@@ -1,6 +1,7 @@
 #include "client/memory/mapping_cache.h"
 
 #include <algorithm>
+#include <bit>
 #include <mutex>
 #include <new>
 
@@ -33,7 +34,17 @@ const Mapping::Site* FindSite(const Mapping& mapping, uint64_t place, bool read_
   return nullptr;
 }
 
+std::optional<Tickets> TicketsOf(const Mapping& mapping, uint64_t loan) {
+  const auto code = std::bit_cast<LoanCode>(loan);
+  return Tickets::At(mapping.page ? mapping.page->ledger(code.ledger()) : nullptr, code);
+}
+
 }  // namespace
+
+Status NoSuchView() {
+  return Fail(Code::kInvalidArgument,
+              "the view is not open: it has been closed already, or was opened before a fork");
+}
 
 void MappingCache::Shard::MakeIdle(Mapping& mapping) {
   mapping.idle_since = Ticks();
@@ -86,50 +97,74 @@ bool MappingCache::Contains(ObjectId id) {
   if (found == shard.mappings.end()) return false;
   Mapping& mapping = *found->second;
   const Mapping::Site* site = FindSite(mapping, place, read_only);
-  if (site == nullptr || !token.Fits(mapping.object) || !mapping.Lives()) return false;
-  *view = AddView(shard, mapping, *site, token.offset);
+  if (site == nullptr || !token.Fits(mapping.object) || !mapping.Lives() ||
+      !AddView(shard, mapping, *site, token, view)) {
+    return false;
+  }
   ++shard.hits;
   return true;
 }
 
-View MappingCache::Open(const std::shared_ptr<Mapping>& mapping, const Mapping::Site& site,
-                        uint64_t offset) {
-  Shard& shard = ShardOf(mapping->object.id);
-  const std::scoped_lock lock(shard.lock);
+Result<View> MappingCache::Open(const std::shared_ptr<Mapping>& mapping, const Mapping::Site& site,
+                                const Token& token) {
+  Shard& shard = ShardOf(mapping->id);
+  std::unique_lock lock(shard.lock);
   if (shard.slots.capacity() < shard.slots.size() + kSpareSlots) {
     shard.slots.reserve(2 * (shard.slots.size() + kSpareSlots));
   }
   if (FindSite(*mapping, site.place, site.read_only) == nullptr) mapping->sites.push_back(site);
-  if (shard.mappings.emplace(mapping->object.id, mapping).second) {
+  if (shard.mappings.emplace(mapping->id, mapping).second) {
     mapping->keep_idle = true;
     shard.MakeIdle(*mapping);
     ++count_;
     bytes_ += mapping->object.size;
   }
-  return AddView(shard, *mapping, site, offset);
+  if (View view; AddView(shard, *mapping, site, token, &view)) return view;
+  lock.unlock();
+  if (!mapping->Lives()) DropIfIdle(mapping->id);
+  EvictOverLimits();
+  if (!TicketsOf(*mapping, token.loan)) {
+    return Fail(
+        Code::kDenied,
+        "the loan is for its owner's user alone; its owner can admit you in the loan's options");
+  }
+  return Fail(Code::kStale,
+              "the token is stale: its loan has been withdrawn or has lapsed, or all ",
+              "its opens have been used; ask for a new one");
 }
 
-View MappingCache::AddView(Shard& shard, Mapping& mapping, const Mapping::Site& site,
-                           uint64_t offset) const {
+bool MappingCache::AddView(Shard& shard, Mapping& mapping, const Mapping::Site& site,
+                           const Token& token, View* view) const {
   if (shard.free_slot == 0) [[unlikely]] {
     if (shard.slots.size() >> (32 - kShardBits) != 0) throw std::bad_alloc();
     shard.slots.push_back({.generation = first_generation_});
     shard.free_slot = shard.slots.size();
   }
+  Tickets::Ticket* ticket = nullptr;
+  if (token.loan != 0) {
+    const std::optional<Tickets> tickets = TicketsOf(mapping, token.loan);
+    ticket = tickets ? tickets->Take(mapping.holder) : nullptr;
+    if (ticket == nullptr) return false;
+  }
   const uint32_t index = shard.free_slot - 1;
   Slot& slot = shard.slots[index];
   shard.free_slot = slot.next_free;
   slot.mapping = &mapping;
+  slot.offset = token.offset;
+  slot.length = token.length;
+  slot.loan = token.loan;
+  slot.ticket = ticket;
   if (mapping.views++ == 0) shard.MakeBusy(mapping);
   mapping.view_count->views.store(mapping.views, kRelaxed);
-  return {.id = ViewId{slot.generation} << 32 | index << kShardBits | (&shard - shards_.data()),
-          .address = site.placement.address + offset,
-          .device = mapping.device,
-          .kind = mapping.object.kind,
-          .write_protected = site.placement.write_protected};
+  *view = {.id = ViewId{slot.generation} << 32 | index << kShardBits | (&shard - shards_.data()),
+           .address = site.placement.address + token.offset,
+           .device = mapping.device,
+           .kind = mapping.object.kind,
+           .write_protected = site.placement.write_protected};
+  return true;
 }
 
-bool MappingCache::Close(ViewId id) {
+bool MappingCache::Close(ViewId id, bool unused) {
   std::shared_ptr<Mapping> removed;
   {
     Shard& shard = ShardOf(id);
@@ -137,6 +172,11 @@ bool MappingCache::Close(ViewId id) {
     Slot* slot = shard.Find(id);
     if (slot == nullptr) return false;
     Mapping& mapping = *std::exchange(slot->mapping, nullptr);
+    if (slot->ticket != nullptr) {
+      // Under the lock, which keeps the ledger mapped.
+      if (const auto tickets = TicketsOf(mapping, slot->loan))
+        tickets->Return(slot->ticket, mapping.holder, unused);
+    }
     slot->generation += 2;
     slot->next_free = std::exchange(shard.free_slot, slot - shard.slots.data() + 1);
     mapping.view_count->views.store(--mapping.views, kRelaxed);
@@ -155,6 +195,22 @@ bool MappingCache::Close(ViewId id) {
     EvictOverLimits();
   }
   return true;
+}
+
+Result<Token> MappingCache::PassOn(ViewId id) {
+  Shard& shard = ShardOf(id);
+  const std::scoped_lock lock(shard.lock);
+  const Slot* slot = shard.Find(id);
+  if (slot == nullptr) return NoSuchView();
+  const Mapping& mapping = *slot->mapping;
+  if (!mapping.Lives()) {
+    return Fail(
+        Code::kStale,
+        "cannot pass the view on: its memory has been retired or revoked, or has lost its owner");
+  }
+  if (const auto tickets = TicketsOf(mapping, slot->loan))
+    PEERMAP_TRY(tickets->Mint().While("cannot pass the view on"));
+  return Token::For(mapping.object, mapping.realm, slot->offset, slot->length, slot->loan);
 }
 
 std::shared_ptr<Mapping> MappingCache::MappingOf(ViewId id) {
@@ -177,6 +233,23 @@ std::shared_ptr<Mapping> MappingCache::Remove(Shard& shard, const Mapping& mappi
   --count_;
   bytes_ -= mapping.object.size;
   return std::move(shard.mappings.extract(mapping.object.id).mapped());
+}
+
+std::vector<uintptr_t> MappingCache::DropOrTell(ObjectId id) {
+  DropIfIdle(id);
+  std::vector<uintptr_t> addresses;
+  Shard& shard = ShardOf(id);
+  const std::scoped_lock lock(shard.lock);
+  const auto found = shard.mappings.find(id);
+  if (found == shard.mappings.end() || found->second->object.kind == Kind::kEvent ||
+      std::exchange(found->second->told, true)) {
+    return addresses;
+  }
+  for (const Mapping::Site& site : found->second->sites) {
+    if (std::ranges::count(addresses, site.placement.address) == 0)
+      addresses.push_back(site.placement.address);
+  }
+  return addresses;
 }
 
 void MappingCache::DropIfIdle(ObjectId id) {

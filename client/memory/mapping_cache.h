@@ -13,6 +13,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "client/connection/ledger.h"
 #include "client/memory/mapping.h"
 #include "client/memory/spin_lock.h"
 #include "common/token.h"
@@ -29,6 +30,9 @@ struct View {
   Kind kind = Kind::kNone;
   bool write_protected = false;
 };
+
+// "the view is not open: ...".
+Status NoSuchView();
 
 // Thread-safe.
 class MappingCache {
@@ -52,15 +56,18 @@ class MappingCache {
   // False for anything but a good token of a live mapping that has such a site.
   bool TryOpen(const Token& token, uint64_t place, bool read_only, View* view);
   // Opens a view whose token has been checked, caching the mapping and the site if need be.
-  View Open(const std::shared_ptr<Mapping>& mapping, const Mapping::Site& site, uint64_t offset);
-  // False if there is no such view.
-  bool Close(ViewId id);
+  Result<View> Open(const std::shared_ptr<Mapping>& mapping, const Mapping::Site& site,
+                    const Token& token);
+  // False if there is no such view. With `unused`, its ticket can be taken again.
+  bool Close(ViewId id, bool unused = false);
+  Result<Token> PassOn(ViewId id);
   // Null if there is no such view.
   std::shared_ptr<Mapping> MappingOf(ViewId id);
   // Gives the view a new id, so that the old one counts as closed; 0 if there is no such view.
   ViewId Reissue(ViewId id);
 
-  void DropIfIdle(ObjectId id);
+  // For a mapping that is gone: drops it if it is idle. Else, once, gives its memory's addresses.
+  std::vector<uintptr_t> DropOrTell(ObjectId id);
   // Drops the idle mappings that `pick` picks. With `also_later`, those in use go when they are
   // idle.
   void Drop(const std::function<bool(const Mapping&)>& pick, bool also_later = false);
@@ -74,6 +81,11 @@ class MappingCache {
     Mapping* mapping = nullptr;
     uint32_t generation = 0;
     uint32_t next_free = 0;
+    // Of its token.
+    uint64_t offset = 0;
+    uint64_t length = 0;
+    uint64_t loan = 0;
+    Tickets::Ticket* ticket = nullptr;
   };
 
   struct alignas(128) Shard {
@@ -96,7 +108,10 @@ class MappingCache {
   };
 
   Shard& ShardOf(uint64_t id) { return shards_[id & (shards_.size() - 1)]; }
-  View AddView(Shard& shard, Mapping& mapping, const Mapping::Site& site, uint64_t offset) const;
+  // False if the token's loan has no ticket for it.
+  bool AddView(Shard& shard, Mapping& mapping, const Mapping::Site& site, const Token& token,
+               View* view) const;
+  void DropIfIdle(ObjectId id);
   // The mapping must be neither idle nor in use. Its reference is to be dropped outside the lock.
   std::shared_ptr<Mapping> Remove(Shard& shard, const Mapping& mapping);
   void EvictOverLimits();

@@ -30,9 +30,14 @@ void Exporter::Withdraw(const Lock& /*lock*/, std::span<const ObjectId> ids) {
   for (const Entry& entry : removed) {
     withdrawn.push_back(entry->object.id);
     std::shared_ptr<void> owned = std::move(entry->owned);
-    if (owned && entry->registered && MustOutliveHolders(entry->object.kind)) {
-      draining_[entry->object.id] = {client_.lock(), std::move(owned)};
-    }
+    // Nobody has had a token for it.
+    if (!entry->registered) continue;
+    const Object& object = entry->object;
+    Draining& draining = draining_[object.id] = {.entry = entry, .kept = {client_.lock()}};
+    if (owned && MustOutliveHolders(object.kind)) draining.kept.push_back(std::move(owned));
+    if (!IsAllocation(object.kind)) continue;
+    draining_by_address_.emplace(object.base, object.id);
+    largest_draining_ = std::max<size_t>(largest_draining_, object.size);
   }
   connection_.SendIds<internal::Withdraw>(withdrawn);
 }
@@ -101,13 +106,30 @@ void Exporter::WatchForFrees(const Lock& /*lock*/) {
   });
 }
 
+void Exporter::OnRevoked(std::span<const ObjectId> ids) {
+  Lock lock(mutex_);
+  // This may be the I/O thread, which destroys nothing.
+  std::vector<std::shared_ptr<void>> owned;
+  for (const ObjectId id : ids) {
+    if (const Entry entry = table_.Find(id)) owned.push_back(entry->owned);
+  }
+  Withdraw(lock, ids);
+  lock.unlock();
+  Background().Post([owned = std::move(owned)] {});
+}
+
 void Exporter::OnDrained(std::span<const ObjectId> ids) {
+  std::vector<Draining> drained;
   const Lock lock(mutex_);
   for (const ObjectId id : ids) {
-    // This may be the I/O thread, which destroys nothing.
-    if (auto drained = draining_.extract(id))
-      Background().Post([done = std::move(drained.mapped())] {});
+    auto node = draining_.extract(id);
+    if (!node) continue;
+    draining_by_address_.erase({node.mapped().entry->object.base, id});
+    drained.push_back(std::move(node.mapped()));
   }
+  if (draining_by_address_.empty()) largest_draining_ = 0;
+  drained_.notify_all();
+  if (!drained.empty()) Background().Post([drained = std::move(drained)] {});
 }
 
 }  // namespace peermap::internal

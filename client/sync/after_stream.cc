@@ -69,9 +69,4 @@ Status CloseAfter(ViewId view, Stream& stream) {
   return {};
 }
 
-Status NoSuchView() {
-  return Fail(Code::kInvalidArgument,
-              "the view is not open: it has been closed already, or was opened before a fork");
-}
-
 }  // namespace peermap::internal

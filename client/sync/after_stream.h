@@ -17,9 +17,6 @@ void WhenReached(std::unique_ptr<Marker> marker, std::function<void()> then);
 // After a failure the view is still open.
 Status CloseAfter(ViewId view, Stream& stream);
 
-// "the view is not open: ...".
-Status NoSuchView();
-
 }  // namespace peermap::internal
 
 #endif  // PEERMAP_CLIENT_SYNC_AFTER_STREAM_H_

@@ -4,6 +4,7 @@
 #include <bit>
 #include <chrono>
 
+#include "client/memory/close_gate.h"
 #include "client/sync/after_stream.h"
 
 namespace peermap::internal {
@@ -44,8 +45,9 @@ SharedEvent::~SharedEvent() {
   }
 }
 
-Result<Token> SharedEvent::Export(Client& client, Deadline deadline) const {
-  if (!mapping_) return client.exporter().ExportEvent(event_, deadline);
+Result<Token> SharedEvent::Export(Client& client, const Access& access, Deadline deadline) const {
+  if (!mapping_) return client.exporter().ExportEvent(event_, access, deadline);
+  if (!access.empty()) return Fail(Code::kDenied, "only an event's creator can admit others to it");
   PEERMAP_TRY(token_.CheckFor(client.connection().realm(), Token::Names::kEvent));
   if (mapping_->Lives()) return token_;
   return Fail(Code::kStale, "cannot export the event: its creator has destroyed it, or has exited");
@@ -62,8 +64,10 @@ Status SharedEvent::MakeWait(Stream& stream) const {
   // Nothing could release that wait.
   if (!CreatorLives()) return Query().status();
   const std::shared_ptr<const PeerPage> page = mapping_ ? mapping_->page : nullptr;
+  std::shared_ptr<void> pending;
+  if (stream.backend() != BackendKind::kHost) pending = PerProcess<CloseGate>().BeginWait();
   PEERMAP_TRY(stream.Wait(*event_, [page] { return !page || page->OwnerLives(); }));
-  return HoldFor(stream);
+  return HoldFor(stream, std::move(pending));
 }
 
 Result<bool> SharedEvent::Query() const {
@@ -95,10 +99,10 @@ Status SharedEvent::CheckStream(const Stream& stream) const {
               ", and the stream is of another backend");
 }
 
-Status SharedEvent::HoldFor(Stream& stream) const {
-  if (!mapping_) return {};
+Status SharedEvent::HoldFor(Stream& stream, std::shared_ptr<void> also) const {
+  if (!mapping_ && !also) return {};
   PEERMAP_LET(auto marker, stream.Mark());
-  WhenReached(std::move(marker), [held = mapping_] {});
+  WhenReached(std::move(marker), [held = mapping_, also = std::move(also)] {});
   return {};
 }
 

@@ -20,7 +20,7 @@ class SharedEvent {
   SharedEvent& operator=(const SharedEvent&) = delete;
   ~SharedEvent();
 
-  Result<Token> Export(Client& client, Deadline deadline) const;
+  Result<Token> Export(Client& client, const Access& access, Deadline deadline) const;
   Status Record(Stream& stream) const;
   Status MakeWait(Stream& stream) const;
   Result<bool> Query() const;
@@ -30,7 +30,8 @@ class SharedEvent {
   bool CreatorLives() const;
   Status CheckStream(const Stream& stream) const;
   // The creator destroys the event when nobody holds it, so queued work has to hold it too.
-  Status HoldFor(Stream& stream) const;
+  // So does `also`.
+  Status HoldFor(Stream& stream, std::shared_ptr<void> also = nullptr) const;
 
   std::shared_ptr<Event> event_;
   // Only if it was opened.

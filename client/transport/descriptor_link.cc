@@ -4,6 +4,10 @@
 
 namespace peermap::internal {
 
+Status NoAnswer() {
+  return Fail(Code::kTimeout, "the daemon has not answered in time; is it paused or overloaded?");
+}
+
 Status DescriptorLink::Send(const Frame& frame, std::span<const int> descriptors,
                             Deadline deadline) {
   if (awaits_answer_) PEERMAP_TRY(Receive(deadline).status());
@@ -19,7 +23,7 @@ Result<ReceivedFrame> DescriptorLink::Receive(Deadline deadline) {
     awaits_answer_ = false;
     return std::move(*received);
   }
-  return Fail(Code::kTimeout, "the daemon has not answered in time; is it paused or overloaded?");
+  return NoAnswer();
 }
 
 }  // namespace peermap::internal

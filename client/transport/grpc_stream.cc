@@ -99,7 +99,16 @@ struct GrpcStream::Callbacks {
   static int OnFrame(nghttp2_session* /*session*/, const nghttp2_frame* frame, void* self) {
     GrpcStream& stream = Of(self);
     // A GOAWAY that covers this call lets it go on. nghttp2 closes one that it does not cover.
-    if (frame->hd.type == NGHTTP2_GOAWAY) stream.going_away_ = true;
+    if (frame->hd.type == NGHTTP2_GOAWAY) {
+      stream.going_away_ = true;
+      const nghttp2_goaway& goaway = frame->goaway;
+      if (goaway.error_code == NGHTTP2_ENHANCE_YOUR_CALM) {
+        const std::string_view why(reinterpret_cast<const char*>(goaway.opaque_data),
+                                   std::min(goaway.opaque_data_len, kLongestReason));
+        stream.End(
+            Fail(Code::kExhausted, "the daemon turned the connection away: ", Printable(why)));
+      }
+    }
     const bool of_call = frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA;
     if (of_call && (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) != 0) stream.End(stream.Verdict(0));
     return 0;

@@ -44,9 +44,9 @@ std::span<Element> Repeated(Element* (*field)(const Message*, size_t*), const Me
   return {first, size};
 }
 
-template <typename Message>
-void SetIds(uint64_t* (*resize)(Message*, size_t, upb_Arena*), Message* message,
-            const std::vector<ObjectId>& ids, upb_Arena* arena) {
+template <typename Message, typename Id>
+void SetIds(Id* (*resize)(Message*, size_t, upb_Arena*), Message* message,
+            const std::vector<Id>& ids, upb_Arena* arena) {
   if (!ids.empty()) std::ranges::copy(ids, Made(resize(message, ids.size(), arena)));
 }
 
@@ -74,6 +74,8 @@ void Fill(const Object& object, peermap_v1_Object* wire, upb_Arena* arena) {
   peermap_v1_Object_set_handle(wire, ToUpb(object.handle));
   SetIds(peermap_v1_Object_resize_parts, wire, object.parts, arena);
   peermap_v1_Object_set_slot(wire, object.slot);
+  SetIds(peermap_v1_Object_resize_users, wire, object.access.users, arena);
+  SetIds(peermap_v1_Object_resize_groups, wire, object.access.groups, arena);
 }
 
 struct RequestWriter {
@@ -87,15 +89,35 @@ struct RequestWriter {
     peermap_v1_Hello_set_name(wire, ToUpb(hello.name));
     peermap_v1_Hello_set_own_pid(wire, hello.own_pid);
     peermap_v1_Hello_set_shm_id(wire, hello.shm_id);
+    peermap_v1_Hello_set_client(wire, hello.client);
+    if (hello.client != 0) peermap_v1_Hello_set_key(wire, ToUpb(AsBytes(hello.key)));
   }
   void operator()(const Ping& /*ping*/) const {
     Made(peermap_v1_AttachRequest_mutable_ping(request, arena));
   }
   void operator()(const Register& batch) const {
     auto* wire = Made(peermap_v1_AttachRequest_mutable_register_objects(request, arena));
+    peermap_v1_Register_set_withdrawn(wire, batch.withdrawn);
     for (const Object& object : batch.objects) {
       Fill(object, Made(peermap_v1_Register_add_objects(wire, arena)), arena);
     }
+  }
+  void operator()(const Reclaim& batch) const {
+    auto* wire = Made(peermap_v1_AttachRequest_mutable_reclaim(request, arena));
+    for (const Object& object : batch.objects) {
+      Fill(object, Made(peermap_v1_Reclaim_add_objects(wire, arena)), arena);
+    }
+  }
+  void operator()(const Resumed& /*resumed*/) const {
+    Made(peermap_v1_AttachRequest_mutable_resumed(request, arena));
+  }
+  void operator()(const Inquire& inquire) const {
+    SetIds(peermap_v1_Inquire_resize_ids,
+           Made(peermap_v1_AttachRequest_mutable_inquire(request, arena)), inquire.ids, arena);
+  }
+  void operator()(const Watch& watch) const {
+    SetIds(peermap_v1_Watch_resize_clients,
+           Made(peermap_v1_AttachRequest_mutable_watch(request, arena)), watch.clients, arena);
   }
   void operator()(const Acquire& batch) const {
     auto* wire = Made(peermap_v1_AttachRequest_mutable_acquire(request, arena));
@@ -128,11 +150,28 @@ Welcome Read(const peermap_v1_Welcome* wire) {
   return {.version = peermap_v1_Welcome_version(wire),
           .client = peermap_v1_Welcome_client(wire),
           .realm = peermap_v1_Welcome_realm(wire),
-          .ticket = FromBytes<Secret>(Text(peermap_v1_Welcome_ticket(wire)))};
+          .ticket = FromBytes<Secret>(Text(peermap_v1_Welcome_ticket(wire))),
+          .key = FromBytes<Secret>(Text(peermap_v1_Welcome_key(wire)))};
+}
+
+std::vector<Process> Read(std::span<const peermap_v1_Process* const> wire) {
+  std::vector<Process> processes;
+  for (const auto* process : wire) {
+    processes.push_back({.client = peermap_v1_Process_client(process),
+                         .pid = peermap_v1_Process_pid(process),
+                         .uid = peermap_v1_Process_uid(process),
+                         .name = Printable(Text(peermap_v1_Process_name(process)))});
+  }
+  return processes;
+}
+
+Holders Read(const peermap_v1_Holders* wire) {
+  return {.holders = Read(Repeated(peermap_v1_Holders_holders, wire)),
+          .absent = Read(Repeated(peermap_v1_Holders_absent, wire))};
 }
 
 Notice Read(const peermap_v1_Notice* wire) {
-  return {.reason = FromNumber(peermap_v1_Notice_reason(wire), Notice::Reason::kDrained),
+  return {.reason = FromNumber(peermap_v1_Notice_reason(wire), Notice::Reason::kClientGone),
           .ids = GetIds(peermap_v1_Notice_ids, wire)};
 }
 
@@ -197,6 +236,7 @@ Result<Response> DecodeResponse(std::string_view bytes) {
   if (const auto* welcome = peermap_v1_AttachResponse_welcome(wire)) response.body = Read(welcome);
   if (const auto* grants = peermap_v1_AttachResponse_acquired(wire)) response.body = Read(grants);
   if (const auto* notice = peermap_v1_AttachResponse_notice(wire)) response.body = Read(notice);
+  if (const auto* holders = peermap_v1_AttachResponse_holders(wire)) response.body = Read(holders);
   return response;
 }
 

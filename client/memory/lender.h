@@ -1,0 +1,87 @@
+// The owner's side of loans.
+#ifndef PEERMAP_CLIENT_MEMORY_LENDER_H_
+#define PEERMAP_CLIENT_MEMORY_LENDER_H_
+
+#include <array>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "client/connection/connection.h"
+#include "client/connection/ledger.h"
+#include "common/token.h"
+
+namespace peermap::internal {
+
+class Lender;
+
+struct Terms {
+  uint32_t opens = 1;
+  std::optional<Deadline::Duration> take_within;
+  // Whether other users are to take tickets.
+  bool for_guests = false;
+};
+
+// Withdrawn and forgotten when it goes. Thread-safe.
+class Loan {
+ public:
+  Loan(std::shared_ptr<Lender> lender, const Tickets& tickets, const Token& token)
+      : lender_(std::move(lender)), tickets_(tickets), token_(token) {}
+  Loan(const Loan&) = delete;
+  Loan& operator=(const Loan&) = delete;
+  ~Loan();
+
+  const Token& token() const { return token_; }
+  void Withdraw() const { tickets_.Withdraw(); }
+  Status Wait(Deadline deadline) const;
+
+ private:
+  std::shared_ptr<Lender> lender_;
+  Tickets tickets_;
+  Token token_;
+};
+
+// Hands out places in the client's ledgers, and takes back the tickets of the dead. Thread-safe.
+class Lender {
+ public:
+  // `client` is what this and the connection are members of.
+  Lender(Connection& connection, const std::weak_ptr<void>& client);
+
+  // `token` must name the client's own memory.
+  Result<std::shared_ptr<Loan>> Lend(Token token, const Terms& terms);
+
+  void OnClientsGone(std::span<const uint64_t> clients);
+  void OnResuming();
+
+ private:
+  friend class Loan;
+  using Lock = std::unique_lock<std::mutex>;
+
+  struct Ledger {
+    uint32_t units_used = 0;
+    // By size class. A place keeps its size, so a late borrower finds a header where it expects
+    // one.
+    std::array<std::vector<uint32_t>, 16> spare;
+  };
+
+  void Forget(LoanCode code);
+  // Has the daemon say when these are gone.
+  void WatchBorrowers(std::span<const ClientId> borrowers);
+
+  Connection& connection_;
+  const std::weak_ptr<void>& client_;
+  std::mutex mutex_;
+  uint32_t last_generation_;
+  std::array<Ledger, 2> ledgers_;
+  // By code.
+  std::unordered_map<uint64_t, Tickets> loans_;
+  std::unordered_set<uint64_t> watched_;
+};
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_CLIENT_MEMORY_LENDER_H_

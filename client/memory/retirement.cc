@@ -1,0 +1,86 @@
+// Retiring: withdrawing an allocation, and learning when nobody maps it any more.
+#include <algorithm>
+
+#include "client/connection/process.h"
+#include "client/memory/exporter.h"
+
+namespace peermap::internal {
+namespace {
+
+constexpr size_t kMostNamed = 8;
+
+std::string Names(const std::vector<Process>& processes) {
+  std::string names;
+  for (size_t i = 0; i < std::min(processes.size(), kMostNamed); ++i) {
+    const Process& process = processes[i];
+    // The daemon cannot see into every PID namespace.
+    const std::string who =
+        process.pid != 0 ? Concat("PID ", process.pid) : Concat("a process of user ", process.uid);
+    names += Concat(i == 0 ? "" : ", ", who, " (", process.name, ")");
+  }
+  if (processes.size() <= kMostNamed) return names;
+  return Concat(names, " and ", processes.size() - kMostNamed, " more");
+}
+
+}  // namespace
+
+std::vector<ObjectId> Exporter::DrainingAt(const Lock& /*lock*/, const Range& range) const {
+  std::vector<ObjectId> ids;
+  const uintptr_t end = range.address + std::max<size_t>(range.size, 1);
+  for (auto next = draining_by_address_.lower_bound({end, 0});
+       next != draining_by_address_.begin();) {
+    const Export& entry = *draining_.at((--next)->second).entry;
+    const Object& object = entry.object;
+    if (object.base + largest_draining_ <= range.address) break;
+    if (object.base + object.size <= range.address) continue;
+    // What is left of an earlier life of the address has no bearing on this one.
+    const uint64_t life = entry.backend->LifeOf(std::max<uintptr_t>(object.base, range.address));
+    if (life == entry.allocation.life || life == 0) ids.push_back(object.id);
+  }
+  return ids;
+}
+
+std::vector<ObjectId> Exporter::BeginRetiring(const Range& range,
+                                              const std::shared_ptr<void>& until_safe) {
+  const Lock lock(mutex_);
+  Withdraw(lock, table_.Overlapping(range.address, std::max<size_t>(range.size, 1)));
+  std::vector<ObjectId> ids = DrainingAt(lock, range);
+  for (const ObjectId id : ids) {
+    Draining& draining = draining_.at(id);
+    draining.retired = true;
+    if (until_safe) draining.kept.push_back(until_safe);
+  }
+  return ids;
+}
+
+Status Exporter::AwaitRetired(std::vector<ObjectId> ids, Deadline deadline,
+                              Deadline::Duration inquiry_time) {
+  const auto drained = [&] {
+    std::erase_if(ids, [this](ObjectId id) { return !draining_.contains(id); });
+    return ids.empty();
+  };
+  Lock lock(mutex_);
+  if (Background().Await(drained_, lock, deadline, drained)) return {};
+  const Object first = draining_.at(ids[0]).entry->object;
+  lock.unlock();
+
+  const auto asked = std::span(ids).first(std::min(ids.size(), kMaxBatch));
+  const std::shared_ptr<Call> call = connection_.Start(Inquire{{asked.begin(), asked.end()}});
+  const Status answered = connection_.Wait(*call, Deadline::In(inquiry_time));
+  lock.lock();
+  if (drained()) return {};
+  const std::string what = Concat(Describe(first), " is not safe to free yet");
+  PEERMAP_TRY(answered.While(what));
+  const auto* holders = std::get_if<Holders>(&call->response.body);
+  std::string why;
+  if (holders != nullptr && !holders->holders.empty()) {
+    why = Concat(": it is held by ", Names(holders->holders));
+  }
+  if (holders != nullptr && !holders->absent.empty()) {
+    why += Concat(why.empty() ? ": it" : ", and", " may be held by ", Names(holders->absent),
+                  ", not heard from since the daemon's restart");
+  }
+  return Fail(Code::kTimeout, what, why, "; its tokens stay stale, so call again later");
+}
+
+}  // namespace peermap::internal
