@@ -1,0 +1,58 @@
+package(default_testonly = True)
+
+config_setting(
+    name = "asan",
+    define_values = {"sanitizer": "asan"},
+)
+
+cc_library(
+    name = "report",
+    srcs = ["report.cc"],
+    hdrs = [
+        "report.h",
+        "row.h",
+    ],
+    deps = ["//cli:output"],
+)
+
+cc_binary(
+    name = "peermap_bench",
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = [
+            "report*",
+            "row.h",
+        ],
+    ),
+    linkopts = ["-ldl"],
+    local_defines = select({
+        ":asan": ["PEERMAP_BENCH_SANITIZED"],
+        "//tools/bazel:tsan": ["PEERMAP_BENCH_SANITIZED"],
+        "//conditions:default": [],
+    }),
+    visibility = ["//visibility:public"],
+    deps = [
+        ":report",
+        "//cli:daemon_socket",
+        "//cli:device",
+        "//cli:output",
+        "//cli:worker",
+        "//client:peermap",
+        "//common:protocol",
+        "//tests/gpu:cuda_api",
+    ],
+)
+
+cc_test(
+    name = "report_test",
+    srcs = ["report_test.cc"],
+    tags = ["no-tsan"],
+    deps = [
+        ":report",
+        "//tests/support:json",
+        "@env//:gtest_main",
+    ],
+)

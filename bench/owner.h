@@ -1,0 +1,33 @@
+#ifndef PEERMAP_BENCH_OWNER_H_
+#define PEERMAP_BENCH_OWNER_H_
+
+#include <cstddef>
+#include <vector>
+
+#include "bench/rank.h"
+#include "cli/worker.h"
+
+namespace peermap::bench {
+
+// The two ways to one allocation.
+struct Offer {
+  Token token;
+  CUipcMemHandle handle;  // On a GPU.
+};
+
+// A process that owns some allocations, and is otherwise idle.
+class Owner {
+ public:
+  Owner(const Setup& setup, size_t allocations);
+
+  // Exports them as a new client, so the tokens of an earlier call go stale.
+  std::vector<Offer> Export();
+
+ private:
+  size_t allocations_;
+  cli::Worker worker_;
+};
+
+}  // namespace peermap::bench
+
+#endif  // PEERMAP_BENCH_OWNER_H_

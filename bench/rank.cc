@@ -1,0 +1,64 @@
+#include "bench/rank.h"
+
+#include <stdexcept>
+
+#include "cli/text.h"
+
+namespace peermap::bench {
+
+void UseDevice(const Setup& setup) {
+  if (!setup.on_gpu()) return;
+  CUcontext context = nullptr;
+  CheckCuda(Driver().cuInit(0));
+  CheckCuda(Driver().cuDevicePrimaryCtxRetain(&context, setup.device.ordinal));
+  CheckCuda(Driver().cuCtxSetCurrent(context));
+}
+
+std::shared_ptr<void> Allocate(const Setup& setup) {
+  if (!setup.on_gpu()) {
+    const auto buffer = std::make_shared<Buffer>(Buffer::Alloc(kAllocationSize, kHost));
+    return {buffer, buffer->data()};
+  }
+  CUdeviceptr base = 0;
+  CheckCuda(Driver().cuMemAlloc(&base, kAllocationSize));
+  return {reinterpret_cast<void*>(base),
+          [](void* data) { Driver().cuMemFree(DevicePointer(data)); }};
+}
+
+BareMapping::BareMapping(const CUipcMemHandle& handle) {
+  CheckCuda(Driver().cuIpcOpenMemHandle(&base_, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+}
+
+BareMapping::~BareMapping() {
+  if (base_ != 0) Driver().cuIpcCloseMemHandle(base_);
+}
+
+Rank::Rank(const Setup& setup) : socket_(setup.socket) {
+  UseDevice(setup);
+  Reconnect();
+}
+
+void Rank::Reconnect() {
+  client_ = Client();
+  client_ = Client::Connect({.socket = socket_});
+}
+
+void Rank::Settle() const {
+  client_.Trim();
+  client_.Ping();
+  // Spinning keeps this core awake, as an application's own work would.
+  const auto until = std::chrono::steady_clock::now() + std::chrono::microseconds(300);
+  while (std::chrono::steady_clock::now() < until) {
+  }
+}
+
+void Rank::ExpectImports(uint64_t count) {
+  const uint64_t total = client_.GetStats().imports;
+  const uint64_t made = total - std::exchange(imports_, total);
+  if (made != count) {
+    throw std::runtime_error(
+        cli::Concat("the library made ", made, " imports where ", count, " were to be measured"));
+  }
+}
+
+}  // namespace peermap::bench

@@ -1,0 +1,36 @@
+// What is measured. A subject is a file with one function, and a line in kSubjects.
+#ifndef PEERMAP_BENCH_SUBJECTS_H_
+#define PEERMAP_BENCH_SUBJECTS_H_
+
+#include <array>
+#include <string_view>
+#include <vector>
+
+#include "bench/rank.h"
+#include "bench/row.h"
+
+namespace peermap::bench {
+
+// Each runs in a fresh process. It starts its peers first, and only then becomes a Rank.
+std::vector<Row> MeasureFootprint(const Setup& setup);
+std::vector<Row> MeasureWarmOpen(const Setup& setup);
+std::vector<Row> MeasureWarmExport(const Setup& setup);
+std::vector<Row> MeasureColdOpen(const Setup& setup);
+std::vector<Row> MeasureColdBatch(const Setup& setup);
+std::vector<Row> MeasureVmmBatch(const Setup& setup);
+
+struct Subject {
+  std::string_view name;
+  std::vector<Row> (*measure)(const Setup& setup);
+};
+
+// The footprint comes first, while the daemon has been idle.
+inline constexpr std::array kSubjects = {
+    Subject{"footprint", MeasureFootprint},    Subject{"warm_open", MeasureWarmOpen},
+    Subject{"warm_export", MeasureWarmExport}, Subject{"cold_open", MeasureColdOpen},
+    Subject{"cold_batch", MeasureColdBatch},   Subject{"vmm_batch", MeasureVmmBatch},
+};
+
+}  // namespace peermap::bench
+
+#endif  // PEERMAP_BENCH_SUBJECTS_H_

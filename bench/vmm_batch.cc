@@ -1,0 +1,158 @@
+// Sharing many VMM chunks at once, as PyTorch's expandable segments need.
+#include <poll.h>
+#include <sys/resource.h>
+
+#include <stdexcept>
+
+#include "bench/bare_vmm.h"
+#include "bench/series.h"
+#include "bench/subjects.h"
+#include "cli/worker.h"
+#include "common/frame.h"
+
+namespace peermap::bench {
+namespace {
+
+using internal::Descriptor;
+
+constexpr size_t kChunks = 800;
+
+// How the owner is to export its chunks. It answers with the time that this took.
+enum class Way : uint8_t { kDriver, kTokenEach, kOneRange };
+
+// The driver's way has every chunk's descriptor open at once.
+void RaiseDescriptorLimit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+void SendDescriptor(const cli::Link& link, const Descriptor& descriptor) {
+  const int number = descriptor.get();
+  const internal::Status sent = internal::SendFrame(link.socket(), {}, {&number, 1});
+  if (!sent.ok()) throw std::runtime_error(sent.message());
+  link.Await();
+}
+
+Descriptor ReceiveDescriptor(const cli::Link& link) {
+  link.socket().Await(POLLIN, internal::Deadline::In(kPeerTimeout));
+  auto received = internal::FrameReader().Read(link.socket());
+  if (!received.ok() || !*received || (*received)->descriptors.empty()) {
+    throw std::runtime_error("a chunk's descriptor did not arrive");
+  }
+  link.Signal();
+  return std::move((*received)->descriptors.front());
+}
+
+void ExportByDriver(const cli::Link& parent, const ChunkRow& chunks) {
+  std::vector<Descriptor> descriptors(kChunks);
+  parent.Send(Nanoseconds([&] {
+    for (size_t i = 0; i < kChunks; ++i) descriptors[i] = cli::Own(chunks.Export(i));
+  }));
+  for (const Descriptor& descriptor : descriptors) SendDescriptor(parent, descriptor);
+  // They stay open during the imports, as the daemon's do.
+  parent.Await();
+}
+
+void ExportByLibrary(const cli::Link& parent, const ChunkRow& chunks, Rank& rank, size_t count) {
+  std::vector<Range> ranges;
+  ranges.reserve(count);
+  for (size_t i = 0; i < count; ++i) {
+    ranges.push_back({chunks.chunk(i), kChunks / count * kAllocationSize});
+  }
+  std::vector<Token> tokens;
+  parent.Send(Nanoseconds([&] { tokens = rank.client().ExportBatch(ranges); }));
+  for (const Token& token : tokens) parent.Send(token);
+  parent.Await();
+  rank.Reconnect();
+}
+
+size_t TokensFor(Way way) { return way == Way::kTokenEach ? kChunks : 1; }
+
+void Serve(const cli::Link& parent, const Setup& setup) {
+  Rank rank(setup);
+  const ChunkRow chunks(setup.device.ordinal, kChunks);
+  while (true) {
+    const auto way = parent.Receive<Way>();
+    rank.Settle();
+    if (way == Way::kDriver) {
+      ExportByDriver(parent, chunks);
+    } else {
+      ExportByLibrary(parent, chunks, rank, TokensFor(way));
+    }
+    rank.Settle();
+    parent.Signal();
+  }
+}
+
+double OpenByDriver(cli::Worker& owner, const Rank& rank, const Setup& setup) {
+  std::vector<Descriptor> descriptors(kChunks);
+  std::vector<int> numbers(kChunks);
+  for (size_t i = 0; i < kChunks; ++i) {
+    descriptors[i] = ReceiveDescriptor(owner.link());
+    numbers[i] = descriptors[i].get();
+  }
+  rank.Settle();
+  std::optional<ChunkRow> chunks;
+  return Nanoseconds([&] { chunks.emplace(setup.device.ordinal, numbers); });
+}
+
+double OpenByLibrary(cli::Worker& owner, Rank& rank, size_t count) {
+  std::vector<Token> tokens(count);
+  for (Token& token : tokens) token = owner.Receive<Token>();
+  rank.Settle();
+  std::vector<View> views;
+  const double time = Nanoseconds([&] { views = rank.client().OpenBatch(tokens); });
+  rank.ExpectImports(kChunks);
+  return time;
+}
+
+struct Timings {
+  Series& exporting;
+  Series& opening;
+  Series& both;
+};
+
+}  // namespace
+
+std::vector<Row> MeasureVmmBatch(const Setup& setup) {
+  constexpr const char* kWork = "cold batch of 800 VMM chunks";
+  constexpr Target kTarget = TimesFloor(1.25);
+  if (!setup.on_gpu()) return {{kWork, {.target = kTarget}, "the host has no VMM memory"}};
+
+  RaiseDescriptorLimit();
+  cli::Worker owner({"the owner", kPeerTimeout},
+                    [&](const cli::Link& parent) { Serve(parent, setup); });
+  Rank rank(setup);
+  Rounds rounds(setup);
+  const auto add = [&](Way way) {
+    const Timings timings{rounds.NewSeries(), rounds.NewSeries(), rounds.NewSeries()};
+    rounds.Add([&, way, timings] {
+      owner.link().Send(way);
+      const auto exporting = owner.Receive<double>();
+      const double opening = way == Way::kDriver ? OpenByDriver(owner, rank, setup)
+                                                 : OpenByLibrary(owner, rank, TokensFor(way));
+      timings.exporting.Add(exporting);
+      timings.opening.Add(opening);
+      timings.both.Add(exporting + opening);
+      rank.Settle();
+      owner.Ask();
+    });
+    return timings;
+  };
+  const Timings driver = add(Way::kDriver);
+  const Timings each = add(Way::kTokenEach);
+  const Timings range = add(Way::kOneRange);
+  rounds.Run(15);
+
+  return {{kWork,
+           {each.both.Median(), driver.both.Median(), kTarget},
+           "export + open. The floor is the driver's export, import, map and one set-access; "
+           "passing and closing descriptors is not in it"},
+          {"800 chunks: export alone", {each.exporting.Median(), driver.exporting.Median()}},
+          {"800 chunks: open alone", {each.opening.Median(), driver.opening.Median()}},
+          {"800 chunks as one range", {range.both.Median(), driver.both.Median()}}};
+}
+
+}  // namespace peermap::bench
