@@ -1,0 +1,66 @@
+load("//tests:defs.bzl", "platform_test", "program_test")
+
+package(default_testonly = True)
+
+cc_library(
+    name = "command",
+    srcs = ["command.cc"],
+    hdrs = ["command.h"],
+    deps = [
+        "//tests/support:daemon",
+        "//tests/support:ranks",
+        "@env//:gtest_main",
+    ],
+)
+
+# It needs no file but the two programs, so that it also runs from the bundle.
+platform_test(
+    name = "cli_test",
+    srcs = [
+        "demo_doctor_test.cc",
+        "dump_test.cc",
+        "run_test.cc",
+        "usage_test.cc",
+    ],
+    shims = ["cuda"],
+    tags = ["no-tsan"],
+    deps = [
+        ":command",
+        "//client:peermap",
+        "//common:socket_path",
+        "//common:version",
+    ],
+)
+
+cc_binary(
+    name = "libfaults.so",
+    srcs = ["faults.cc"],
+    linkopts = ["-ldl"],
+    linkshared = True,
+    deps = ["//client:peermap"],
+)
+
+program_test(
+    name = "fault_test",
+    srcs = ["fault_test.cc"],
+    data = [
+        ":libfaults.so",
+        "//client:libpeermap.so.1",
+    ],
+    env = {
+        "PEERMAP_TEST_FAULTS": "$(rootpath :libfaults.so)",
+        "PEERMAP_TEST_LIBRARY": "$(rootpath //client:libpeermap.so.1)",
+    },
+    tags = ["no-tsan"],
+    deps = [":command"],
+)
+
+platform_test(
+    name = "bench_test",
+    srcs = ["bench_test.cc"],
+    data = ["//bench:peermap_bench"],
+    env = {"PEERMAP_TEST_BENCH": "$(rootpath //bench:peermap_bench)"},
+    shims = ["cuda"],
+    tags = ["no-tsan"],
+    deps = [":command"],
+)

@@ -1,0 +1,53 @@
+// That the benchmarks run and report. What they measure is no business of a test.
+#include <string>
+
+#include "tests/cli/command.h"
+
+namespace peermap::testing {
+namespace {
+
+class BenchTest : public CommandTest {
+ protected:
+  ProgramResult Bench(std::vector<std::string> arguments) const {
+    arguments.insert(arguments.begin(), {"run", "--", GetEnv("PEERMAP_TEST_BENCH"), "--quick"});
+    return Peermap(arguments);
+  }
+};
+
+TEST_F(BenchTest, EverySpeedTargetHasAFloorOnAGpuAndNoneOnTheHost) {
+  const ProgramResult result = Bench({"--json"});
+  ASSERT_TRUE(Exits(result, 0));
+  const Json report = Json::Parse(result.out);
+  EXPECT_EQ(report["hardware"]["device"].text(), TestDevice());
+  int speed_targets = 0;
+  for (const Json& row : report["rows"].items()) {
+    if (row["unit"].text() != "ns" || row["target"].is_null()) continue;
+    ++speed_targets;
+    EXPECT_EQ(row["floor"].is_null(), !OnGpu()) << row["work"].text();
+    EXPECT_EQ(row["result"].text() == "n/a", !OnGpu()) << row["work"].text();
+  }
+  EXPECT_EQ(speed_targets, 5);
+}
+
+TEST_F(BenchTest, AFilterPicksSubjects) {
+  const ProgramResult result = Bench({"--filter", "export", "--device", "host"});
+  EXPECT_TRUE(Exits(result, 0));
+  EXPECT_TRUE(Says(result.out, "do not apply"));
+  EXPECT_TRUE(Says(result.out, "warm export"));
+  EXPECT_FALSE(Says(result.out, "open"));
+  EXPECT_TRUE(Exits(Bench({"--filter", "nothing"}), 2));
+}
+
+TEST_F(BenchTest, AGpuCanBeRequired) {
+  EXPECT_TRUE(Exits(Bench({"--filter", "export", "--require-gpu"}), OnGpu() ? 0 : 1));
+  EXPECT_TRUE(Exits(Bench({"--device", "cuda:99"}), 1));
+}
+
+TEST_F(BenchTest, ItNeedsADaemonToBeNamed) {
+  const ProgramResult result = RunProgram({GetEnv("PEERMAP_TEST_BENCH")}, environment_);
+  EXPECT_TRUE(Exits(result, 3));
+  EXPECT_TRUE(Says(result.err, "peermap run -- peermap_bench"));
+}
+
+}  // namespace
+}  // namespace peermap::testing
