@@ -61,3 +61,30 @@ cc_library(
         ":version",
     ],
 )
+
+cc_library(
+    name = "status_testing",
+    testonly = True,
+    hdrs = ["status_testing.h"],
+    deps = [
+        ":status",
+        "@env//:gtest",
+    ],
+)
+
+cc_test(
+    name = "common_test",
+    size = "small",
+    srcs = [
+        "frame_test.cc",
+        "page_test.cc",
+        "text_test.cc",
+        "token_test.cc",
+    ],
+    deps = [
+        ":protocol",
+        ":status_testing",
+        "//tests/support:process",
+        "@env//:gtest_main",
+    ],
+)
