@@ -16,3 +16,14 @@ cc_library(
     ],
     deps = ["//common:protocol"],
 )
+
+cc_test(
+    name = "registry_test",
+    size = "small",
+    srcs = ["registry_test.cc"],
+    deps = [
+        ":registry",
+        "//common:status_testing",
+        "@env//:gtest_main",
+    ],
+)
