@@ -52,3 +52,22 @@ cc_library(
         "//common:protocol",
     ],
 )
+
+cc_test(
+    name = "cuda_abi_test",
+    size = "small",
+    srcs = [
+        "abi_testing.h",
+        "cuda_abi_test.cc",
+    ],
+    data = [
+        "cuda_abi.h",
+        "cuda_abi_test.cc",
+    ],
+    deps = [
+        ":cuda_driver",
+        "//tests/support:process",
+        "@env//:cuda_headers",
+        "@env//:gtest_main",
+    ],
+)
