@@ -40,15 +40,12 @@ def _libraries(binary: Path) -> dict[str, Path]:
     return found
 
 
-def _copy(source: Path, destination: Path, rpath: str | None) -> None:
+def _copy(source: Path, destination: Path, rpath: str) -> None:
     destination.parent.mkdir(parents=True, exist_ok=True)
     _run("strip", "--strip-unneeded", "-o", destination, source)
     destination.chmod(0o755)
-    if rpath is None:
-        _run("patchelf", "--remove-rpath", destination)
-    else:
-        # DT_RPATH rather than DT_RUNPATH: another protobuf on LD_LIBRARY_PATH must not win.
-        _run("patchelf", "--force-rpath", "--set-rpath", rpath, destination)
+    # DT_RPATH rather than DT_RUNPATH: another protobuf on LD_LIBRARY_PATH must not win.
+    _run("patchelf", "--force-rpath", "--set-rpath", rpath, destination)
 
 
 class Tree:
@@ -75,7 +72,10 @@ class Tree:
         """Adds libpeermap, which is loaded into other people's programs."""
         if others := _libraries(library):
             raise SystemExit(f"{LIBRARY} must need glibc alone, but needs {', '.join(others)}")
-        _copy(library, self.root / "lib" / LIBRARY, None)
+        # Removing the rpath without replacing it first would leave the builder's path in the file.
+        copy = self.root / "lib" / LIBRARY
+        _copy(library, copy, "$ORIGIN")
+        _run("patchelf", "--remove-rpath", copy)
 
     def archive(self, destination: Path) -> None:
         """Writes a .tar.gz that unpacks to one folder, readable by all whatever the umask was."""
