@@ -198,7 +198,7 @@ TEST_F(BadInput, CacheBounds) {
     RunAlone([&] { EXPECT_INVALID(variable, Client::Connect()); },
              {.environment = {{variable, "plenty"}}});
   }
-  RunAlone([] { EXPECT_INVALID("cache_max_count", Client::Connect({.cache_max_count = -2})); });
+  RunAlone([] { EXPECT_INVALID("cache.*-2", Client::Connect({.cache_max_count = -2})); });
 }
 
 TEST_F(BadInput, EachThreadKeepsItsOwnMessage) {

@@ -89,7 +89,7 @@ TEST_F(Events, AWaitIsRightAlthoughTheCreatorHasDestroyedTheEvent) {
         const Stream stream = Stream::Create(FirstDevice());
         owner.Sync();
         owner.Sync();
-        EXPECT_REFUSED(STALE, ".", client.OpenEvent(token));
+        EXPECT_REFUSED(STALE, "stale", client.OpenEvent(token));
         EXPECT_EQ(Entry("events")["state"].text(), "withdrawn");
         EXPECT_NE(filled.Query(), EventsCanBePending());
         filled.Wait(stream);

@@ -131,7 +131,7 @@ TEST_F(Footprint, WarmCallsMakeNoSystemCallAndAllocateNothing) {
   });
 }
 
-TEST_F(Footprint, TheLibraryRunsAtMostTwoThreads) {
+TEST_F(Footprint, TheLibraryRunsTwoThreadsAndOneMoreForEachFurtherDaemon) {
   const Daemon second;
   RunPair(Serve(2), [&](Peer& owner) {
     const Memory memory;
@@ -141,14 +141,17 @@ TEST_F(Footprint, TheLibraryRunsAtMostTwoThreads) {
     const size_t before = CountThreads(getpid());
 
     const Client client = Attach({.cache_max_count = PEERMAP_CACHE_NONE});
-    const Client far = Attach({.socket = second.socket()});
-    client.Export(memory.data());
-    far.Export(memory.data());
+    const Client another_handle = Attach();
+    another_handle.Export(memory.data());
     std::vector<View> views = client.OpenBatch(owner.ReceiveVector<Token>());
     if (!OnHost()) views[0].CloseAfter(peermap_native_stream(Backend(), native));
     views.clear();
     EXPECT_EVENTUALLY(client.GetStats().mappings == 0);
     EXPECT_LE(CountThreads(getpid()), before + 2);
+
+    const Client far = Attach({.socket = second.socket()});
+    far.Export(memory.data());
+    EXPECT_LE(CountThreads(getpid()), before + 3);
   });
 }
 

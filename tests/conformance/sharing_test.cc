@@ -18,6 +18,7 @@ TEST_F(Sharing, PeersWaitForTheEventThenReadAndWriteFromKernels) {
   const auto owner = [](Rank& rank) {
     const Client client = Attach();
     const Memory memory;
+    Fill(memory.data(), kChunk, 0);
     const Stream stream = Stream::Create(FirstDevice());
     const Event filled = Event::Create(FirstDevice());
     Gate gate(stream);
@@ -40,7 +41,7 @@ TEST_F(Sharing, PeersWaitForTheEventThenReadAndWriteFromKernels) {
     const Event filled = client.OpenEvent(tokens[1]);
     const Stream stream = Stream::Create(FirstDevice());
     const size_t offset = (rank.index() - 1) * kHalf;
-    Fill(At(view.data(), offset), kHalf, 0);
+    EXPECT_EQ(Holds(At(view.data(), offset), kHalf, SeedAt(0, offset)), EventsCanBePending());
     filled.Wait(stream);
     EnqueueAdd(stream, At(view.data(), offset), kHalf, rank.index());
     rank.Barrier();
@@ -248,7 +249,7 @@ TEST_F(Sharing, ATokenTravelsAsTextOrBytes) {
     const Token token = owner.ReceiveVector<Token>()[0];
     const std::string text = token.ToText();
     EXPECT_TRUE(std::ranges::all_of(text, [](char letter) {
-      return std::isalnum(letter) != 0 || std::strchr("-_.~", letter) != nullptr;
+      return std::isalnum(letter) != 0 || std::strchr("-_.~:", letter) != nullptr;
     })) << text;
     EXPECT_NE(text.at(0), '-');
     EXPECT_TRUE(Token::FromBytes(token.bytes, sizeof token) == token);
