@@ -324,10 +324,10 @@ TEST_P(HipVmm, SharesChunksAndGivesAllOfThemBack) {
       uint64_t chunk = 0;
       ASSERT_EQ(driver.vmm_export(&descriptor, original + offset), kDriverOk);
       ASSERT_EQ(driver.vmm_import(&chunk, descriptor), kDriverOk);
+      close(descriptor);
       ASSERT_EQ(driver.vmm_map(copy + offset, kSize, chunk), kDriverOk);
       ASSERT_EQ(driver.vmm_set_access(copy + offset, kSize, 0, /*read_only=*/true), kDriverOk);
       ASSERT_EQ(driver.vmm_release(chunk), kDriverOk);
-      close(descriptor);
     }
     gpu.LaunchFill(stream, Pointer(original), kSize / 2, 3);
     EXPECT_EQ(gpu.CountMismatches(stream, Pointer(copy), kSize / 2, 3), 0);

@@ -16,5 +16,8 @@ cc_library(
         "//client/backend:__pkg__",
         "//tests/hip:__subpackages__",
     ],
-    deps = ["//client/backend:gpu_driver"],
+    deps = [
+        "//client/backend:gpu_driver",
+        "//common:os",
+    ],
 )

@@ -142,7 +142,7 @@ constinit GpuDriver driver{
 
     .vmm_granularity = Granularity,
     .vmm_create = CreateChunk,
-    .vmm_release = [](uint64_t chunk) { return hipMemRelease(AsPointer(chunk)); },
+    .vmm_release = ReleaseChunk,
     .vmm_export = ExportChunk,
     .vmm_import = ImportChunk,
     .vmm_reserve = Reserve,

@@ -1,14 +1,20 @@
 #include "client/backend/hip/hip_memory.h"
 
+#include <fcntl.h>
+
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <mutex>
+#include <unordered_map>
+#include <utility>
 
 #include "client/backend/gpu_driver.h"
 #include "client/backend/hip/hip_abi.h"
 #include "client/backend/hip/hip_ledger.h"
 #include "client/backend/hip/hip_runtime.h"
+#include "common/descriptor.h"
 
 namespace peermap::internal::hip {
 namespace {
@@ -44,6 +50,20 @@ class MappedChunk {
   void* handle_ = nullptr;
   DriverCode code_;
 };
+
+// ROCm 7.14 remembers only the number of an imported descriptor, and uses it whenever a device is
+// first given access to a mapping. So there, each imported chunk keeps a copy of its own.
+bool KeepsDescriptors() { return Version() >= Release(7, 13) && Version() < Release(7, 15); }
+
+struct KeptDescriptors {
+  std::mutex mutex;
+  std::unordered_map<uint64_t, Descriptor> by_chunk;
+};
+
+KeptDescriptors& Kept() {
+  static auto* const kKept = new KeptDescriptors;
+  return *kKept;
+}
 
 bool LiesInVmm(uintptr_t base, int device) {
   // Before 6.1 hipMemGetAccess succeeds on anything, and only VMM memory has a chunk.
@@ -206,13 +226,31 @@ DriverCode ExportChunk(int* descriptor, uintptr_t base) {
 
 DriverCode ImportChunk(uint64_t* chunk, int descriptor) {
   if (!SharesVmm()) return kDriverNotSupported;
+  Descriptor copy;
+  if (KeepsDescriptors()) {
+    copy = Descriptor::From([=] { return fcntl(descriptor, F_DUPFD_CLOEXEC, 1); });
+    if (!copy) return kDriverOperatingSystem;
+    descriptor = copy.get();
+  }
   // The wrong form crashes the runtime.
   void* os_handle = Version() < Release(7, 1) ? &descriptor : AsPointer(descriptor);
   void* handle = nullptr;
   const DriverCode code =
       hipMemImportFromShareableHandle(&handle, os_handle, kHandleTypeDescriptor);
   *chunk = AsInteger(handle);
+  if (code == kDriverOk && copy) {
+    const std::scoped_lock lock(Kept().mutex);
+    Kept().by_chunk[*chunk] = std::move(copy);
+  }
   return code;
+}
+
+DriverCode ReleaseChunk(uint64_t chunk) {
+  if (KeepsDescriptors()) {
+    const std::scoped_lock lock(Kept().mutex);
+    Kept().by_chunk.erase(chunk);
+  }
+  return hipMemRelease(AsPointer(chunk));
 }
 
 DriverCode Reserve(uintptr_t* base, size_t size) {

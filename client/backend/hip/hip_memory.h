@@ -23,6 +23,7 @@ DriverCode ExportChunk(int* descriptor, uintptr_t base);
 DriverCode ImportChunk(uint64_t* chunk, int descriptor);
 DriverCode Reserve(uintptr_t* base, size_t size);
 
+DriverCode ReleaseChunk(uint64_t chunk);
 DriverCode Unmap(uintptr_t base, size_t size);
 
 }  // namespace peermap::internal::hip

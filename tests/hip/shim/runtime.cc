@@ -36,7 +36,7 @@ Code Start(const char* function) {
                .legacy_open_is_process_wide = true,
                .legacy_handles_vary = true,
                .legacy_export_pins = !Before(7, 0),
-               .access_needs_open_descriptor = true,
+               .access_needs_open_descriptor = !Before(7, 14) && Before(7, 15),
                .max_event_records = Before(7, 0) ? 0U : 32U,
                .foreign_event_reads_complete = true});
 }
