@@ -11,43 +11,13 @@
 #include <string_view>
 #include <type_traits>
 
+#include "client/backend/abi_testing.h"
 #include "client/backend/gpu_driver.h"
 #include "client/backend/hip/hip_abi.h"
 
-namespace peermap::internal::hip {
-namespace {
+namespace peermap::internal {
 
-// Whether our type stands for theirs. An enum goes as an int, and a handle as a void*.
-template <typename Ours, typename Theirs>
-constexpr bool kMatches = [] {
-  if constexpr (std::is_enum_v<Theirs>) {
-    return std::is_same_v<Ours, int> && sizeof(Theirs) == sizeof(int);
-  } else if constexpr (std::is_integral_v<Ours> && std::is_integral_v<Theirs>) {
-    return sizeof(Ours) == sizeof(Theirs) && std::is_signed_v<Ours> == std::is_signed_v<Theirs>;
-  } else if constexpr (std::is_void_v<Ours> && std::is_class_v<Theirs>) {
-    return !requires { sizeof(Theirs); };
-  } else {
-    return std::is_same_v<Ours, Theirs>;
-  }
-}();
-
-template <typename Ours, typename Theirs>
-constexpr bool kMatches<Ours*, Theirs*> = kMatches<Ours, Theirs>;
-template <typename Ours, typename Theirs>
-constexpr bool kMatches<const Ours, const Theirs> = kMatches<Ours, Theirs>;
-template <typename Result, typename... Ours, typename TheirResult, typename... Theirs>
-  requires(sizeof...(Ours) == sizeof...(Theirs))
-constexpr bool kMatches<Result(Ours...), TheirResult(Theirs...)> =
-    kMatches<Result, TheirResult> && (kMatches<Ours, Theirs> && ...);
-
-#define STRUCT(Ours, Theirs)                                                         \
-  static_assert(sizeof(Ours) == sizeof(Theirs) && alignof(Ours) == alignof(Theirs)); \
-  template <>                                                                        \
-  constexpr bool kMatches<Ours, Theirs> = true
-
-#define FIELD(Ours, ours, Theirs, theirs)                           \
-  static_assert(offsetof(Ours, ours) == offsetof(Theirs, theirs) && \
-                kMatches<decltype(Ours::ours), decltype(Theirs::theirs)>)
+using namespace hip;  // NOLINT(google-build-using-namespace): every name of it is checked
 
 STRUCT(IpcHandle, hipIpcMemHandle_t);
 STRUCT(IpcHandle, hipIpcEventHandle_t);
@@ -137,5 +107,4 @@ static_assert(kDriverOperatingSystem == hipErrorOperatingSystem);
 static_assert(kDriverNotReady == hipErrorNotReady);
 static_assert(kDriverNotSupported == hipErrorNotSupported);
 
-}  // namespace
-}  // namespace peermap::internal::hip
+}  // namespace peermap::internal
