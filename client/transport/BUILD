@@ -20,3 +20,22 @@ cc_library(
         "@env//:nghttp2",
     ],
 )
+
+cc_test(
+    name = "transport_test",
+    srcs = [
+        "connect_test.cc",
+        "grpc_stream_test.cc",
+        "scripted_server.cc",
+        "scripted_server.h",
+    ],
+    deps = [
+        ":transport",
+        "//client:peermap",
+        "//common:socket_path",
+        "//common:status_testing",
+        "//tests/support:process",
+        "@env//:gtest_main",
+        "@env//:nghttp2",
+    ],
+)
