@@ -1,0 +1,43 @@
+load("//tests:defs.bzl", "program_test")
+
+package(default_testonly = True)
+
+cc_library(
+    name = "caller",
+    srcs = ["caller.cc"],
+    hdrs = ["caller.h"],
+    deps = [
+        "//common:socket_path",
+        "//common:status_testing",
+        "//tests/support:daemon",
+    ],
+)
+
+program_test(
+    name = "daemon_test",
+    srcs = [
+        "garbage_test.cc",
+        "grpcurl_test.cc",
+        "lifecycle_test.cc",
+    ],
+    data = ["@env//:bin/grpcurl"],
+    env = {"PEERMAP_TEST_GRPCURL": "$(rootpath @env//:bin/grpcurl)"},
+    deps = [
+        ":caller",
+        "//client:peermap",
+        "//common:protocol",
+        "@env//:gtest_main",
+    ],
+)
+
+program_test(
+    name = "stock_client_test",
+    srcs = ["stock_client_test.cc"],
+    tags = ["no-tsan"],
+    deps = [
+        ":caller",
+        "//common:protocol",
+        "//proto:grpc",
+        "@env//:gtest_main",
+    ],
+)

@@ -1,0 +1,27 @@
+#include "tests/daemon/caller.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include "common/socket_path.h"
+#include "common/status_testing.h"
+
+namespace peermap::testing {
+
+internal::Descriptor Call(const Daemon& daemon, std::string_view bytes) {
+  internal::Descriptor socket = ValueOf(internal::ConnectSocket(daemon.socket()));
+  CheckCall(send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL), "send");
+  return socket;
+}
+
+bool Answers(const internal::Descriptor& socket) {
+  char byte = 0;
+  return socket.Await(POLLIN, internal::Deadline::In(kPatience)) &&
+         recv(socket.get(), &byte, 1, MSG_PEEK) == 1;
+}
+
+bool HangsUp(const internal::Descriptor& socket) {
+  return socket.Await(POLLRDHUP, internal::Deadline::In(kPatience));
+}
+
+}  // namespace peermap::testing
