@@ -118,17 +118,19 @@ Status RuntimeFolder::OpenClients() {
 
 Result<Descriptor> RuntimeFolder::Listen() {
   // The lock rules out another peermapd, unless its lock file was deleted, but not other programs.
-  const Status probe = ConnectSocket(socket_path_).status();
-  if (probe.code() != Code::kUnavailable) {
+  PEERMAP_LET(const sockaddr_un address, SocketAddress(socket_path_));
+  const auto* name = reinterpret_cast<const sockaddr*>(&address);
+  Descriptor listener = Descriptor::From(
+      [] { return socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0); });
+  if (!listener) return SystemFailure("cannot make a socket");
+  // A full backlog and a socket of another type are signs of life too.
+  if (connect(listener.get(), name, sizeof address) == 0 || errno == EAGAIN ||
+      errno == EPROTOTYPE) {
     return Fail(Code::kUnavailable, "another daemon is already listening on ", socket_path_,
                 "; stop it first, or choose another socket path");
   }
-  unlink(socket_path_.c_str());
-  PEERMAP_LET(const sockaddr_un address, SocketAddress(socket_path_));
-  Descriptor listener = Descriptor::From(
-      [] { return socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0); });
-  listening_ = listener && bind(listener.get(), reinterpret_cast<const sockaddr*>(&address),
-                                sizeof address) == 0;
+  if (errno == ECONNREFUSED) unlink(socket_path_.c_str());
+  listening_ = bind(listener.get(), name, sizeof address) == 0;
   // Anyone who can reach the folder may connect; credentials decide what they get.
   if (!listening_ || chmod(socket_path_.c_str(), 0666) != 0 ||
       listen(listener.get(), SOMAXCONN) != 0) {

@@ -45,6 +45,20 @@ TEST(Start, LeavesALivingDaemonServing) {
   EXPECT_EQ(daemon.Dump()["clients"].size(), 1);
 }
 
+TEST(Start, LeavesAnotherProgramsSocketOfAnyType) {
+  for (const int type : {SOCK_STREAM, SOCK_SEQPACKET, SOCK_DGRAM}) {
+    const TempFolder folder;
+    const std::string path = folder.path() + "/other.sock";
+    const sockaddr_un address = ValueOf(internal::SocketAddress(path));
+    const auto* name = reinterpret_cast<const sockaddr*>(&address);
+    const Descriptor other(socket(AF_UNIX, type | SOCK_CLOEXEC, 0));
+    CheckCall(bind(other.get(), name, sizeof address), "bind");
+    if (type != SOCK_DGRAM) CheckCall(listen(other.get(), 8), "listen");
+    ExpectRefusal(path, "already listening");
+    EXPECT_EQ(connect(Descriptor(socket(AF_UNIX, type, 0)).get(), name, sizeof address), 0);
+  }
+}
+
 TEST(Start, RefusesAPathThatCannotBeItsSocket) {
   const TempFolder folder;
   const std::string file = folder.path() + "/notes";
