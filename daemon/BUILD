@@ -52,6 +52,7 @@ cc_binary(
     visibility = ["//visibility:public"],
     deps = [
         ":listener",
+        "//proto:health_descriptor",
         "@env//:cli11",
     ],
 )

@@ -64,3 +64,25 @@ cc_library(
     visibility = ["//client/transport:__pkg__"],
     deps = ["@env//:upb"],
 )
+
+genrule(
+    name = "generate_health",
+    srcs = ["grpc/health/v1/health.proto"],
+    outs = [
+        "grpc/health/v1/health.pb.cc",
+        "grpc/health/v1/health.pb.h",
+    ],
+    cmd = PROTOC + "--cpp_out=$(RULEDIR)",
+    tools = ["@env//:bin/protoc"],
+)
+
+# Linking it is all that reflection needs.
+cc_library(
+    name = "health_descriptor",
+    srcs = [":generate_health"],
+    copts = ["-w"],
+    includes = ["."],
+    visibility = ["//daemon:__pkg__"],
+    deps = ["@env//:grpc"],
+    alwayslink = True,
+)

@@ -28,6 +28,20 @@ class Grpcurl : public ::testing::Test {
   Daemon daemon_;
 };
 
+TEST_F(Grpcurl, ListsAndDescribes) {
+  const std::string services = Output({"list"});
+  EXPECT_TRUE(Contains(services, "peermap.v1.PeermapService\n")) << services;
+  EXPECT_TRUE(Contains(services, "grpc.health.v1.Health\n")) << services;
+  const std::string description = Output({"describe"});
+  for (const char* method : {"rpc Attach", "rpc Dump", "rpc GetInfo", "rpc Check"}) {
+    EXPECT_TRUE(Contains(description, method)) << description;
+  }
+}
+
+TEST_F(Grpcurl, ChecksHealth) {
+  EXPECT_EQ(Json::Parse(Output({"grpc.health.v1.Health/Check"}))["status"].text(), "SERVING");
+}
+
 TEST_F(Grpcurl, GetsInfo) {
   const Json info = Json::Parse(Output({"peermap.v1.PeermapService/GetInfo"}));
   EXPECT_EQ(info["version"].text(), internal::kVersion);
