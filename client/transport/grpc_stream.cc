@@ -101,7 +101,9 @@ struct GrpcStream::Callbacks {
     // A GOAWAY that covers this call lets it go on. nghttp2 closes one that it does not cover.
     if (frame->hd.type == NGHTTP2_GOAWAY) stream.going_away_ = true;
     const bool of_call = frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA;
-    if (of_call && (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) != 0) stream.End(stream.Verdict(0));
+    const bool last = (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) != 0;
+    // The body of an HTTP error need not end while the request goes on.
+    if (of_call && (last || stream.http_status_ != "200")) stream.End(stream.Verdict(0));
     return 0;
   }
 

@@ -186,6 +186,13 @@ TEST_F(GrpcStreamTest, AnHttpErrorIsNamed) {
   EXPECT_TRUE(Refused(Settle(), Code::kUnavailable, "HTTP status 404"));
 }
 
+TEST_F(GrpcStreamTest, AnHttpErrorEndsTheCallThoughItsBodyGoesOn) {
+  server_->Begin("503");
+  server_->Say(Framed("no message"));
+  EXPECT_TRUE(Refused(Settle(), Code::kUnavailable, "HTTP status 503"));
+  EXPECT_EQ(received_, Messages());
+}
+
 TEST_F(GrpcStreamTest, AResetIsNamed) {
   nghttp2_submit_rst_stream(server_->session(), 0, ScriptedServer::kCall, NGHTTP2_CANCEL);
   EXPECT_TRUE(Refused(Settle(), Code::kUnavailable, "reset the call: CANCEL"));
