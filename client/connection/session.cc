@@ -31,13 +31,16 @@ auto Persist(const std::atomic<bool>& cancelled, Step step) {
   }
 }
 
+// A timeout of the daemon's own must not pass for the end of a slice.
+Status Final(const Status& status) {
+  return status.code() == Code::kTimeout ? Status(Code::kUnavailable, status.message()) : status;
+}
+
 Result<Welcome> AwaitWelcome(GrpcStream& stream, Deadline deadline) {
   Status status = stream.Flush();
   std::vector<std::string> messages;
   while (messages.empty()) {
-    // A timeout of the daemon's own must not pass for the end of a slice.
-    if (status.code() == Code::kTimeout) return Status(Code::kUnavailable, status.message());
-    PEERMAP_TRY(status);
+    PEERMAP_TRY(Final(status));
     if (!stream.socket().Await(POLLIN | (stream.wants_write() ? POLLOUT : 0), deadline)) {
       return Fail(Code::kTimeout, "the daemon has not answered");
     }
@@ -45,7 +48,7 @@ Result<Welcome> AwaitWelcome(GrpcStream& stream, Deadline deadline) {
     if (status.ok()) status = stream.Flush();
   }
   PEERMAP_LET(const Response response, DecodeResponse(messages[0]));
-  if (const auto* refusal = std::get_if<Status>(&response.body)) PEERMAP_TRY(*refusal);
+  if (const auto* refusal = std::get_if<Status>(&response.body)) PEERMAP_TRY(Final(*refusal));
   const auto* welcome = std::get_if<Welcome>(&response.body);
   if (welcome == nullptr || welcome->client == 0 || welcome->client > kMaxClientId) {
     return Fail(Code::kUnavailable, "the daemon's first answer was no Welcome");

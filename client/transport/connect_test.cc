@@ -110,5 +110,10 @@ TEST_F(ConnectTest, AFirstAnswerThatIsNoWelcomeIsNamed) {
   EXPECT_TRUE(Refused(ConnectToAnswer("\x12\x06\x08\x03\x12\x02no"), Code::kDenied, ": no"));
 }
 
+TEST_F(ConnectTest, ARefusalWithTheCodeOfATimeoutIsNotWaitedOut) {
+  // refusal { code: CODE_TIMEOUT message: "no" }
+  EXPECT_TRUE(Refused(ConnectToAnswer("\x12\x06\x08\x04\x12\x02no"), Code::kUnavailable, ": no"));
+}
+
 }  // namespace
 }  // namespace peermap::internal
