@@ -76,9 +76,11 @@ Result<std::shared_ptr<Client>> Clients::Connect(const std::string& path, Deadli
   auto [known, end] = by_socket_.equal_range(socket);
   for (; known != end && !client; ++known) {
     client = known->second.client.lock();
-    if (client && client->connection().lost()) client = nullptr;
+    // An attempt that failed between two polls has yet to be reported.
+    if (client && client->connection().lost() && !known->second.connecting) client = nullptr;
   }
-  if (!client) {
+  const bool joined = client != nullptr;
+  if (!joined) {
     PEERMAP_LET(client, Client::Open(path));
     by_socket_.emplace(socket, Known{.client = client});
   }
@@ -98,6 +100,11 @@ Result<std::shared_ptr<Client>> Clients::Connect(const std::string& path, Deadli
         if (other.second.connecting == expired) other.second.connecting = nullptr;
       }
     });
+  }
+  // An earlier call's failure may be old news, so a caller with time left tries for itself.
+  if (joined && !ready.ok() && !deadline.passed()) {
+    lock.unlock();
+    return Connect(path, deadline);
   }
   PEERMAP_TRY(ready);
   ++client->handles_;

@@ -83,6 +83,22 @@ TEST_F(ConnectTest, AFullBacklogTimesOut) {
   EXPECT_TRUE(Refused(Connect(50ms), Code::kTimeout, path_));
 }
 
+TEST_F(ConnectTest, PollingReportsAFailure) {
+  listener_ = {};
+  for (int round = 0; round < 10; ++round) {
+    Status status;
+    ASSERT_TRUE(
+        testing::Eventually([&] { return (status = Connect(0ms)).code() != Code::kTimeout; }));
+    EXPECT_TRUE(Refused(status, Code::kUnavailable, "no daemon"));
+  }
+}
+
+TEST_F(ConnectTest, AnAbandonedAttemptDoesNotFailTheNext) {
+  EXPECT_TRUE(Refused(Connect(0ms), Code::kTimeout, path_));
+  ASSERT_TRUE(Accept());
+  EXPECT_TRUE(Refused(ConnectToAnswer(""), Code::kUnavailable, "no Welcome"));
+}
+
 TEST_F(ConnectTest, AnotherProtocolIsNamed) {
   const Status status = ConnectTo([](ScriptedServer& server) {
     const std::string_view banner = "220 mail ready\r\n";
