@@ -44,6 +44,7 @@ TEST_F(Frames, HaveAFixedLayout) {
 TEST_F(Frames, CarryAFullLoadOfDescriptorsInOrder) {
   std::vector<Descriptor> files;
   std::vector<int> numbers;
+  numbers.reserve(kFrameKeys);
   for (size_t size = 0; size < kFrameKeys; ++size) {
     numbers.push_back(files.emplace_back(ValueOf(CreateSharedMemory("test", size))).get());
   }

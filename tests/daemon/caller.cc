@@ -10,6 +10,8 @@ namespace peermap::testing {
 
 internal::Descriptor Call(const Daemon& daemon, std::string_view bytes) {
   internal::Descriptor socket = ValueOf(internal::ConnectSocket(daemon.socket()));
+  // Even an empty send fails on a connection that was turned away.
+  if (bytes.empty()) return socket;
   CheckCall(send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL), "send");
   return socket;
 }
