@@ -85,11 +85,9 @@ Exit codes: 0 done, 1 failed, 2 bad usage, 3 no daemon, 4 no answer in time.)");
 
   static CLI::Option* AddText(CLI::App* command, const std::string& name,
                               std::optional<std::string>* value, const std::string& help) {
-    const auto store = [name, value](const std::string& text) {
-      if (text.empty()) throw CLI::ValidationError(name, "must not be empty");
-      *value = text;
-    };
-    return command->add_option_function<std::string>(name, store, help);
+    const auto store = [value](const std::string& text) { *value = text; };
+    return command->add_option_function<std::string>(name, store, help)
+        ->check([](const std::string& text) { return text.empty() ? "must not be empty" : ""; });
   }
 
   void AddSocket(CLI::App* command) {

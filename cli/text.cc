@@ -51,7 +51,7 @@ std::string HumanDuration(double nanoseconds) {
   constexpr std::array<const char*, 4> kUnits = {" ns", " us", " ms", " s"};
   double value = nanoseconds;
   size_t unit = 0;
-  for (; value >= 999.5 && unit + 1 < kUnits.size(); value /= 1000) ++unit;
+  for (; value >= 999.5 && unit + 1 < kUnits.size(); ++unit) value /= 1000;
   const int decimals = value < 9.995 ? 2 : (value < 99.95 ? 1 : 0);
   return Fixed(value, decimals) + kUnits[unit];
 }

@@ -29,6 +29,7 @@ platform_test(
         "//client:peermap",
         "//common:socket_path",
         "//common:version",
+        "//tests/gpu:raw_cuda",
     ],
 )
 

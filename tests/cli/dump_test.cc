@@ -1,11 +1,14 @@
 #include <unistd.h>
 
 #include <functional>
+#include <map>
+#include <memory>
 #include <string>
 
 #include "peermap.hpp"
 #include "tests/cli/command.h"
 #include "tests/support/ranks.h"
+#include "tests/support/raw_gpu.h"
 
 namespace peermap::testing {
 namespace {
@@ -135,6 +138,33 @@ TEST_F(DumpTest, FiltersByDeviceAndProcess) {
     EXPECT_EQ(count({"--pid", std::to_string(getpid())}), 1U);
     EXPECT_EQ(count({"--pid", std::to_string(daemon_.pid())}), 0U);
     EXPECT_EQ(count({"--pid", std::to_string(getpid()), "--device", "cuda"}), 0U);
+  });
+}
+
+TEST_F(DumpTest, ARangeListsItsChunksAndAPoolOnlyItsAllocation) {
+  if (!OnGpu()) GTEST_SKIP() << "the host backend has neither VMM memory nor pools";
+  RunAlone([&] {
+    const std::unique_ptr<RawGpu> gpu = OpenRawCuda();
+    gpu->SetDevice(0);
+    const size_t chunk = gpu->Granularity();
+    auto* base = static_cast<char*>(gpu->Reserve(2 * chunk));
+    for (char* at : {base, base + chunk}) gpu->MapChunk(at, chunk, /*exportable=*/true);
+    const Client client = Connect();
+    client.Export(base, 2 * chunk);
+    const Buffer pooled = Buffer::Alloc(kSize, Cuda(0), PEERMAP_MEMORY_POOL);
+    client.Export(pooled);
+
+    const Json dump = daemon_.Dump({"--device", "cuda:0"});
+    std::map<std::string, std::vector<std::string>> ids_by_kind;
+    for (const Json& allocation : dump["allocations"].items()) {
+      ids_by_kind[allocation["kind"].text()].push_back(allocation["id"].text());
+      EXPECT_TRUE(allocation["device_uuid"].text().starts_with("GPU-"));
+    }
+    EXPECT_EQ(dump["allocations"].size(), 3U);
+    EXPECT_EQ(ids_by_kind["pool"].size(), 1U);
+    ASSERT_EQ(dump["ranges"].size(), 1U);
+    const Json& parts = dump["ranges"][0]["parts"];
+    EXPECT_EQ(ids_by_kind["vmm"], (std::vector{parts[0].text(), parts[1].text()}));
   });
 }
 

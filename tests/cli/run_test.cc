@@ -25,7 +25,7 @@ bool HasEnded(pid_t pid) {
 
 class RunTest : public CommandTest {
  protected:
-  ~RunTest() override {
+  void TearDown() override {
     if (run_ == 0) return;
     kill(run_, SIGKILL);
     Finish();
@@ -109,7 +109,8 @@ TEST_F(RunTest, ArgumentsArriveAsTheyWereGiven) {
 
 TEST_F(RunTest, TheJobHasTheInputAndNoStrayDescriptor) {
   const auto run = [&](const std::string& prefix) {
-    const std::string script = "echo text | " + prefix + " /bin/sh -c 'cat; exec ls /proc/self/fd'";
+    const std::string script =
+        "echo text | " + prefix + " /bin/sh -c 'cat; exec ls -v /proc/self/fd'";
     return RunProgram({"/bin/sh", "-c", script, CliProgram()}, environment_).out;
   };
   const std::string plain = run("");
