@@ -54,6 +54,7 @@ cc_binary(
     visibility = ["//visibility:public"],
     deps = [
         ":listener",
+        "//proto:health_descriptor",
         "@env//:cli11",
     ],
 )

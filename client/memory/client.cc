@@ -14,7 +14,7 @@ Client::Client(std::unique_ptr<Connection> connection)
 
 Result<std::shared_ptr<Client>> Client::Open(const std::string& path) {
   PEERMAP_LET(auto connection, Connection::Open(path));
-  const std::shared_ptr<Client> client(new Client(std::move(connection)));
+  std::shared_ptr<Client> client(new Client(std::move(connection)));
   client->self_ = client;
   client->connection_->SetListener(client.get());
   return client;

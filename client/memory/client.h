@@ -91,7 +91,7 @@ class Clients {
   };
   using Retiring = std::vector<std::pair<std::shared_ptr<Client>, std::vector<ObjectId>>>;
 
-  Result<std::shared_ptr<Client>> FindOrOpen(const std::string& path);
+  Result<std::shared_ptr<Client>> FindOrOpen(const std::string& path, bool* found);
   void KeepConnecting(const std::shared_ptr<Client>& client, bool keep);
   Result<Retiring> BeginRetiring(const Range& range, const std::shared_ptr<void>& until_safe);
 

@@ -17,7 +17,8 @@ constexpr Deadline::Duration kLongestInquiry = std::chrono::seconds(1);
 
 Result<std::shared_ptr<Client>> Clients::Connect(const std::string& path, Deadline deadline) {
   while (true) {
-    PEERMAP_LET(const std::shared_ptr<Client> client, FindOrOpen(path));
+    bool joined = false;
+    PEERMAP_LET(const std::shared_ptr<Client> client, FindOrOpen(path, &joined));
     Connection& connection = client->connection();
     Status ready = connection.AwaitReady(Deadline::In({}));
     // One that has been connected before would wait for a daemon to come.
@@ -27,8 +28,9 @@ Result<std::shared_ptr<Client>> Clients::Connect(const std::string& path, Deadli
       if (listening.code() != Code::kTimeout) PEERMAP_TRY(listening);
     }
     ready = connection.AwaitReady(deadline);
-    if (resuming && connection.abandoned()) continue;
     KeepConnecting(client, ready.code() == Code::kTimeout);
+    // An earlier call's failure may be old news, so a caller with time left tries for itself.
+    if (connection.abandoned() && (resuming || (joined && !deadline.passed()))) continue;
     PEERMAP_TRY(ready);
     const std::scoped_lock lock(mutex_);
     ++client->handles_;
@@ -36,13 +38,15 @@ Result<std::shared_ptr<Client>> Clients::Connect(const std::string& path, Deadli
   }
 }
 
-Result<std::shared_ptr<Client>> Clients::FindOrOpen(const std::string& path) {
+Result<std::shared_ptr<Client>> Clients::FindOrOpen(const std::string& path, bool* found) {
   PEERMAP_LET(const std::string socket, SocketIdentity(path));
   const std::scoped_lock lock(mutex_);
   std::erase_if(by_socket_, [](const auto& known) { return known.second.client.expired(); });
   for (auto [known, end] = by_socket_.equal_range(socket); known != end; ++known) {
     std::shared_ptr<Client> client = known->second.client.lock();
-    if (client && !client->connection().abandoned()) return client;
+    // An attempt that failed between two polls has yet to be reported.
+    *found = client && (!client->connection().abandoned() || known->second.connecting);
+    if (*found) return client;
   }
   PEERMAP_LET(std::shared_ptr<Client> client, Client::Open(path));
   by_socket_.emplace(socket, Known{.client = client});

@@ -110,7 +110,9 @@ struct GrpcStream::Callbacks {
       }
     }
     const bool of_call = frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA;
-    if (of_call && (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) != 0) stream.End(stream.Verdict(0));
+    const bool last = (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) != 0;
+    // The body of an HTTP error need not end while the request goes on.
+    if (of_call && (last || stream.http_status_ != "200")) stream.End(stream.Verdict(0));
     return 0;
   }
 

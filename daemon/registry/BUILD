@@ -37,3 +37,14 @@ cc_test(
         "@env//:gtest_main",
     ],
 )
+
+cc_test(
+    name = "registry_test",
+    size = "small",
+    srcs = ["registry_test.cc"],
+    deps = [
+        ":registry",
+        "//common:status_testing",
+        "@env//:gtest_main",
+    ],
+)
