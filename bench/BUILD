@@ -1,10 +1,5 @@
 package(default_testonly = True)
 
-config_setting(
-    name = "asan",
-    define_values = {"sanitizer": "asan"},
-)
-
 cc_library(
     name = "report",
     srcs = ["report.cc"],
@@ -29,7 +24,7 @@ cc_binary(
     ),
     linkopts = ["-ldl"],
     local_defines = select({
-        ":asan": ["PEERMAP_BENCH_SANITIZED"],
+        "//tools/bazel:asan": ["PEERMAP_BENCH_SANITIZED"],
         "//tools/bazel:tsan": ["PEERMAP_BENCH_SANITIZED"],
         "//conditions:default": [],
     }),
@@ -39,6 +34,7 @@ cc_binary(
         "//cli:daemon_socket",
         "//cli:device",
         "//cli:output",
+        "//cli:private_daemon",
         "//cli:worker",
         "//client:peermap",
         "//common:protocol",

@@ -2,15 +2,23 @@
 
 #include <memory>
 
+#include "cli/stopwatch.h"
+
 namespace peermap::bench {
 namespace {
+
+enum class Order : uint8_t { kExport, kRetireFirst };
 
 void Serve(const cli::Link& parent, const Setup& setup, size_t count) {
   Rank rank(setup);
   std::vector<std::shared_ptr<void>> allocations(count);
   for (auto& allocation : allocations) allocation = Allocate(setup);
   while (true) {
-    parent.Await();
+    if (parent.Receive<Order>() == Order::kRetireFirst) {
+      rank.Settle();
+      parent.Send(cli::Nanoseconds([&] { rank.client().Retire(allocations.front().get()); }));
+      continue;
+    }
     rank.Reconnect();
     for (const auto& allocation : allocations) {
       Offer offer{.token = rank.client().Export(allocation.get())};
@@ -30,10 +38,15 @@ Owner::Owner(const Setup& setup, size_t allocations)
       }) {}
 
 std::vector<Offer> Owner::Export() {
-  worker_.link().Signal();
+  worker_.link().Send(Order::kExport);
   std::vector<Offer> offers(allocations_);
   for (Offer& offer : offers) offer = worker_.Receive<Offer>();
   return offers;
+}
+
+double Owner::RetireFirst() {
+  worker_.link().Send(Order::kRetireFirst);
+  return worker_.Receive<double>();
 }
 
 }  // namespace peermap::bench

@@ -23,6 +23,11 @@ class Owner {
   // Exports them as a new client, so the tokens of an earlier call go stale.
   std::vector<Offer> Export();
 
+  // Retires its first allocation, and gives the nanoseconds until that was safe to free.
+  double RetireFirst();
+
+  pid_t pid() const { return worker_.pid(); }
+
  private:
   size_t allocations_;
   cli::Worker worker_;

@@ -1,5 +1,7 @@
 #include "bench/rank.h"
 
+#include <sys/resource.h>
+
 #include <stdexcept>
 
 #include "cli/text.h"
@@ -14,15 +16,23 @@ void UseDevice(const Setup& setup) {
   CheckCuda(Driver().cuCtxSetCurrent(context));
 }
 
-std::shared_ptr<void> Allocate(const Setup& setup) {
+std::shared_ptr<void> Allocate(const Setup& setup, size_t size) {
   if (!setup.on_gpu()) {
-    const auto buffer = std::make_shared<Buffer>(Buffer::Alloc(kAllocationSize, kHost));
+    const auto buffer = std::make_shared<Buffer>(Buffer::Alloc(size, kHost));
     return {buffer, buffer->data()};
   }
   CUdeviceptr base = 0;
-  CheckCuda(Driver().cuMemAlloc(&base, kAllocationSize));
+  CheckCuda(Driver().cuMemAlloc(&base, size));
   return {reinterpret_cast<void*>(base),
           [](void* data) { Driver().cuMemFree(DevicePointer(data)); }};
+}
+
+size_t RaiseDescriptorLimit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+  return limit.rlim_max;
 }
 
 BareMapping::BareMapping(const CUipcMemHandle& handle) {

@@ -33,7 +33,10 @@ using testing::CheckCuda;
 void UseDevice(const Setup& setup);
 
 // cuMemAlloc on a GPU, and peermap_alloc on the host.
-std::shared_ptr<void> Allocate(const Setup& setup);
+std::shared_ptr<void> Allocate(const Setup& setup, size_t size = kAllocationSize);
+
+// To the hard limit, which it returns.
+size_t RaiseDescriptorLimit();
 
 inline CUdeviceptr DevicePointer(const void* data) { return reinterpret_cast<CUdeviceptr>(data); }
 

@@ -67,7 +67,7 @@ std::string HardwareText(const Hardware& hardware) {
   const std::string machine = hardware.cpu + ", " + hardware.kernel + ".";
   if (hardware.gpu.empty()) {
     return "On the host backend (" + hardware.why_no_gpu +
-           "). The speed targets are ratios to a GPU driver, so they do not apply. " + machine;
+           "). The targets that are ratios to a GPU driver do not apply. " + machine;
   }
   return "On " + hardware.device + ": " + hardware.gpu + ", " + hardware.driver + ". " + machine;
 }

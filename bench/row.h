@@ -23,7 +23,7 @@ constexpr Target Under(double limit) { return {Target::kUnder, limit}; }
 struct Figures {
   // Nothing if it cannot be measured here.
   std::optional<double> measured;
-  // What the bare driver takes. Nothing on the host, which has no driver.
+  // What the bare driver takes, and so nothing on the host, unless the row's note names another.
   std::optional<double> floor;
   Target target;
   Unit unit = Unit::kNanoseconds;

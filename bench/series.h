@@ -16,6 +16,13 @@ namespace peermap::bench {
 using cli::Nanoseconds;
 using cli::NanosecondsPerCall;
 
+// The same in every process.
+using Clock = std::chrono::steady_clock;
+
+inline double NanosecondsBetween(Clock::time_point start, Clock::time_point end) {
+  return std::chrono::duration<double, std::nano>(end - start).count();
+}
+
 class Series {
  public:
   void Add(double nanoseconds) { samples_.push_back(nanoseconds); }

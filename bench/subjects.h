@@ -18,6 +18,9 @@ std::vector<Row> MeasureWarmExport(const Setup& setup);
 std::vector<Row> MeasureColdOpen(const Setup& setup);
 std::vector<Row> MeasureColdBatch(const Setup& setup);
 std::vector<Row> MeasureVmmBatch(const Setup& setup);
+std::vector<Row> MeasureWarmLoan(const Setup& setup);
+std::vector<Row> MeasureReclaim(const Setup& setup);
+std::vector<Row> MeasureRestart(const Setup& setup);
 
 struct Subject {
   std::string_view name;
@@ -29,6 +32,8 @@ inline constexpr std::array kSubjects = {
     Subject{"footprint", MeasureFootprint},    Subject{"warm_open", MeasureWarmOpen},
     Subject{"warm_export", MeasureWarmExport}, Subject{"cold_open", MeasureColdOpen},
     Subject{"cold_batch", MeasureColdBatch},   Subject{"vmm_batch", MeasureVmmBatch},
+    Subject{"warm_loan", MeasureWarmLoan},     Subject{"reclaim", MeasureReclaim},
+    Subject{"restart", MeasureRestart},
 };
 
 }  // namespace peermap::bench

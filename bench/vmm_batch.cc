@@ -1,6 +1,5 @@
 // Sharing many VMM chunks at once, as PyTorch's expandable segments need.
 #include <poll.h>
-#include <sys/resource.h>
 
 #include <stdexcept>
 
@@ -19,14 +18,6 @@ constexpr size_t kChunks = 800;
 
 // How the owner is to export its chunks. It answers with the time that this took.
 enum class Way : uint8_t { kDriver, kTokenEach, kOneRange };
-
-// The driver's way has every chunk's descriptor open at once.
-void RaiseDescriptorLimit() {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
 
 void SendDescriptor(const cli::Link& link, const Descriptor& descriptor) {
   const int number = descriptor.get();
@@ -121,6 +112,7 @@ std::vector<Row> MeasureVmmBatch(const Setup& setup) {
   constexpr Target kTarget = TimesFloor(1.25);
   if (!setup.on_gpu()) return {{kWork, {.target = kTarget}, "the host has no VMM memory"}};
 
+  // The driver's way has every chunk's descriptor open at once.
   RaiseDescriptorLimit();
   cli::Worker owner({"the owner", kPeerTimeout},
                     [&](const cli::Link& parent) { Serve(parent, setup); });

@@ -45,6 +45,17 @@ cc_library(
 )
 
 cc_library(
+    name = "private_daemon",
+    srcs = ["private_daemon.cc"],
+    hdrs = ["private_daemon.h"],
+    deps = [
+        ":output",
+        ":worker",
+        "//common:socket_path",
+    ],
+)
+
+cc_library(
     name = "device",
     srcs = ["device.cc"],
     hdrs = ["device.h"],
@@ -98,10 +109,9 @@ cc_binary(
         "examine.cc",
         "examine.h",
         "main.cc",
-        "private_daemon.cc",
-        "private_daemon.h",
         "probes.cc",
         "probes.h",
+        "revoke_command.cc",
         "run_command.cc",
     ],
     visibility = ["//visibility:public"],
@@ -110,6 +120,7 @@ cc_binary(
         ":daemon_socket",
         ":device",
         ":output",
+        ":private_daemon",
         ":reports",
         ":worker",
         "//client:peermap",

@@ -20,6 +20,7 @@ struct CommonOptions {
 };
 
 int DumpCommand(const CommonOptions& options, const DumpFilter& filter);
+int RevokeCommand(const CommonOptions& options, const std::string& id);
 int RunCommand(const CommonOptions& options, const std::vector<std::string>& command);
 int DemoCommand(const CommonOptions& options, const std::optional<std::string>& device);
 int DoctorCommand(const CommonOptions& options, const std::optional<std::string>& device);

@@ -42,6 +42,10 @@ class Call {
         return;
       case grpc::INVALID_ARGUMENT:
         throw Failure(kExitUsage, status.error_message());
+      case grpc::NOT_FOUND:
+        throw Failure(kExitNoObject, status.error_message() + "; `peermap dump` lists the ids");
+      case grpc::PERMISSION_DENIED:
+        throw Failure(kExitDenied, status.error_message());
       case grpc::DEADLINE_EXCEEDED:
         throw Failure(kExitTimeout, daemon + " did not answer within " +
                                         HumanDuration(static_cast<double>(timeout_.count())) +
@@ -145,6 +149,19 @@ Dump FetchDump(const std::string& socket, std::chrono::nanoseconds timeout,
   call.Check(reader->Finish());
   Sort(&dump);
   return dump;
+}
+
+std::vector<Process> Revoke(const std::string& socket, std::chrono::nanoseconds timeout,
+                            uint64_t id) {
+  v1::RevokeRequest request;
+  request.set_id(id);
+  Call call(socket, timeout);
+  v1::RevokeResponse response;
+  call.Check(call.stub().Revoke(call.context(), request, &response));
+  std::vector<Process> holders;
+  for (const v1::Process& holder : response.holders()) holders.push_back(ToProcess(holder));
+  std::ranges::sort(holders, {}, &Process::pid);
+  return holders;
 }
 
 }  // namespace peermap::cli

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "cli/dump.h"
 
@@ -21,6 +22,10 @@ DaemonInfo FetchInfoApart(const std::string& socket, std::chrono::nanoseconds ti
 // Starts gRPC's threads, after which the process must start no more workers.
 Dump FetchDump(const std::string& socket, std::chrono::nanoseconds timeout,
                const DumpFilter& filter = {});
+
+// Gives the processes that still hold the object, sorted by PID. Starts gRPC's threads too.
+std::vector<Process> Revoke(const std::string& socket, std::chrono::nanoseconds timeout,
+                            uint64_t id);
 
 }  // namespace peermap::cli
 

@@ -1,7 +1,9 @@
 #ifndef PEERMAP_CLI_DUMP_FORMAT_H_
 #define PEERMAP_CLI_DUMP_FORMAT_H_
 
+#include <cstdint>
 #include <string>
+#include <vector>
 
 #include "cli/dump.h"
 
@@ -12,6 +14,10 @@ std::string DumpAsTable(const Dump& dump);
 
 // For programs. Fields may be added, but never changed or removed.
 std::string DumpAsJson(const Dump& dump);
+
+// The same two for an object that has been revoked, and the processes that still hold it.
+std::string RevokedAsText(uint64_t id, const std::vector<Process>& holders);
+std::string RevokedAsJson(uint64_t id, const std::vector<Process>& holders);
 
 }  // namespace peermap::cli
 

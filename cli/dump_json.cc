@@ -61,4 +61,10 @@ std::string DumpAsJson(const Dump& dump) {
   return json.text() + "\n";
 }
 
+std::string RevokedAsJson(uint64_t id, const std::vector<Process>& holders) {
+  Json json = Json::Object();
+  json.Set("id", IdJson(id)).Set("holders", JsonArray(holders, ProcessJson));
+  return json.text() + "\n";
+}
+
 }  // namespace peermap::cli

@@ -98,4 +98,17 @@ std::string DumpAsTable(const Dump& dump) {
          "\n";
 }
 
+std::string RevokedAsText(uint64_t id, const std::vector<Process>& holders) {
+  const std::string done = "Revoked " + Hex(id, 16) + ": its tokens are stale. ";
+  if (holders.empty()) return Paragraph(done + "Nobody holds it.");
+  Table table({{"PID", Table::kRight}, {"UID", Table::kRight}, {"NAME"}});
+  for (const Process& holder : holders) {
+    table.AddRow({PidText(holder), std::to_string(holder.uid), NameText(holder)});
+  }
+  return Paragraph(done + "It is still held by:") + table.Render(2) +
+         Paragraph(
+             "Idle mappings go by themselves. Open views stay mapped until their holders "
+             "close them or end.");
+}
+
 }  // namespace peermap::cli

@@ -17,6 +17,8 @@ enum ExitCode : uint8_t {
   kExitUsage = 2,
   kExitNoDaemon = 3,
   kExitTimeout = 4,
+  kExitNoObject = 5,
+  kExitDenied = 6,
   // `run` passes on its job's status, so it keeps its own apart, as env(1) does.
   kExitRunFailed = 125,
   kExitCannotExecute = 126,

@@ -44,10 +44,13 @@ class CommandLine {
   peermap demo                        see it work
   peermap run -- mpirun -n 4 ./app    give one job a daemon of its own
   peermap dump --device cuda:0        who owns and holds what on a GPU
+  peermap revoke 0000010000000001     let nobody open an object again
   peermap doctor                      what can be shared on this machine
 
-Exit codes: 0 done, 1 failed, 2 bad usage, 3 no daemon, 4 no answer in time.)");
+Exit codes: 0 done, 1 failed, 2 bad usage, 3 no daemon, 4 no answer in time,
+5 no such object, 6 not allowed.)");
     AddDump();
+    AddRevoke();
     AddRun();
     AddDemo();
     AddDoctor();
@@ -128,6 +131,20 @@ Examples:
   peermap dump --json | jq '.allocations[] | select(.state != "live")')");
   }
 
+  void AddRevoke() {
+    CLI::App* revoke = Add("revoke", "Make an object's tokens stale, and tell its holders",
+                           [this] { return RevokeCommand(common_, id_); });
+    revoke->add_option("ID", id_, "As `peermap dump` shows it")->required()->option_text(" ");
+    AddJson(revoke);
+    AddTimeout(revoke, 10);
+    revoke->footer(R"(Open views stay mapped until their holders close them. It is for the owner's
+user, root and the daemon's admin group.
+
+Examples:
+  peermap revoke 0000010000000001
+  peermap revoke 0000010000000001 --json | jq '.holders[].pid')");
+  }
+
   // The dashes may be left out, and any that follow the command's name are the job's own.
   std::vector<std::string> Job() const {
     std::vector<std::string> job = app_.get_subcommand("run")->remaining();
@@ -186,6 +203,7 @@ Examples:
   CommonOptions common_;
   std::optional<std::string> device_;
   int32_t pid_ = 0;
+  std::string id_;
   std::vector<std::string> from_dashes_;
 };
 

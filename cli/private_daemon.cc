@@ -22,34 +22,6 @@ constexpr std::chrono::seconds kStartTimeout{30};
 constexpr std::chrono::seconds kStopTimeout{5};
 constexpr const char* kDaemon = "peermapd";
 
-class SocketFolder {
- public:
-  SocketFolder() {
-    const char* preferred = std::getenv("TMPDIR");
-    if (preferred != nullptr && *preferred == '/' && Create(preferred)) return;
-    if (!Create("/tmp")) {
-      throw Failure(kExitFailed, "cannot make a folder for the daemon in /tmp: " +
-                                     ErrorText(errno) + "; set TMPDIR to a short, writable path");
-    }
-  }
-  SocketFolder(const SocketFolder&) = delete;
-  SocketFolder& operator=(const SocketFolder&) = delete;
-  ~SocketFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-
-  std::string socket() const { return path_ + "/socket"; }
-
- private:
-  bool Create(const fs::path& parent) {
-    path_ = parent / "peermap-XXXXXX";
-    return internal::SocketAddress(socket()).ok() && mkdtemp(path_.data()) != nullptr;
-  }
-
-  std::string path_;
-};
-
 // A bare name leaves the search of PATH to exec.
 std::string FindDaemon() {
   std::error_code error;
@@ -73,6 +45,45 @@ int ExecDaemon(const std::string& socket, int ready) {
   return kExitNotFound;
 }
 
+void KeepDaemon(const Link& parent, const std::optional<std::string>& chosen_socket) {
+  sigset_t all;
+  sigfillset(&all);
+  sigprocmask(SIG_SETMASK, &all, nullptr);
+  setsid();
+
+  std::optional<SocketFolder> folder;
+  const std::string socket =
+      chosen_socket ? fs::absolute(*chosen_socket).string() : folder.emplace().socket();
+  Child daemon = StartDaemon(socket);
+  parent.SendText(socket);
+
+  parent.socket().Await(POLLIN, internal::Deadline::Never());
+  daemon.Signal(SIGTERM);
+  daemon.Signal(SIGCONT);
+  daemon.Wait(kStopTimeout);
+}
+
+}  // namespace
+
+SocketFolder::SocketFolder() {
+  const char* preferred = std::getenv("TMPDIR");
+  if (preferred != nullptr && *preferred == '/' && Create(preferred)) return;
+  if (!Create("/tmp")) {
+    throw Failure(kExitFailed, "cannot make a folder for the daemon in /tmp: " + ErrorText(errno) +
+                                   "; set TMPDIR to a short, writable path");
+  }
+}
+
+SocketFolder::~SocketFolder() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
+bool SocketFolder::Create(const std::string& parent) {
+  path_ = fs::path(parent) / "peermap-XXXXXX";
+  return internal::SocketAddress(socket()).ok() && mkdtemp(path_.data()) != nullptr;
+}
+
 Child StartDaemon(const std::string& socket) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) {
@@ -93,26 +104,6 @@ Child StartDaemon(const std::string& socket) {
   throw Failure(kExitFailed, "the private daemon did not start: peermapd " +
                                  (status ? DescribeEnd(*status) : "never became ready"));
 }
-
-void KeepDaemon(const Link& parent, const std::optional<std::string>& chosen_socket) {
-  sigset_t all;
-  sigfillset(&all);
-  sigprocmask(SIG_SETMASK, &all, nullptr);
-  setsid();
-
-  std::optional<SocketFolder> folder;
-  const std::string socket =
-      chosen_socket ? fs::absolute(*chosen_socket).string() : folder.emplace().socket();
-  Child daemon = StartDaemon(socket);
-  parent.SendText(socket);
-
-  parent.socket().Await(POLLIN, internal::Deadline::Never());
-  daemon.Signal(SIGTERM);
-  daemon.Signal(SIGCONT);
-  daemon.Wait(kStopTimeout);
-}
-
-}  // namespace
 
 PrivateDaemon::PrivateDaemon(const std::optional<std::string>& socket)
     : keeper_({.name = "the private daemon's keeper",

@@ -8,6 +8,25 @@
 
 namespace peermap::cli {
 
+// A new temporary folder, whose path is short enough for a socket.
+class SocketFolder {
+ public:
+  SocketFolder();
+  SocketFolder(const SocketFolder&) = delete;
+  SocketFolder& operator=(const SocketFolder&) = delete;
+  ~SocketFolder();
+
+  std::string socket() const { return path_ + "/socket"; }
+
+ private:
+  bool Create(const std::string& parent);
+
+  std::string path_;
+};
+
+// Returns once the daemon serves, or throws. It is killed when the calling thread ends.
+Child StartDaemon(const std::string& socket);
+
 // A daemon that serves for as long as this object lives. A worker in a session of its own starts
 // and stops it, so that a terminal's signals do not reach it, and so that it and its folder go
 // however this process ends.

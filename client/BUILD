@@ -1,13 +1,3 @@
-config_setting(
-    name = "asan",
-    define_values = {"sanitizer": "asan"},
-)
-
-config_setting(
-    name = "tsan",
-    define_values = {"sanitizer": "tsan"},
-)
-
 cc_binary(
     name = "libpeermap.so.1",
     additional_linker_inputs = ["exports.lds"],
@@ -18,8 +8,8 @@ cc_binary(
         "-Wl,-z,nodelete",
     ] + select({
         # The sanitizers must see the C++ runtime's calls.
-        ":asan": [],
-        ":tsan": [],
+        "//tools/bazel:asan": [],
+        "//tools/bazel:tsan": [],
         "//conditions:default": [
             "-Wl,-z,defs",
             "-Wl,--as-needed",

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -61,6 +62,12 @@ void Descriptor::CloseAllInChild() {
     (*ledger)[number] = false;
   }
   ledger_mutex.unlock();
+}
+
+Descriptor OpenPidfd(pid_t pid) {
+  // The same on every architecture. Old headers lack it.
+  constexpr int kPidfdOpen = 434;
+  return Descriptor::From([pid] { return static_cast<int>(syscall(kPidfdOpen, pid, 0)); });
 }
 
 }  // namespace peermap::internal

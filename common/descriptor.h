@@ -1,6 +1,8 @@
 #ifndef PEERMAP_COMMON_DESCRIPTOR_H_
 #define PEERMAP_COMMON_DESCRIPTOR_H_
 
+#include <sys/types.h>
+
 #include <mutex>
 #include <utility>
 
@@ -54,6 +56,9 @@ class Descriptor {
  private:
   int number_ = -1;
 };
+
+// Readable once that process has ended. Empty, with errno set, before Linux 5.3.
+Descriptor OpenPidfd(pid_t pid);
 
 }  // namespace peermap::internal
 

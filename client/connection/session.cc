@@ -2,7 +2,6 @@
 
 #include <poll.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -16,8 +15,6 @@
 namespace peermap::internal {
 namespace {
 
-// From Linux 5.3, with one number on every architecture.
-constexpr int kPidfdOpen = 434;
 constexpr auto kSlice = std::chrono::milliseconds(20);
 
 // Repeats a step that times out, in slices short enough to notice a cancellation.
@@ -65,8 +62,7 @@ Status AttachLink(Session& session, const OwnPage& page, bool resuming,
   Frame attach{.op = Frame::Op::kAttach};
   attach.Add(session.welcome.client);
   for (const uint64_t word : session.welcome.ticket.words) attach.Add(word);
-  const Descriptor pidfd =
-      Descriptor::From([] { return static_cast<int>(syscall(kPidfdOpen, getpid(), 0)); });
+  const Descriptor pidfd = OpenPidfd(getpid());
   std::vector<int> descriptors;
   for (const Descriptor& file : page.descriptors()) descriptors.push_back(file.get());
   if (!pidfd && errno == EMFILE) return SystemFailure("cannot open a pidfd");

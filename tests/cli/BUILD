@@ -19,6 +19,7 @@ platform_test(
     srcs = [
         "demo_doctor_test.cc",
         "dump_test.cc",
+        "revoke_test.cc",
         "run_test.cc",
         "usage_test.cc",
     ],

@@ -14,7 +14,7 @@ class BenchTest : public CommandTest {
   }
 };
 
-TEST_F(BenchTest, EverySpeedTargetHasAFloorOnAGpuAndNoneOnTheHost) {
+TEST_F(BenchTest, EveryRatioTargetHasAFloorOnAGpuAndNoneOnTheHost) {
   const ProgramResult result = Bench({"--json"});
   ASSERT_TRUE(Exits(result, 0));
   const Json report = Json::Parse(result.out);
@@ -22,11 +22,33 @@ TEST_F(BenchTest, EverySpeedTargetHasAFloorOnAGpuAndNoneOnTheHost) {
   int speed_targets = 0;
   for (const Json& row : report["rows"].items()) {
     if (row["unit"].text() != "ns" || row["target"].is_null()) continue;
+    if (row["target"].text().ends_with("s")) continue;  // A time.
     ++speed_targets;
     EXPECT_EQ(row["floor"].is_null(), !OnGpu()) << row["work"].text();
     EXPECT_EQ(row["result"].text() == "n/a", !OnGpu()) << row["work"].text();
   }
   EXPECT_EQ(speed_targets, 5);
+}
+
+TEST_F(BenchTest, ItTimesLoansReclaimingAndARestartOfItsOwnDaemon) {
+  const ProgramResult result =
+      Bench({"--json", "--filter", "loan", "--filter", "reclaim", "--filter", "restart"});
+  ASSERT_TRUE(Exits(result, 0));
+  const Json report = Json::Parse(result.out);
+  const Json& rows = report["rows"];
+  ASSERT_EQ(rows.size(), 4U);
+  for (const Json& row : rows.items()) EXPECT_FALSE(row["measured"].is_null());
+  EXPECT_EQ(rows[0]["target"].text(), "<= 1.00 us");
+  EXPECT_FALSE(rows[0]["floor"].is_null());
+  EXPECT_EQ(rows[1]["target"].text(), "<= 2.00 ms");
+  EXPECT_EQ(rows[1]["floor"].is_null(), !OnGpu());
+  EXPECT_EQ(rows[2]["target"].text(), "<= 20.0 ms");
+  EXPECT_EQ(rows[2]["floor"].is_null(), !OnGpu());
+  // A smaller load must not pass for the real one.
+  EXPECT_TRUE(rows[3]["result"].is_null());
+  EXPECT_TRUE(Says(rows[3]["note"].text(), "scaled down"));
+  EXPECT_TRUE(Says(rows[3]["note"].text(), OnGpu() ? "legacy allocations" : "host allocations"));
+  EXPECT_TRUE(LeftNothing());
 }
 
 TEST_F(BenchTest, AFilterPicksSubjects) {

@@ -21,7 +21,7 @@ TEST_F(UsageTest, EachHelpHasExamplesAndFitsATerminal) {
   const ProgramResult overview = Peermap({"--help"});
   EXPECT_TRUE(Exits(overview, 0));
   EXPECT_TRUE(FitsTerminal(overview.out));
-  for (const std::string name : {"dump", "run", "demo", "doctor"}) {
+  for (const std::string name : {"dump", "revoke", "run", "demo", "doctor"}) {
     EXPECT_TRUE(Says(overview.out, "peermap " + name));
     const ProgramResult help = Peermap({name, "--help"});
     EXPECT_TRUE(Exits(help, 0));
@@ -43,6 +43,11 @@ TEST_F(UsageTest, BadUsageNamesTheCause) {
       {{"dump", "--timeout", "nan"}, "--timeout"},
       {{"dump", "--socket", ""}, "--socket"},
       {{"dump", "--socket", Path(std::string(200, 'x'))}, "too long"},
+      {{"revoke"}, "ID"},
+      {{"revoke", "4242"}, "16 hex digits"},
+      {{"revoke", "0x00010000000001"}, "16 hex digits"},
+      {{"revoke", "000001000000000g"}, "16 hex digits"},
+      {{"revoke", "00000010000000001"}, "16 hex digits"},
       {{"run"}, "needs a command"},
       {{"run", "--"}, "needs a command"},
       {{"run", "--colour", "--", "true"}, "--colour"},
@@ -94,8 +99,8 @@ TEST_F(UsageTest, TheSocketOptionOverridesTheVariableOnEitherSideOfTheSubcommand
 
 TEST_F(UsageTest, ErrorsCarryNoEscapeSequence) {
   const std::string hostile = Path("\x1b[2J");
-  for (const Words& arguments :
-       {Words{hostile}, Words{"dump", "--socket", hostile}, Words{"run", "--", hostile}}) {
+  for (const Words& arguments : {Words{hostile}, Words{"dump", "--socket", hostile},
+                                 Words{"run", "--", hostile}, Words{"revoke", "\x1b[2J"}}) {
     const std::string error = Peermap(arguments).err;
     EXPECT_TRUE(Says(error, "[2J"));
     EXPECT_EQ(error.find('\x1b'), std::string::npos);

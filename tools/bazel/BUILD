@@ -4,6 +4,12 @@ exports_files([
 ])
 
 config_setting(
+    name = "asan",
+    define_values = {"sanitizer": "asan"},
+    visibility = ["//visibility:public"],
+)
+
+config_setting(
     name = "tsan",
     define_values = {"sanitizer": "tsan"},
     visibility = ["//visibility:public"],
