@@ -7,6 +7,8 @@
 namespace peermap::internal {
 namespace {
 
+constexpr int kNumberTries = 1000;
+
 template <typename T>
 Response Reply(Result<T> result) {
   if (result.ok()) return {.body = std::move(*result)};
@@ -54,7 +56,8 @@ Response Broker::Greet(Attachment& attachment, const Hello& hello) {
 Result<Welcome> Broker::Join(const Credentials& credentials, const Hello& hello) {
   Welcome welcome{.key = Random<Secret>()};
   // Random, so that ids from different daemons and from dead clients do not meet in an importer.
-  while (welcome.client == 0 || registry_.InUse(welcome.client)) {
+  for (int tries = 0; welcome.client == 0 || registry_.InUse(welcome.client); ++tries) {
+    if (tries == kNumberTries) return Fail(Code::kExhausted, "the daemon is out of client numbers");
     welcome.client = Random<ClientId>() & kMaxClientId;
   }
   PEERMAP_LET(welcome.version, registry_.Join(welcome.client, credentials, hello, welcome.key));

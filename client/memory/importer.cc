@@ -5,6 +5,13 @@
 #include "client/memory/cold_open.h"
 
 namespace peermap::internal {
+namespace {
+
+uint64_t LifeOf(const Mapping& mapping, uintptr_t address) {
+  return PerProcess<Backends>().Loaded(mapping.object.backend)->LifeOf(address);
+}
+
+}  // namespace
 
 Result<std::vector<View>> Importer::Open(std::span<const Token> tokens, const OpenRequest& request,
                                          Deadline deadline) {
@@ -46,9 +53,8 @@ Result<std::vector<View>> Importer::TryOpen(std::span<const Token> tokens,
 
 void Importer::Index(Mapping& mapping, uintptr_t address) {
   const Lock lock(mutex_);
-  if (std::ranges::count(mapping.addresses, address) != 0) return;
-  mapping.addresses.push_back(address);
-  by_address_.emplace(std::pair(address, mapping.object.id), &mapping);
+  if (std::ranges::count(mapping.addresses, address) == 0) mapping.addresses.push_back(address);
+  by_address_[{address, mapping.id}] = {&mapping, LifeOf(mapping, address)};
   largest_ = std::max<size_t>(largest_, mapping.object.size);
 }
 
@@ -61,8 +67,9 @@ std::optional<Result<Token>> Importer::TokenFor(const Range& range) {
     --next;
     const uint64_t offset = range.address - next->first.first;
     if (offset >= largest_) break;
-    const Mapping& mapping = *next->second;
-    if (offset >= mapping.object.size) continue;
+    const Mapping& mapping = *next->second.first;
+    if (offset >= mapping.object.size || LifeOf(mapping, next->first.first) != next->second.second)
+      continue;
     const uint64_t available = mapping.object.size - offset;
     if (!mapping.Lives()) {
       answer = Stale(mapping).While("it lies in a view");

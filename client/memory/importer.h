@@ -172,7 +172,8 @@ class Importer {
   std::map<ObjectId, Known> mappings_;
   std::unordered_map<ClientId, Peer> peers_;
   // Peers' memory that has had views, by its address here.
-  std::map<std::pair<uintptr_t, ObjectId>, const Mapping*> by_address_;
+  // A device reset unmaps it, so each has the driver's life of that address too.
+  std::map<std::pair<uintptr_t, ObjectId>, std::pair<const Mapping*, uint64_t>> by_address_;
   size_t largest_ = 0;
   std::vector<ObjectId> released_;
   std::unordered_map<ObjectId, std::pair<MappingPtr, Deadline>> parked_;

@@ -65,6 +65,8 @@ struct Mapping {
 
   std::vector<Site> sites;
   uint64_t views = 0;
+  // Those of them that the application has closed, and that only wait for a stream.
+  uint64_t reissued_views = 0;
   bool keep_idle = true;
   // Whether the application has had the notice that it is gone.
   bool told = false;

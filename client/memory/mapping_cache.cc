@@ -177,6 +177,7 @@ bool MappingCache::Close(ViewId id, bool unused) {
       if (const auto tickets = TicketsOf(mapping, slot->loan))
         tickets->Return(slot->ticket, mapping.holder, unused);
     }
+    if (std::exchange(slot->reissued, false)) --mapping.reissued_views;
     slot->generation += 2;
     slot->next_free = std::exchange(shard.free_slot, slot - shard.slots.data() + 1);
     mapping.view_count->views.store(--mapping.views, kRelaxed);
@@ -225,6 +226,7 @@ ViewId MappingCache::Reissue(ViewId id) {
   const std::scoped_lock lock(shard.lock);
   Slot* slot = shard.Find(id);
   if (slot == nullptr) return 0;
+  if (!std::exchange(slot->reissued, true)) ++slot->mapping->reissued_views;
   slot->generation += 2;
   return ViewId{slot->generation} << 32 | static_cast<uint32_t>(id);
 }
@@ -242,6 +244,7 @@ std::vector<uintptr_t> MappingCache::DropOrTell(ObjectId id) {
   const std::scoped_lock lock(shard.lock);
   const auto found = shard.mappings.find(id);
   if (found == shard.mappings.end() || found->second->object.kind == Kind::kEvent ||
+      found->second->views == found->second->reissued_views ||
       std::exchange(found->second->told, true)) {
     return addresses;
   }

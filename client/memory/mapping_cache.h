@@ -86,6 +86,7 @@ class MappingCache {
     uint64_t length = 0;
     uint64_t loan = 0;
     Tickets::Ticket* ticket = nullptr;
+    bool reissued = false;
   };
 
   struct alignas(128) Shard {

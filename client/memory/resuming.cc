@@ -74,8 +74,6 @@ void Exporter::RestoreDescriptors() {
     }
     const Status put = connection_.Put(ids, descriptors, Deadline::In(kPutTime));
     lock.lock();
-    // After a loss, resuming starts this anew.
-    if (put.code() == Code::kUnavailable) return;
     if (!put.ok()) again.insert(again.end(), ids.begin(), ids.end());
     // These would wait in the daemon for a registration that never comes.
     std::erase_if(ids, [this](ObjectId id) { return table_.Find(id) != nullptr; });
@@ -83,7 +81,8 @@ void Exporter::RestoreDescriptors() {
     if (again.empty()) continue;
     unrestored_.insert(unrestored_.begin(), again.begin(), again.end());
     lock.unlock();
-    RestoreDescriptorsLater(kPutTime);
+    // After a loss, resuming starts this again.
+    if (put.code() != Code::kUnavailable) RestoreDescriptorsLater(kPutTime);
     return;
   }
 }

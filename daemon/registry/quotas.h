@@ -18,7 +18,8 @@ struct Limits {
   // Both open connections, and clients with or without one.
   size_t connections = 4096;
   size_t objects = size_t{1} << 22;
-  size_t holds = size_t{1} << 24;
+  // Fewer than there are client numbers, each of which a hold can keep in use.
+  size_t holds = size_t{1} << 23;
   size_t descriptors = size_t{1} << 19;
   // A notice is never dropped. Past this, the user can take on nothing that might cause more.
   size_t notices = size_t{1} << 22;
