@@ -63,5 +63,6 @@ def platform_test(name, shims = SHIMS.keys(), data = [], env = {}, size = "mediu
                 "PEERMAP_TEST_BACKEND": backend,
             },
             size = size,
-            tags = tags,
+            # One ROCm release is enough for the slow runs.
+            tags = tags + (["no-sanitizer"] if shim in ("rocm5", "rocm6") else []),
         )

@@ -20,6 +20,8 @@ platform_test(
     linkopts = ["-ldl"],
     deps = [
         "//client:peermap",
+        "//common:protocol",
+        "//common:status",
         "//tests/gpu:raw_cuda",
         "//tests/hip:raw_hip",
         "//tests/support:daemon",

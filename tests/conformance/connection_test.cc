@@ -110,7 +110,7 @@ TEST_F(Connection, ATimeoutOfZeroStartsTheWorkAndPollsIt) {
         Fill(buffer.data(), kChunk, 2);
         peermap_client handle{};
         ExpectPolling(daemon_, [&](auto wait) { return peermap_connect(nullptr, wait, &handle); });
-        const Client client(handle);
+        const Client client(detail::Connection{.id = handle.id});
         ExpectPolling(daemon_, [&](auto wait) { return peermap_ping(handle, wait); });
         peermap_view view{};
         ExpectPolling(daemon_, [&](auto wait) {
@@ -133,16 +133,22 @@ TEST_F(Connection, ATimeoutOfZeroStartsTheWorkAndPollsIt) {
       });
 }
 
-TEST_F(Connection, AColdCallEndsWhenTheDaemonIsDead) {
+TEST_F(Connection, AColdCallWaitsForADeadDaemonUntilItsTimeout) {
   RunPair(Serve(1), [&](Peer& owner) {
     const Client client = Attach();
     const Token token = owner.ReceiveVector<Token>()[0];
     const Memory memory;
+    // The daemon dies with this request unanswered.
     daemon_.Pause();
-    auto killed = std::async(std::launch::async, [&] { daemon_.Kill(); });
-    EXPECT_REFUSED(UNAVAILABLE, "daemon|peermapd", client.Open(token));
-    killed.get();
-    EXPECT_REFUSED(UNAVAILABLE, "daemon|peermapd", client.Export(memory.data()));
+    EXPECT_REFUSED(TIMEOUT, "daemon|peermapd", client.Open(token, {.timeout = {}}));
+    daemon_.Kill();
+    constexpr std::chrono::milliseconds kWait(200);
+    EXPECT_EVENTUALLY(peermap_ping(client.get(), Timeout(kWait).count()) == PEERMAP_UNAVAILABLE);
+    const auto start = std::chrono::steady_clock::now();
+    EXPECT_REFUSED(UNAVAILABLE, "daemon|peermapd", client.Open(token, {.timeout = kWait}));
+    EXPECT_REFUSED(UNAVAILABLE, "daemon|peermapd",
+                   client.Export(memory.data(), 0, {.timeout = kWait}));
+    EXPECT_GE(std::chrono::steady_clock::now() - start, 2 * kWait);
   });
 }
 
@@ -176,14 +182,6 @@ TEST_F(Connection, OneProcessUsesTwoDaemonsAndTheirTokensDoNotMix) {
         EXPECT_EQ(TryOpen(near, tokens[0]), PEERMAP_STALE);
         EXPECT_EQ(TryOpen(far, tokens[1]), PEERMAP_STALE);
       });
-}
-
-// Runs the body in a child of the calling rank.
-pid_t InChild(const std::function<void()>& body) {
-  const pid_t child = CheckCall(fork(), "fork");
-  if (child != 0) return child;
-  EXPECT_NO_THROW(body());
-  _exit(0);
 }
 
 // No GPU driver works in a forked child, so these use host memory on every platform.

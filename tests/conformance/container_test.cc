@@ -149,13 +149,6 @@ TEST_F(Containers, ATokenFromAnotherBootIsUnreachable) {
       {}, {.container = Container{}});
 }
 
-// The other user may be unable to read the driver's files.
-RankOptions AsOtherUser() {
-  return {.uid = kOtherUser, .prepare = [] {
-            if (!OnHost()) Driver();
-          }};
-}
-
 TEST_F(Users, OnlyTheOwnersUserMayOpenEvenWithTheToken) {
   const auto offer_and_try = [](Device device) {
     return [device](Peer& stranger) {

@@ -187,7 +187,9 @@ TEST_F(Devices, AResetLeavesNoDanglingMappingInTheCache) {
         Gpu().ResetDevice();
         // It may take the address that the mapping had.
         const Memory squatter;
-        Fill(squatter.data(), kChunk, 9);
+        // Not a token for the peer's memory that lay there.
+        ExportFilled(client, squatter, 9);
+        EXPECT_EQ(client.GetStats().exports, 1U);
         EXPECT_TRUE(Holds(client.Open(token), 6));
         client.Trim();
         EXPECT_TRUE(Holds(squatter.data(), kChunk, 9));

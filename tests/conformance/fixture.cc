@@ -1,6 +1,8 @@
 #include "tests/conformance/fixture.h"
 
+#include <linux/seccomp.h>
 #include <regex.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <memory>
@@ -70,6 +72,28 @@ void RunForEachKind(
     };
   };
   RunPair(rounds(owner), rounds(importer));
+}
+
+// The other user may be unable to read the driver's files.
+RankOptions AsOtherUser() {
+  return {.uid = kOtherUser, .prepare = [] {
+            if (!OnHost()) Driver();
+          }};
+}
+
+pid_t InChild(const std::function<void()>& body) {
+  const pid_t child = CheckCall(fork(), "fork");
+  if (child != 0) return child;
+  EXPECT_NO_THROW(body());
+  _exit(0);
+}
+
+void FilterSystemCalls(std::span<sock_filter> rules) {
+  const sock_fprog program{.len = static_cast<uint16_t>(rules.size()), .filter = rules.data()};
+  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
+      prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) != 0) {
+    SkipTest("the kernel does not allow a seccomp filter");
+  }
 }
 
 peermap_status TryOpen(const Client& client, const Token& token) {

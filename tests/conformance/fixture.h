@@ -4,9 +4,11 @@
 #define PEERMAP_TESTS_CONFORMANCE_FIXTURE_H_
 
 #include <gtest/gtest.h>
+#include <linux/filter.h>
 
 #include <cstdint>
 #include <functional>
+#include <span>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -67,6 +69,15 @@ std::function<void(Peer&)> Serve(size_t count, size_t size = kChunk);
 // round starts with nothing exported or cached.
 void RunForEachKind(const std::function<void(Peer&, const Client&, peermap_memory_kind)>& owner,
                     const std::function<void(Peer&, const Client&, peermap_memory_kind)>& importer);
+
+// For a rank of kOtherUser that uses the platform's GPU.
+RankOptions AsOtherUser();
+
+// Runs the body in a child of the calling rank.
+pid_t InChild(const std::function<void()>& body);
+
+// Puts the calling thread, and those that it starts, under a seccomp filter for good.
+void FilterSystemCalls(std::span<sock_filter> rules);
 
 // The status of opening the token; the view is closed again.
 peermap_status TryOpen(const Client& client, const Token& token);

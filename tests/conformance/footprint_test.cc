@@ -4,7 +4,6 @@
 #include <elf.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -87,11 +86,7 @@ int FirstSystemCall(const std::function<void()>& work) {
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRAP),
     }};
-    const sock_fprog program{.len = rules.size(), .filter = rules.data()};
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
-        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) != 0) {
-      SkipTest("the kernel does not allow a seccomp filter");
-    }
+    FilterSystemCalls(rules);
     work();
     Park(kNoSystemCall);
   }).detach();

@@ -8,8 +8,6 @@ using Lifetime = DaemonTest;
 // These read the device's free memory, so nothing else may use the GPU meanwhile.
 using ReclaimAlone = GpuTest;
 
-constexpr size_t kGiB = size_t{1} << 30;
-
 // What the importer has of the old allocation when its address is used again.
 enum class Trace : uint8_t { kNothing, kIdleMapping, kOpenView };
 
@@ -285,9 +283,6 @@ TEST_F(Lifetime, TrimDropsIdleMappingsAndFreedExportsBeforeItReturns) {
     EXPECT_TRUE(Holds(view, 0));
   });
 }
-
-// Whether most of a gibibyte has come back since free memory read `low`.
-bool Returned(size_t low) { return Gpu().FreeMemory() > low + (kGiB / 4 * 3); }
 
 TEST_F(ReclaimAlone, MemoryReturnsWhenItsOwnerFreesItAndAnIdleImporterDoesNothing) {
   RunPair(

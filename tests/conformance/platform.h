@@ -17,6 +17,7 @@ namespace peermap::testing {
 inline constexpr size_t kPage = 4096;
 // Every platform's VMM granularity divides this.
 inline constexpr size_t kChunk = size_t{2} << 20;
+inline constexpr size_t kGiB = size_t{1} << 30;
 
 peermap_backend Backend();
 inline bool OnHost() { return Backend() == PEERMAP_BACKEND_HOST; }
@@ -28,6 +29,9 @@ inline Device FirstDevice() { return {Backend(), 0}; }
 RawGpu& Driver();
 // The driver, after giving the calling thread a context on the first GPU if it has none.
 RawGpu& Gpu();
+
+// Whether most of a gibibyte has come back since free memory read `low`.
+inline bool Returned(size_t low) { return Gpu().FreeMemory() > low + (kGiB / 4 * 3); }
 
 // ROCm 6 records an interprocess event only once the stream has drained, so none is ever pending.
 bool EventsCanBePending();

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <grp.h>
 #include <linux/capability.h>
+#include <linux/securebits.h>
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
@@ -12,6 +13,7 @@
 
 #include <array>
 #include <csignal>
+#include <cstdint>
 #include <cstdlib>
 #include <string>
 #include <system_error>
@@ -89,6 +91,13 @@ void UsePidsBelow(pid_t first_free) {
   }
 }
 
+void SetCapabilities(uint32_t mask) {
+  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3, .pid = 0};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+  sets[0] = {.effective = mask, .permitted = mask, .inheritable = mask};
+  CheckCall(syscall(SYS_capset, &header, sets.data()), "dropping capabilities");
+}
+
 }  // namespace
 
 pid_t ForkRank(const std::optional<Container>& container) {
@@ -117,17 +126,22 @@ void MountPrivateFolders() {
 
 void DropRights(const RankOptions& options) {
   if (options.uid) {
-    CheckCall(setgroups(0, nullptr), "becoming another user");
+    if (options.reads_any_file) {
+      CheckCall(prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP), "keeping a capability");
+    }
+    CheckCall(setgroups(options.groups.size(), options.groups.data()), "becoming another user");
     CheckCall(setgid(*options.uid), "becoming another user");
     CheckCall(setuid(*options.uid), "becoming another user");
+    if (options.reads_any_file) {
+      SetCapabilities(CAP_TO_MASK(CAP_DAC_READ_SEARCH));
+      CheckCall(prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_DAC_READ_SEARCH, 0, 0), "prctl");
+    }
     // As after an exec; otherwise the rank could not read its own /proc entries.
     CheckCall(prctl(PR_SET_DUMPABLE, 1), "prctl");
   }
   if (options.container && options.container->unprivileged) {
-    __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3, .pid = 0};
-    std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> none{};
     CheckCall(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "prctl");
-    CheckCall(syscall(SYS_capset, &header, none.data()), "dropping capabilities");
+    SetCapabilities(0);
   }
 }
 

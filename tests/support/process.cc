@@ -1,6 +1,7 @@
 #include "tests/support/process.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -108,6 +109,11 @@ bool Eventually(const std::function<bool()>& condition, std::chrono::millisecond
     if (last_try) return false;
     std::this_thread::sleep_for(pause);
   }
+}
+
+bool Readable(int descriptor, std::chrono::milliseconds within) {
+  pollfd wait{.fd = descriptor, .events = POLLIN};
+  return poll(&wait, 1, static_cast<int>(within.count())) > 0;
 }
 
 Descriptor::~Descriptor() {

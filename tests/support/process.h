@@ -34,6 +34,9 @@ void SetEnv(const Environment& environment);
 [[nodiscard]] bool Eventually(const std::function<bool()>& condition,
                               std::chrono::milliseconds patience = kPatience);
 
+// Whether it has something to read, or its other end has gone, within that time.
+bool Readable(int descriptor, std::chrono::milliseconds within = {});
+
 class Descriptor {
  public:
   Descriptor() = default;

@@ -41,8 +41,11 @@ struct Container {
 // The test is skipped where the kernel forbids one of these.
 struct RankOptions {
   Environment environment;
-  // Also its only group.
+  // Also its primary group.
   std::optional<uid_t> uid;
+  // With `uid`: its supplementary groups, and whether it may run programs wherever they lie.
+  std::vector<gid_t> groups;
+  bool reads_any_file = false;
   std::optional<Container> container;
   // Runs in the rank before it gives up any right; to load a library that `uid` cannot read, say.
   std::function<void()> prepare;
