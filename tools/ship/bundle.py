@@ -11,6 +11,7 @@ from tools.ship import package
 _LIMIT_MIB = 48
 _PROGRAMS = (
     workspace.BENCH,
+    workspace.CHAOS,
     "//tests/cli:cli_test",
     "//tests/conformance:conformance_test",
     "//tests/contract:cuda_contract_test",

@@ -1,0 +1,244 @@
+// A run is a calm round that warms everything up, and then rounds of a storm, a calm and a check
+// for leaks. Short rounds leave a stuck client little time to be cured by the next kill.
+#include "tests/chaos/supervisor.h"
+
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <chrono>
+#include <csignal>
+#include <functional>
+#include <iostream>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "tests/chaos/crew.h"
+#include "tests/chaos/dice.h"
+#include "tests/chaos/footprint.h"
+#include "tests/chaos/worker.h"
+#include "tests/support/daemon.h"
+
+namespace peermap::chaos {
+namespace {
+
+using std::chrono_literals::operator""ms;
+
+// So many workers are never killed, so that their leaks add up.
+constexpr size_t kSurvivors = 4;
+constexpr uint32_t kKillsPerRound = 100;
+// A worker has views, exports and loans after so many steps.
+constexpr uint64_t kBusySteps = 4;
+constexpr uint64_t kWarmUpSteps = 16;
+
+struct Tally {
+  uint64_t opens = 0;
+  uint64_t retires = 0;
+  uint64_t kills = 0;
+  uint64_t restarts = 0;
+};
+
+// How much of the way from `start` to `goal` has been done.
+double Fraction(uint64_t start, uint64_t now, uint64_t goal) {
+  return now >= goal ? 1 : static_cast<double>(now - start) / static_cast<double>(goal - start);
+}
+
+class Supervisor {
+ public:
+  explicit Supervisor(const Plan& plan) : plan_(plan) {
+    testing::SetEnv({{"PEERMAP_SOCKET", daemon_.socket()}, {"FAKE_GPU_DIR", fake_gpu_.path()}});
+  }
+
+  void Run() {
+    const Footprint empty = MeasureDaemon(daemon_);
+    board_.round = 1;
+    board_.phase = Phase::kCalm;
+    crew_.emplace(board_, plan_.seed);
+    CalmAndSettle(kWarmUpSteps);
+    const Footprint warm = MeasureAtRest();
+
+    const uint64_t rounds = std::max<uint32_t>(2, plan_.kills / kKillsPerRound);
+    std::string comparison;
+    for (uint64_t round = 1; round <= rounds; ++round) {
+      // Traffic between storms does not count towards the plan. The last round has no restart, so
+      // that the daemon's own leaks add up.
+      Storm({.opens = board_.counts.opens + ((plan_.opens + rounds - 1) / rounds),
+             .retires = board_.counts.retires + ((plan_.retires + rounds - 1) / rounds),
+             .kills = plan_.kills * round / rounds,
+             .restarts = plan_.restarts * std::min(round, rounds - 1) / (rounds - 1)});
+      CalmAndSettle(kBusySteps);
+      comparison = AwaitFootprint(warm, [&] { return Measure(); });
+      std::cout << "round " << round << " of " << rounds << " done at " << Elapsed().count()
+                << " s\n"
+                << std::flush;
+    }
+    std::cout << "After the warm-up -> at the end:\n" << comparison;
+    crew_->Dismiss();
+    std::cout << "Before the first worker -> after the last:\n"
+              << AwaitFootprint(empty, [&] { return MeasureDaemon(daemon_); });
+  }
+
+  void PrintCounts() const {
+    const Counts& counts = board_.counts;
+    std::cout << counts.opens << " checked opens, " << counts.retires << " retires, " << kills_
+              << " kills, " << restarts_ << " daemon restarts, " << pauses_ << " pauses in "
+              << Elapsed().count() << " s\n"
+              << counts.loans << " loans returned, " << counts.unretired_frees
+              << " frees without a retire, " << counts.batches << " batches, " << counts.passes
+              << " passed on, " << counts.stream_closes << " closes after a stream, "
+              << counts.notices << " notices, " << counts.stale << " opens stale, "
+              << counts.timeouts << " timed out\n";
+  }
+
+  void PrintLogTail() const {
+    const std::string log = daemon_.Log();
+    std::cout << "The end of peermapd's log:\n"
+              << log.substr(log.size() - std::min<size_t>(log.size(), 2000));
+  }
+
+ private:
+  std::chrono::seconds Elapsed() const {
+    return std::chrono::duration_cast<std::chrono::seconds>(Clock::now() - started_);
+  }
+
+  // The signal or status that has ended the daemon, which stays unreaped.
+  std::optional<int> DaemonEnd() const {
+    siginfo_t end{};
+    testing::CheckCall(waitid(P_PID, daemon_.pid(), &end, WEXITED | WNOHANG | WNOWAIT), "waitid");
+    return end.si_pid == 0 ? std::nullopt : std::optional(end.si_status);
+  }
+
+  void Tick() {
+    dice_.SleepUpTo(10ms);
+    if (const std::optional<int> end = DaemonEnd(); end && (!daemon_dead_ || *end != SIGKILL)) {
+      throw std::runtime_error("peermapd ended with signal or status " + std::to_string(*end));
+    }
+    if (daemon_back_ && Clock::now() > *daemon_back_) {
+      daemon_back_.reset();
+      if (std::exchange(daemon_dead_, false)) {
+        daemon_.Restart();
+        ++restarts_;
+        // While its clients are declaring what they have.
+        kill_daemon_again_ = dice_.OneIn(4);
+      } else {
+        daemon_.Resume();
+      }
+    }
+    crew_->Tend();
+  }
+
+  void Storm(const Tally& goal) {
+    const Tally start = {board_.counts.opens, board_.counts.retires, kills_, restarts_};
+    ++board_.round;
+    board_.phase = Phase::kStorm;
+    while (true) {
+      Tick();
+      // Kills keep pace with the traffic, and restarts with the kills.
+      const double traffic = std::min(Fraction(start.opens, board_.counts.opens, goal.opens),
+                                      Fraction(start.retires, board_.counts.retires, goal.retires));
+      const double kills = Fraction(start.kills, kills_, goal.kills);
+      const double restarts = Fraction(start.restarts, restarts_, goal.restarts);
+      if (std::min({traffic, kills, restarts}) == 1) break;
+      if (Elapsed().count() > plan_.seconds) throw std::runtime_error("out of time");
+      if (kills < 1 && kills <= traffic && dice_.OneIn(2)) KillWorker();
+      if (dice_.OneIn(32) && crew_->Pause(dice_.Below(kSeats), dice_.UpTo(200ms))) ++pauses_;
+      const bool again = std::exchange(kill_daemon_again_, false);
+      if (!daemon_back_)
+        HarmDaemon(restarts < 1 && (again || (restarts <= kills && dice_.OneIn(16))));
+    }
+    while (daemon_back_ || !crew_->Whole()) Tick();
+  }
+
+  void KillWorker() {
+    const size_t index = kSurvivors + dice_.Below(kSeats - kSurvivors);
+    // Some die while they start or connect, but most have something to lose.
+    const bool ripe = crew_->Steps(index) >= kBusySteps || dice_.OneIn(64);
+    if (ripe && crew_->Lively(index) && crew_->Kill(index)) ++kills_;
+  }
+
+  void HarmDaemon(bool kill) {
+    if (!kill && !dice_.OneIn(256)) return;
+    // Half of the killed die with unread requests.
+    if (!kill || dice_.OneIn(2)) {
+      daemon_.Pause();
+      ++pauses_;
+      dice_.SleepUpTo(5ms);
+    }
+    if (kill) daemon_.Kill();
+    daemon_dead_ = kill;
+    daemon_back_ = Clock::now() + dice_.UpTo(dice_.OneIn(2) ? 0ms : 150ms);
+  }
+
+  void TickUntilAll(const std::function<bool(size_t)>& done) {
+    for (size_t index = 0; index < kSeats; ++index) {
+      while (!done(index)) Tick();
+    }
+  }
+
+  void CalmAndSettle(uint64_t steps) {
+    board_.phase = Phase::kCalm;
+    crew_->Recount();
+    TickUntilAll([&](size_t index) { return crew_->Steps(index) >= steps; });
+    board_.phase = Phase::kSettle;
+    TickUntilAll([&](size_t index) { return board_.seats[index].settled == board_.round; });
+  }
+
+  Footprint Measure() {
+    Tick();
+    std::vector<pid_t> survivors(kSurvivors);
+    for (size_t index = 0; index < kSurvivors; ++index) survivors[index] = crew_->pid(index);
+    return MeasureAll(daemon_, survivors, board_);
+  }
+
+  // Some frees end in the background. Measuring too early would only make the checks lenient.
+  Footprint MeasureAtRest() {
+    std::this_thread::sleep_for(200ms);
+    return Measure();
+  }
+
+  static std::string AwaitFootprint(const Footprint& before,
+                                    const std::function<Footprint()>& measure) {
+    Footprint after;
+    const bool back = testing::Eventually([&] {
+      std::this_thread::sleep_for(50ms);
+      after = measure();
+      return WithinTolerance(before, after);
+    });
+    if (!back) throw std::runtime_error("a leak:\n" + Compare(before, after));
+    return Compare(before, after);
+  }
+
+  Plan plan_;
+  Clock::time_point started_ = Clock::now();
+  Dice dice_{plan_.seed};
+  Board& board_ = Board::Create();
+  testing::TempFolder fake_gpu_;
+  testing::Daemon daemon_;
+  std::optional<Crew> crew_;
+  // When the daemon is to be restarted if it is dead, and otherwise resumed.
+  std::optional<Clock::time_point> daemon_back_;
+  bool daemon_dead_ = false;
+  bool kill_daemon_again_ = false;
+  uint64_t kills_ = 0;
+  uint64_t restarts_ = 0;
+  uint64_t pauses_ = 0;
+};
+
+}  // namespace
+
+bool Supervise(const Plan& plan) {
+  Supervisor supervisor(plan);
+  bool passed = true;
+  try {
+    supervisor.Run();
+  } catch (const std::exception& error) {
+    supervisor.PrintLogTail();
+    std::cout << "chaos: " << error.what() << "\n";
+    passed = false;
+  }
+  supervisor.PrintCounts();
+  return passed;
+}
+
+}  // namespace peermap::chaos

@@ -1,0 +1,116 @@
+#include "tests/chaos/worker.h"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <stop_token>
+#include <thread>
+#include <vector>
+
+#include "tests/chaos/memory.h"
+#include "tests/support/process.h"
+
+namespace peermap::chaos {
+namespace {
+
+using std::chrono_literals::operator""ms;
+
+Client Connect(Board& board, Dice& dice) {
+  const ConnectOptions options{
+      .cache_max_count = std::array<int64_t, 4>{0, 0, 0, 32}[dice.Below(4)],
+      .timeout = kHang,
+      .on_notice = [&board](const Notice&) { ++board.counts.notices; }};
+  while (true) {
+    try {
+      return Client::Connect(options);
+    } catch (const Error& error) {
+      if (error.code() != PEERMAP_UNAVAILABLE) throw;
+    }
+    std::this_thread::sleep_for(10ms);
+  }
+}
+
+// Does the job of the library's background thread.
+std::jthread StartPump() {
+  return std::jthread([descriptor = TakeProgress()](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      pollfd wait{.fd = descriptor, .events = POLLIN};
+      if (poll(&wait, 1, 100) > 0) Progress();
+    }
+  });
+}
+
+void RunRound(const Worker& worker, uint32_t seed, uint32_t round) {
+  const auto dice = [&](uint32_t thread) {
+    return Dice{seed, worker.index, worker.life, round, thread};
+  };
+  std::vector<std::jthread> holders;
+  holders.reserve(kHolders);
+  for (uint32_t holder = 0; holder < kHolders; ++holder) {
+    holders.emplace_back(RunHolder, std::cref(worker), holder, dice(holder));
+  }
+  RunOwner(worker, dice(kHolders));
+}
+
+// Nothing here prompts the library: mappings must go, and frees be noticed, by themselves.
+void AwaitEmpty(const Worker& worker) {
+  Stats stats{};
+  const auto empty = [&] {
+    stats = worker.client.GetStats();
+    return stats.views == 0 && stats.mappings == 0 && stats.exports == 0;
+  };
+  // Other workers' retires may be what hangs, and their reports say more.
+  if (!testing::Eventually(empty, kHang + kHang / 4)) {
+    worker.board.Fail("with everything closed and freed it still has " +
+                      std::to_string(stats.views) + " views, " + std::to_string(stats.mappings) +
+                      " mappings and " + std::to_string(stats.exports) + " exports");
+  }
+  worker.client.Ping(kHang);
+}
+
+void RunRounds(Board& board, uint32_t index, uint32_t seed) {
+  testing::RawGpu* gpu = Gpu();
+  Worker worker{.board = board, .index = index};
+  Dice dice{seed, index, worker.life};
+  const std::jthread pump = dice.OneIn(4) ? StartPump() : std::jthread();
+  worker.client = Connect(board, dice);
+  while (board.phase != Phase::kExit) {
+    const uint32_t round = board.round;
+    RunRound(worker, seed, round);
+    AwaitEmpty(worker);
+    do {
+      if (index == 0 && gpu != nullptr) board.free_device_memory = gpu->FreeMemory();
+      worker.seat.settled = round;
+      std::this_thread::sleep_for(10ms);
+    } while (board.phase == Phase::kSettle);
+  }
+}
+
+}  // namespace
+
+peermap_timeout Worker::ShortTimeout(Dice& dice) {
+  // The shortest run out in the middle of a request.
+  return Timeout(dice.UpTo(std::array{0ms, 1ms, 20ms, 100ms}[dice.Below(4)])).count();
+}
+
+bool Worker::Check(peermap_status status, const char* call,
+                   std::initializer_list<peermap_status> excused) const {
+  if (status != PEERMAP_OK && std::ranges::count(excused, status) == 0) {
+    const std::string cause = peermap_last_error();
+    board.Fail(std::string(call) + " gave " + peermap_status_name(status) + ": " + cause);
+  }
+  return status == PEERMAP_OK;
+}
+
+bool Worker::Finished(peermap_status status, const char* call) const {
+  return Check(status, call, {PEERMAP_TIMEOUT, PEERMAP_UNAVAILABLE});
+}
+
+void RunWorker(Board& board, uint32_t index, uint32_t seed) noexcept {
+  RunRounds(board, index, seed);
+  std::exit(0);
+}
+
+}  // namespace peermap::chaos
