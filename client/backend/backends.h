@@ -11,6 +11,12 @@
 
 namespace peermap::internal {
 
+// One life of an address. Both are 0 for an address that no backend knows.
+struct Life {
+  BackendKind backend = BackendKind::kNone;
+  uint64_t id = 0;
+};
+
 // A process's backends, each loaded when it is first needed. Thread-safe.
 class Backends {
  public:
@@ -28,6 +34,14 @@ class Backends {
   }
   Result<Backend*> Load(BackendKind kind, DriverLoad load = DriverLoad::kAlways);
 
+  // Asks only those that have been loaded.
+  Life LifeAt(uintptr_t address) const {
+    for (const BackendKind kind : kAll) {
+      Backend* backend = Loaded(kind);
+      if (const uint64_t id = backend != nullptr ? backend->LifeOf(address) : 0) return {kind, id};
+    }
+    return {};
+  }
   // Whose memory this is, or null. It loads no driver that the application has not loaded.
   Backend* OwnerOf(uintptr_t address);
   // The calling thread's GPU, else the first GPU, else the host.

@@ -6,13 +6,14 @@
 namespace peermap::internal {
 namespace {
 
-// An exported pool never shrinks, so each allocation has its own.
+// A pool's descriptor opens all of it to the importer, so each allocation has its own.
 class PoolMemory final : public Memory {
  public:
   PoolMemory(Gpu& gpu, void* pool) : gpu_(gpu), pool_(pool) {}
   PoolMemory(const PoolMemory&) = delete;
   PoolMemory& operator=(const PoolMemory&) = delete;
   ~PoolMemory() override {
+    const Gpu::Scope scope(gpu_, nullptr);
     if (base_ != 0) gpu_->mem_free(base_);
     gpu_->pool_destroy(pool_);
   }
@@ -40,6 +41,7 @@ class PoolImported final : public Imported {
   PoolImported(const PoolImported&) = delete;
   PoolImported& operator=(const PoolImported&) = delete;
   ~PoolImported() override {
+    const Gpu::Scope scope(gpu_, nullptr);
     if (pool_ != nullptr) gpu_->pool_destroy(pool_);
   }
 
@@ -99,26 +101,31 @@ class PointerImported final : public Imported {
                         const Descriptor& /*descriptor*/) override {
     if (address_ != 0) return Placement{.address = address_};
     const std::scoped_lock lock(pointers_.mutex);
-    auto pointer = pointers_.all.find(key());
-    if (pointer == pointers_.all.end() || pointer->second.size < size_) {
-      // The driver would go on using the old allocation's bounds, and crash in a copy past them.
-      if (Overlaps()) {
-        return Fail(Code::kUnsupported, "you still have a view of pool memory that its owner has ",
-                    "freed and reused for this allocation; close that view first");
-      }
-      const Gpu::Scope scope(gpu_, place.context);
-      uintptr_t address = 0;
-      PEERMAP_TRY(gpu_.Check(gpu_->pool_import_pointer(&address, pool_.pool(), handle_),
-                             "import it from its pool"));
-      pointer = pointers_.all.emplace(key(), PoolPointers::Pointer{address, size_}).first;
-      ++gpu_.imports;
+    const auto old = pointers_.all.find(key());
+    const bool replaces = old != pointers_.all.end() && old->second.size >= size_;
+    // The driver would go on using the old allocation's bounds, and crash in a copy past them.
+    if (!replaces && Overlaps()) return InTheWay();
+    // Even over an old import: the pool may have put other memory behind the address meanwhile.
+    const Gpu::Scope scope(gpu_, place.context);
+    uintptr_t address = 0;
+    PEERMAP_TRY(gpu_.Check(gpu_->pool_import_pointer(&address, pool_.pool(), handle_),
+                           "import it from its pool"));
+    if (replaces && address != old->second.address) {
+      gpu_->mem_free(address);
+      return InTheWay();
     }
-    ++pointer->second.users;
-    address_ = pointer->second.address;
+    ++gpu_.imports;
+    ++pointers_.all.emplace(key(), PoolPointers::Pointer{address, size_}).first->second.users;
+    address_ = address;
     return Placement{.address = address_};
   }
 
  private:
+  static Status InTheWay() {
+    return Fail(Code::kUnsupported, "you still have a view of pool memory that its owner has ",
+                "freed and reused for this allocation; close that view first");
+  }
+
   std::pair<void*, uint64_t> key() const { return {pool_.pool(), base_}; }
 
   bool Overlaps() const {

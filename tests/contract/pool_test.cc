@@ -159,33 +159,31 @@ TEST(Pool, OverlappingImportsAreFreedApart) {
       });
 }
 
-TEST(Pool, AnExportedPoolAloneNeverShrinks) {
+TEST(Pool, ImportingAReusedAddressAgainShowsTheNewBytes) {
   OnGpu(
       [](Peer& importer) {
         OwnedPool pool(importer);
-        void* data = pool.Allocate(kLarge);
+        void* first = pool.Share(kMiB, 1);
         importer.Sync();
-        const size_t before = Gpu().FreeMemory();
-        Gpu().PoolFree(data);
-        CheckCuda(Cuda().cuMemPoolTrimTo(pool.get(), 0));
-        EXPECT_FALSE(CameBack(before));
-        Gpu().DestroyPool(pool.get());
-        EXPECT_TRUE(Eventually([&] { return CameBack(before); }));
+        Gpu().PoolFree(first);
+        EXPECT_EQ(pool.Share(kMiB, 2), first);
         importer.Sync();
       },
-      [](Peer& other) {
-        other.ReceiveDescriptor();
-        other.Sync();
-        other.Sync();
+      [](Peer& owner) {
+        CUmemoryPool pool = ImportPool(owner.ReceiveDescriptor());
+        const CUdeviceptr data = ImportNext(pool, owner);
+        owner.Sync();
+        EXPECT_EQ(ImportNext(pool, owner), data);
+        EXPECT_TRUE(Holds(data, kMiB, 2));
+        owner.Sync();
       });
 }
 
-TEST(Pool, TheDescriptorAlonePinsAllOfADeadOwnersPool) {
+TEST(Pool, TheDescriptorAlonePinsWhatADeadOwnerExported) {
   OnGpu(
       [](Peer& importer) {
         OwnedPool pool(importer);
-        pool.Share(kMiB, 1);
-        pool.Allocate(kLarge);
+        pool.Share(kLarge, 1);
         importer.Sync();
         DieNow();
       },

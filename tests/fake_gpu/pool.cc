@@ -100,6 +100,7 @@ Code PoolGetDefault(void** pool, int device) {
 
 Code PoolDestroy(void* pool) {
   FAKE_GPU_LOCK();
+  FAKE_GPU_TRY(CheckNoCapture());
   Mapping* mapping = nullptr;
   FAKE_GPU_TRY(FindPool(&mapping, pool));
   if (pool == Gpu().default_pools[mapping->device]) return kInvalidValue;
