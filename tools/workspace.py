@@ -9,6 +9,7 @@ DIST = ROOT / "dist"
 DAEMON = "//daemon:peermapd"
 CLI = "//cli:peermap"
 BENCH = "//bench:peermap_bench"
+CHAOS = "//tests/chaos:chaos_test"
 QUIET = ("--noshow_progress", "--ui_event_filters=-info")
 
 
