@@ -61,8 +61,9 @@ Result<std::optional<ReceivedFrame>> FrameReader::Read(const Descriptor& socket)
     }
   }
   partial_.truncated |= (message.msg_flags & MSG_CTRUNC) != 0;
+  // Descriptors come only with a whole frame, or a caller could park any number here.
   if (partial_.frame.magic != Frame::kMagic || partial_.frame.count > kFrameKeys ||
-      partial_.descriptors.size() > kFrameKeys) {
+      partial_.descriptors.size() > (filled_ < sizeof(Frame) ? 0 : kFrameKeys)) {
     return Fail(Code::kUnavailable, "the descriptor connection carried something that is no frame");
   }
   if (filled_ < sizeof(Frame)) return std::nullopt;

@@ -6,6 +6,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <cstring>
+
 #include "common/protocol.h"
 #include "common/shared_memory.h"
 #include "common/status_testing.h"
@@ -72,6 +74,22 @@ TEST_F(Frames, ArriveAByteAtATime) {
     Write({&byte, 1});
   }
   EXPECT_EQ(AsBytes(ValueOf(Read()).value().frame), AsBytes(frame_));
+}
+
+TEST_F(Frames, APartOfOneMayNotCarryDescriptors) {
+  Write(AsBytes(frame_).substr(0, 8));
+  ASSERT_FALSE(ValueOf(Read()).has_value());
+  std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  iovec data{.iov_base = frame_.keys.data(), .iov_len = 1};
+  msghdr message{.msg_iov = &data,
+                 .msg_iovlen = 1,
+                 .msg_control = control.data(),
+                 .msg_controllen = control.size()};
+  // Its zeroed data is the standard input.
+  const cmsghdr header{CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+  std::memcpy(control.data(), &header, sizeof header);
+  ASSERT_EQ(sendmsg(sender_.get(), &message, 0), 1);
+  EXPECT_TRUE(Refused(Read(), Code::kUnavailable, "no frame"));
 }
 
 TEST_F(Frames, TheFirstWrongByteIsRefused) {

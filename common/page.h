@@ -38,7 +38,7 @@ struct Page {
   std::atomic<uint32_t> view_counts_used;
   // Changes after a generation word is cleared, so that importers need not look at them all.
   std::atomic<uint32_t> withdrawals;
-  // An object's word holds its id for as long as it lives.
+  // An object's word holds its id for as long as it lives, and the id's complement once revoked.
   alignas(4096) std::array<std::atomic<uint64_t>, kPageSlots> generations;
   std::array<ViewCount, kPageSlots> view_counts;
 };

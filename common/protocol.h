@@ -27,7 +27,7 @@ constexpr ObjectId MakeObjectId(ClientId owner, uint64_t serial) {
   return ObjectId{owner} << kObjectSerialBits | (serial & ((1ULL << kObjectSerialBits) - 1));
 }
 
-inline constexpr size_t kMaxRequestBytes = size_t{16} << 20;
+inline constexpr size_t kMaxRequestBytes = size_t{4} << 20;
 inline constexpr size_t kMaxResponseBytes = size_t{64} << 20;
 // Objects, keys or ids in one request. The library splits longer batches.
 inline constexpr size_t kMaxBatch = 16384;

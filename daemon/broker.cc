@@ -71,9 +71,15 @@ Result<Welcome> Broker::Resume(const Credentials& credentials, const Hello& hell
 
 Result<std::vector<Process>> Broker::Revoke(const Credentials& caller, ObjectId id) {
   const std::scoped_lock lock(mutex_);
+  const ClientId owner = OwnerOf(id);
+  const size_t earlier = registry_.CountRevoked(owner);
   PEERMAP_LET(auto holders, registry_.Revoke(caller, id));
+  if (registry_.CountRevoked(owner) == earlier) return holders;
   Log(Level::kInfo, "user ", caller.uid, " (PID ", caller.pid, ") revoked object ", Hex(id, 16));
-  const Status recorded = folder_.RecordRevoked(id);
+  std::vector<Charge>& lines = ties_.at(owner).revocations;
+  if (earlier == 0) lines.clear();
+  lines.push_back(quotas().Use(registry_.RecordOf(owner).credentials.uid, Resource::kObjects, 1));
+  const Status recorded = folder_.RecordRevoked(id, earlier == 0);
   Deliver();
   PEERMAP_TRY(recorded);
   return holders;
@@ -89,8 +95,8 @@ std::optional<Response> Broker::Serve(ClientId client, Request request) {
     return Response{.body =
                         registry_.Register(client, std::move(batch->objects), batch->withdrawn)};
   }
-  if (auto* reclaim = std::get_if<Reclaim>(&request)) {
-    return Response{.body = registry_.Reclaim(client, std::move(reclaim->objects))};
+  if (const auto* reclaim = std::get_if<Reclaim>(&request)) {
+    return Response{.body = registry_.Reclaim(client, reclaim->objects)};
   }
   if (const auto* inquire = std::get_if<Inquire>(&request)) {
     return Response{.body = registry_.Inquire(client, inquire->ids)};

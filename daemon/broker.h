@@ -72,6 +72,8 @@ class Broker {
     std::unique_ptr<EventLoop::Watch> pidfd;
     std::unique_ptr<EventLoop::Watch> descriptors;
     FrameReader reader;
+    // Each that its record lists counts as an object.
+    std::vector<Charge> revocations;
   };
 
   // ---- broker.cc ----

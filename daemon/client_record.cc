@@ -20,6 +20,11 @@ std::string RecordText(const ClientRecord& record) {
 
 std::string RevokedLine(ObjectId id) { return Concat("revoked ", Hex(id), "\n"); }
 
+size_t LengthWithoutRevoked(const std::string& text) {
+  const size_t first = text.find("\nrevoked ");
+  return first == std::string::npos ? text.size() : first + 1;
+}
+
 std::optional<ClientRecord> ParseRecord(ClientId client, const std::string& text) {
   std::istringstream lines(text);
   std::string line;

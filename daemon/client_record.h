@@ -21,6 +21,7 @@ namespace peermap::internal {
 
 std::string RecordText(const ClientRecord& record);
 std::string RevokedLine(ObjectId id);
+size_t LengthWithoutRevoked(const std::string& text);
 std::optional<ClientRecord> ParseRecord(ClientId client, const std::string& text);
 
 }  // namespace peermap::internal

@@ -77,6 +77,8 @@ class AttachReactor final : public grpc::ServerBidiReactor<v1::AttachRequest, v1
     } else {
       Send({.serial = request_.serial(), .body = request.status()}, {});
     }
+    // Clearing it would keep its memory.
+    v1::AttachRequest().Swap(&request_);
     std::unique_lock lock(mutex_);
     reading_ = false;
     Advance(std::move(lock));

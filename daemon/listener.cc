@@ -25,7 +25,8 @@ Result<Credentials> CredentialsOf(const Descriptor& socket) {
   // SO_PEERGROUPS, from Linux 4.13. The first call says how much room it needs.
   constexpr int kPeerGroups = 59;
   size = 0;
-  getsockopt(socket.get(), SOL_SOCKET, kPeerGroups, nullptr, &size);
+  gid_t none = 0;
+  getsockopt(socket.get(), SOL_SOCKET, kPeerGroups, &none, &size);
   std::vector<uint32_t> groups(size / sizeof(gid_t));
   if (getsockopt(socket.get(), SOL_SOCKET, kPeerGroups, groups.data(), &size) != 0) groups.clear();
   groups.push_back(peer.gid);

@@ -1,6 +1,7 @@
 // The kernel decides who is alive. A lost connection is no death: the process may still map what it
-// holds. It is dead when its pidfd is ready or, after an exec or without a pidfd, when its life
-// lock is free.
+// holds. It is dead when its life lock is free, and either its pidfd is ready or some time has
+// passed. The pidfd alone proves nothing: a forked child keeps the driver's descriptors, and with
+// them its dead parent's GPU work, address space and life lock.
 #include <sys/epoll.h>
 
 #include <algorithm>
@@ -17,9 +18,9 @@ using std::chrono_literals::operator""ms;
 // Nothing wakes a waiter when an OFD lock goes, so it is polled, and only without a connection.
 constexpr Deadline::Duration kFirstPoll = 1ms;
 constexpr Deadline::Duration kSlowestPoll = 100ms;
-// A dying process drops its lock before the driver has finished with it. The pidfd is the better
-// witness, and gets this long to speak.
-constexpr Deadline::Duration kPidfdGrace = 500ms;
+// A dying process may drop its lock before the driver has finished with it. Without a pidfd to say
+// when that is, the driver gets this long.
+constexpr Deadline::Duration kGrace = 500ms;
 
 }  // namespace
 
@@ -62,7 +63,15 @@ void Broker::Untie(Ties& ties) {
 
 void Broker::WatchPidfd(ClientId client, Descriptor pidfd) {
   auto watch = loop_.Add(std::move(pidfd), EPOLLIN, [this, client] {
-    WithClient(client, [&](Ties&) { Remove(client, "exited"); });
+    WithClient(client, [&](Ties& ties) {
+      if (!folder_.IsLifeLockHeld(client)) return Remove(client, "exited");
+      Log(Level::kDebug, "client ", Hex(client, 6), " exited, but its address space lives on");
+      ties.pidfd = nullptr;
+      Untie(ties);
+      registry_.Disconnect(client);
+      ++ties.streams;
+      PollLifeLock(client, kFirstPoll);
+    });
   });
   if (watch.ok()) ties_.at(client).pidfd = std::move(*watch);
 }
@@ -70,8 +79,7 @@ void Broker::WatchPidfd(ClientId client, Descriptor pidfd) {
 void Broker::PollLifeLock(ClientId client, Deadline::Duration interval) {
   const Ties& now = ties_.at(client);
   const bool held = folder_.IsLifeLockHeld(client);
-  const Deadline::Duration grace = now.pidfd ? kPidfdGrace : 0ms;
-  timers_.PostAfter(held ? interval : grace, [=, this, streams = now.streams] {
+  timers_.PostAfter(held ? interval : kGrace, [=, this, streams = now.streams] {
     WithClient(client, [&](const Ties& ties) {
       if (ties.streams != streams) return;
       if (held) {

@@ -119,6 +119,12 @@ Status RuntimeFolder::OpenClients() {
   return {};
 }
 
+std::string RuntimeFolder::ReadRecord(const std::string& name) const {
+  std::ostringstream text;
+  text << std::ifstream(Concat(socket_path_, ".clients/", name)).rdbuf();
+  return text.str();
+}
+
 Result<std::vector<ClientRecord>> RuntimeFolder::ReadSurvivors() {
   const std::string path = socket_path_ + ".clients";
   std::vector<ClientRecord> survivors;
@@ -128,13 +134,11 @@ Result<std::vector<ClientRecord>> RuntimeFolder::ReadSurvivors() {
     ClientId client = 0;
     std::from_chars(name.data(), name.data() + name.size(), client, 16);
     if (client > kMaxClientId || name != Hex(client, 6)) continue;
-    if (!IsLifeLockHeld(client)) {
+    std::optional<ClientRecord> record = ParseRecord(client, ReadRecord(name));
+    if (!record && !IsLifeLockHeld(client)) {
       RemoveLifeLock(client);
       continue;
     }
-    std::ostringstream text;
-    text << std::ifstream(entry.path()).rdbuf();
-    std::optional<ClientRecord> record = ParseRecord(client, text.str());
     if (!record) {
       // Carrying on without it could tell an owner that memory is free while this client maps it.
       return Fail(Code::kUnsupported, "cannot read ", entry.path().string(), ", the record of a ",
@@ -181,8 +185,13 @@ Result<Descriptor> RuntimeFolder::IssueLifeLock(const ClientRecord& record) {
   return file;
 }
 
-Status RuntimeFolder::RecordRevoked(ObjectId id) {
-  const Descriptor file = OpenAt(clients_, Hex(OwnerOf(id), 6), O_WRONLY | O_APPEND);
+Status RuntimeFolder::RecordRevoked(ObjectId id, bool alone) {
+  const std::string name = Hex(OwnerOf(id), 6);
+  const Descriptor file = OpenAt(clients_, name, O_WRONLY | O_APPEND);
+  if (file && alone) {
+    const auto length = static_cast<off_t>(LengthWithoutRevoked(ReadRecord(name)));
+    if (length > 0 && ftruncate(file.get(), length) != 0) return SystemFailure("cannot record it");
+  }
   // An owner without a file cannot resume, and so cannot register it again.
   if (file ? Write(file, RevokedLine(id)) : errno == ENOENT) return {};
   return SystemFailure("it is revoked, but that could not be recorded for a restart");

@@ -34,8 +34,9 @@ class RuntimeFolder {
   // when the process's memory goes, in whatever namespace.
   // The file holds the client's record.
   Result<Descriptor> IssueLifeLock(const ClientRecord& record);
-  Status RecordRevoked(ObjectId id);
-  // The clients of earlier daemons that still live. It removes the files of the others.
+  // With `alone`, the earlier revocations of that owner's objects are forgotten.
+  Status RecordRevoked(ObjectId id, bool alone);
+  // The clients of earlier daemons that live, or may have died only just now.
   Result<std::vector<ClientRecord>> ReadSurvivors();
   bool IsLifeLockHeld(ClientId client) const;
   void RemoveLifeLock(ClientId client);
@@ -44,6 +45,7 @@ class RuntimeFolder {
   RuntimeFolder() = default;
   Status TakeLock();
   Status OpenClients();
+  std::string ReadRecord(const std::string& name) const;
 
   std::string socket_path_;
   uint64_t realm_ = 0;

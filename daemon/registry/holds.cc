@@ -46,11 +46,14 @@ Result<Acquired> Registry::Acquire(ClientId holder, std::span<const Key> keys) {
   std::vector<Entry*> admitted;
   size_t parts = 0;
   std::unordered_set<ObjectId> added;
+  size_t weight = 0;
   for (const Key& key : keys) {
     Result<Entry*> entry = Admit(client, key);
     if (entry.ok()) {
       admitted.push_back(*entry);
-      if (!client.held.contains(key.id)) added.insert(key.id);
+      if (!client.held.contains(key.id) && added.insert(key.id).second) {
+        weight += HoldWeight((*entry)->object);
+      }
       parts += (*entry)->object.parts.size();
     } else {
       acquired.misses.push_back({.id = key.id, .refusal = entry.status()});
@@ -61,7 +64,7 @@ Result<Acquired> Registry::Acquire(ClientId holder, std::span<const Key> keys) {
                 " chunks between them; open fewer at once");
   }
 
-  PEERMAP_TRY(quotas_.Check(client.process->uid, Resource::kHolds, added.size()));
+  PEERMAP_TRY(quotas_.Check(client.process->uid, Resource::kHolds, weight));
   PEERMAP_TRY(quotas_.Check(client.process->uid, Resource::kNotices, added.empty() ? 0 : 1));
 
   std::unordered_set<ObjectId> granted;
@@ -86,7 +89,8 @@ Result<Acquired> Registry::Acquire(ClientId holder, std::span<const Key> keys) {
 void Registry::TakeHold(Entry& entry, ClientId holder) {
   Client& client = clients_.at(holder);
   if (!client.held.emplace(entry.object.id, &entry).second) return;
-  entry.holds[holder].direct = quotas_.Use(client.process->uid, Resource::kHolds, 1);
+  entry.holds[holder].direct =
+      quotas_.Use(client.process->uid, Resource::kHolds, HoldWeight(entry.object));
   for (const ObjectId part : entry.object.parts) ++entries_.at(part).holds[holder].wholes;
 }
 

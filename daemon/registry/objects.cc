@@ -201,9 +201,15 @@ Result<std::vector<Process>> Registry::Revoke(const Credentials& caller, ObjectI
                 "; only that user, root and the admin group may revoke it");
   }
   std::vector<Process> holders;
+  holders.reserve(entry.holds.size());
   for (const auto& [holder, hold] : entry.holds) holders.push_back(*clients_.at(holder).process);
   End(id, State::kRevoked);
   return holders;
+}
+
+size_t Registry::CountRevoked(ClientId owner) const {
+  const auto found = clients_.find(owner);
+  return found == clients_.end() ? 0 : found->second.revoked.size();
 }
 
 Holders Registry::Inquire(ClientId owner, std::span<const ObjectId> ids) const {

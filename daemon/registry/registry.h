@@ -3,6 +3,7 @@
 #ifndef PEERMAP_DAEMON_REGISTRY_REGISTRY_H_
 #define PEERMAP_DAEMON_REGISTRY_REGISTRY_H_
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <map>
@@ -95,6 +96,8 @@ class Registry {
   void Withdraw(ClientId owner, std::span<const ObjectId> ids);
   // Gives those who still hold it. Revoking one that no longer lives changes nothing.
   Result<std::vector<Process>> Revoke(const Credentials& caller, ObjectId id);
+  // How many of a client's objects have been revoked, and not yet withdrawn by it. Any id will do.
+  size_t CountRevoked(ClientId owner) const;
   Holders Inquire(ClientId owner, std::span<const ObjectId> ids) const;
 
   // ---- holds.cc ----
@@ -112,7 +115,7 @@ class Registry {
   void Expect(const ClientRecord& record);
   // For a Hello that names a client, which need not exist. Gives the protocol version to speak.
   Result<uint32_t> Resume(const Credentials& credentials, const Hello& hello);
-  Status Reclaim(ClientId holder, std::vector<Object> objects);
+  Status Reclaim(ClientId holder, const std::vector<Object>& objects);
   void Resumed(ClientId id);
 
   // ---- listing.cc ----
@@ -181,6 +184,11 @@ class Registry {
 
   static Address AddressOf(const Object& object) {
     return {object.backend, object.device_uuid, object.base};
+  }
+
+  // A hold on a range is one on each of its chunks.
+  static size_t HoldWeight(const Object& object) {
+    return std::max<size_t>(object.parts.size(), 1);
   }
 
   // ---- clients.cc ----

@@ -86,7 +86,7 @@ class RegistryTest : public ::testing::Test {
 
   Notices Told() {
     Notices told;
-    for (const auto& [client, notice] : registry_.TakeNotices()) {
+    for (const auto& [client, notice, charge] : registry_.TakeNotices()) {
       for (const ObjectId id : notice.ids) told.emplace(client, notice.reason, id);
     }
     return told;
@@ -174,7 +174,7 @@ TEST_F(RegistryTest, EveryRequestCanBeRepeated) {
   EXPECT_EQ(registry_.ListClients({}, {}).at(0).exports, 3);
   for (int i = 0; i < 2; ++i) Withdraw(range);
   EXPECT_EQ(Told(), (Notices{{kA, kWithdrawn, range.id}}));
-  EXPECT_TRUE(Refused(registry_.Register(kOwner, {range}), Code::kInvalidArgument, "withdrawn"));
+  EXPECT_TRUE(Refused(registry_.Register(kOwner, {range}), Code::kStale, "withdrawn"));
   for (int i = 0; i < 2; ++i) {
     Release(kA, range);
     EXPECT_EQ(registry_.DescriptorOf(kA, chunk.id), nullptr);
@@ -227,19 +227,19 @@ TEST_F(RegistryTest, AWrongSecretLearnsNoMoreThanAnUnknownId) {
 }
 
 TEST_F(RegistryTest, OnlyTheOwnersUserGetsAnything) {
-  registry_.SetPage(kOwner, std::make_shared<Descriptor>());
+  registry_.SetFile(kOwner, ClientFile::kPage, std::make_shared<Descriptor>());
   const Object chunk = Add(Chunk(1));
   EXPECT_TRUE(Refused(Hold(kStranger, chunk), Code::kDenied, "user 1000"));
   EXPECT_EQ(registry_.DescriptorOf(kStranger, chunk.id), nullptr);
-  EXPECT_EQ(registry_.PageOf(kStranger, kOwner), nullptr);
+  EXPECT_EQ(registry_.FileOf(kStranger, kOwner, ClientFile::kPage), nullptr);
   EXPECT_EQ(Listed("", 0, kUser + 1), Ids());
   EXPECT_EQ(registry_.ListClients({.uid = kUser + 1}, {}).size(), 1);
   EXPECT_EQ(Listed("", 0, 0), Ids{chunk.id});
 
   registry_.Withdraw(kA, Ids{chunk.id});
-  EXPECT_EQ(registry_.PageOf(kA, kOwner), nullptr);
+  EXPECT_EQ(registry_.FileOf(kA, kOwner, ClientFile::kPage), nullptr);
   EXPECT_TRUE(Ok(Hold(kA, chunk)));
-  EXPECT_NE(registry_.PageOf(kA, kOwner), nullptr);
+  EXPECT_NE(registry_.FileOf(kA, kOwner, ClientFile::kPage), nullptr);
 }
 
 TEST_F(RegistryTest, SecretsNeverComeOutAndHandlesOnlyToHolders) {

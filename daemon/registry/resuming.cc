@@ -35,7 +35,7 @@ Result<uint32_t> Registry::Resume(const Credentials& credentials, const Hello& h
   return version;
 }
 
-Status Registry::Reclaim(ClientId holder, std::vector<Object> objects) {
+Status Registry::Reclaim(ClientId holder, const std::vector<Object>& objects) {
   Client& client = clients_.at(holder);
   if (!client.resuming) return Fail(Code::kInvalidArgument, "only a resuming client reclaims");
   if (objects.size() > kMaxBatch) {
@@ -43,7 +43,9 @@ Status Registry::Reclaim(ClientId holder, std::vector<Object> objects) {
   }
   size_t added = 0;
   for (const Object& object : objects) {
-    if (!client.held.contains(object.id) && !client.claimed.contains(object.id)) ++added;
+    if (client.held.contains(object.id) || client.claimed.contains(object.id)) continue;
+    const auto known = entries_.find(object.id);
+    added += known == entries_.end() ? 1 : HoldWeight(known->second.object);
   }
   PEERMAP_TRY(quotas_.Check(client.process->uid, Resource::kHolds, added));
   for (const Object& object : objects) {

@@ -89,7 +89,7 @@ TEST(Stop, NoCallerHoldsItUp) {
     EXPECT_EQ(end.si_code, CLD_EXITED);
     EXPECT_EQ(end.si_status, 0);
     EXPECT_FALSE(std::filesystem::exists(daemon.socket()));
-    EXPECT_EQ(peermap_ping(client.get(), PEERMAP_SECONDS(kPatience.count())), PEERMAP_UNAVAILABLE);
+    EXPECT_TRUE(Eventually([&] { return peermap_ping(client.get(), 0) == PEERMAP_UNAVAILABLE; }));
   }
 }
 

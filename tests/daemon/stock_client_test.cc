@@ -137,8 +137,10 @@ class StockClient : public ::testing::Test {
                        .count = 3,
                        .keys = {welcome_.client(), ticket.words[0], ticket.words[1] ^ flipped}};
     const internal::Descriptor page = ValueOf(internal::CreateSharedMemory("page", page_bytes));
+    const internal::Descriptor ledger =
+        ValueOf(internal::CreateSharedMemory("ledger", internal::kLedgerBytes));
     internal::Descriptor socket = Call(daemon_);
-    EXPECT_TRUE(Ok(SendFrame(socket, attach, std::array{page.get()})));
+    EXPECT_TRUE(Ok(SendFrame(socket, attach, std::array{page.get(), ledger.get(), ledger.get()})));
     return socket;
   }
 
@@ -267,7 +269,7 @@ TEST_F(StockClient, OnlyItsTicketAdmitsADescriptorConnectionAndOnlyOnce) {
 
 TEST_F(StockClient, AnUnfitPageIsRefused) {
   EXPECT_FALSE(Answers(Link(0, 4096)));
-  EXPECT_TRUE(Eventually([&] { return Contains(daemon_.Log(), "its page is unfit"); }));
+  EXPECT_TRUE(Eventually([&] { return Contains(daemon_.Log(), "is unfit"); }));
   EXPECT_FALSE(holder_.Ping().has_refusal());
 }
 
