@@ -47,10 +47,6 @@ peermap_status Report(const std::exception& exception) noexcept {
   return Remember(Code::kInternal, exception.what());
 }
 
-Status CheckGiven(const void* pointer, const char* name) {
-  return pointer != nullptr ? Status() : Fail(Code::kInvalidArgument, name, " is null");
-}
-
 Status CheckOptions(const void* options, size_t size, size_t known) {
   if (size < sizeof(size_t) || size > kLargestStruct) {
     return Fail(Code::kInvalidArgument, "struct_size is ", size,
@@ -63,6 +59,7 @@ Status CheckOptions(const void* options, size_t size, size_t known) {
 }
 
 Result<Access> ReadAccess(const peermap_access& access) {
+  if (access.user_count == 0 && access.group_count == 0) return Access{};
   if (access.user_count != 0) PEERMAP_TRY(CheckGiven(access.users, "the array of users"));
   if (access.group_count != 0) PEERMAP_TRY(CheckGiven(access.groups, "the array of groups"));
   // One too many is enough to be refused.

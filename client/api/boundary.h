@@ -28,7 +28,9 @@ template <typename Body>
   }
 }
 
-Status CheckGiven(const void* pointer, const char* name);
+inline Status CheckGiven(const void* pointer, const char* name) {
+  return pointer != nullptr ? Status() : Fail(Code::kInvalidArgument, name, " is null");
+}
 
 inline Deadline After(peermap_timeout timeout) { return Deadline::In(Deadline::Duration(timeout)); }
 

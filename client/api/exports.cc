@@ -45,9 +45,12 @@ peermap_status peermap_export(peermap_client client, const void* data, size_t si
   if (token != nullptr && (options == nullptr ||
                            (options->struct_size == sizeof *options &&
                             options->access.user_count == 0 && options->access.group_count == 0))) {
-    const auto self = PerProcess<ClientHandles>().Find(client);
+    const Range range{std::bit_cast<uintptr_t>(data), size};
+    const Life life = PerProcess<Backends>().LifeAt(range.address);
     Token minted;
-    if (self && self->exporter().TryExport({std::bit_cast<uintptr_t>(data), size}, {}, &minted)) {
+    if (PerProcess<ClientHandles>().With(client, [&](Client& self) {
+          return self.exporter().TryExportAtOnce(life, range, &minted);
+        })) {
       *token = std::bit_cast<peermap_token>(minted);
       return PEERMAP_OK;
     }

@@ -43,7 +43,7 @@ class Handles {
   }
 
  private:
-  std::mutex mutex_;
+  SpinLock mutex_;
   uint64_t last_id_ = Random<uint64_t>() >> 1;
   std::unordered_map<uint64_t, std::shared_ptr<T>> values_;
 };
@@ -55,6 +55,16 @@ class ClientHandles {
   Result<peermap_client> Add(std::shared_ptr<Client> client);
   std::shared_ptr<Client> Find(peermap_client handle);
   std::shared_ptr<Client> Remove(peermap_client handle);
+
+  // Gives what `step` makes of the client, or false if there is none. It must not block. This costs
+  // one atomic operation to Find's three.
+  template <typename Step>
+  bool With(peermap_client handle, Step step) {
+    Slot& slot = slots_[handle.id % slots_.size()];
+    const std::scoped_lock lock(slot.lock);
+    return slot.id.load(std::memory_order_relaxed) == handle.id && slot.client &&
+           step(*slot.client);
+  }
 
   // The client's number, if the handle is valid and of that realm; else 0.
   ClientId NumberIn(peermap_client handle, uint64_t realm) const {

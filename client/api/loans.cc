@@ -35,7 +35,7 @@ peermap_status peermap_lend(peermap_client client, const void* data, size_t size
     PEERMAP_LET(const Access access, ReadAccess(given.access));
     PEERMAP_LET(const Terms terms, ReadTerms(given, access));
     const Range range{std::bit_cast<uintptr_t>(data), size};
-    PEERMAP_LET(auto lent, self->Lend(range, access, terms, After(timeout)));
+    PEERMAP_LET(auto lent, self->Lend(range, access, terms, Deadline::Duration(timeout)));
     const Token minted = lent->token();
     loan->id = Loans().Add(std::move(lent));
     *token = std::bit_cast<peermap_token>(minted);
@@ -46,7 +46,7 @@ peermap_status peermap_lend(peermap_client client, const void* data, size_t size
 peermap_status peermap_loan_wait(peermap_loan loan, peermap_timeout timeout) {
   return Guarded([&] {
     const auto lent = Loans().Find(loan.id);
-    return lent ? lent->Wait(After(timeout)) : NoSuchHandle("loan");
+    return lent ? lent->Wait(Deadline::Duration(timeout)) : NoSuchHandle("loan");
   });
 }
 

@@ -66,9 +66,9 @@ Result<uint32_t> OwnPage::Publish(ObjectId id) {
   return slot;
 }
 
-void OwnPage::Unpublish(uint32_t slot) {
+void OwnPage::Unpublish(uint32_t slot, bool revoked) {
   const std::scoped_lock lock(mutex_);
-  page().generations[slot] = 0;
+  page().generations[slot] = revoked ? ~page().generations[slot] : 0;
   ++page().withdrawals;
   generations_.free.push_back(slot);
 }

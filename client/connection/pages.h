@@ -33,7 +33,7 @@ class OwnPage {
 
   // Gives the slot that says that this object lives, until it is unpublished.
   Result<uint32_t> Publish(ObjectId id);
-  void Unpublish(uint32_t slot);
+  void Unpublish(uint32_t slot, bool revoked);
   bool Lives(uint32_t slot, ObjectId id) const { return page().generations[slot] == id; }
 
   Result<Page::ViewCount*> AddViewCount(ObjectId id);
@@ -70,7 +70,8 @@ class PeerPage {
   // Changes whenever an object of the owner's has stopped living.
   uint64_t state() const { return uint64_t{page().withdrawals} << 1 | (OwnerLives() ? 0 : 1); }
   Notice::Reason ReasonFor(uint32_t slot, ObjectId id) const {
-    if (page().generations[slot] != id) return Notice::Reason::kWithdrawn;
+    const uint64_t word = page().generations[slot];
+    if (word != id) return word == ~id ? Notice::Reason::kRevoked : Notice::Reason::kWithdrawn;
     return OwnerLives() ? Notice::Reason::kNone : Notice::Reason::kOwnerLost;
   }
 

@@ -7,6 +7,7 @@
 
 #include "common/deadline.h"
 #include "common/status.h"
+#include "common/worker.h"
 
 namespace peermap::internal {
 
@@ -18,14 +19,17 @@ class TimedLock {
     void operator()(TimedLock* lock) const {
       const std::scoped_lock guard(lock->mutex_);
       lock->held_ = false;
-      lock->released_.notify_one();
+      lock->released_.notify_all();
     }
   };
   using Held = std::unique_ptr<TimedLock, Unlock>;
 
-  Result<Held> Take(Deadline deadline) {
+  // `worker` is one whose tasks the holder may be waiting for.
+  Result<Held> Take(Deadline deadline, Worker* worker = nullptr) {
     std::unique_lock guard(mutex_);
-    if (!deadline.Await(released_, guard, [this] { return !held_; })) {
+    const auto free = [this] { return !held_; };
+    if (!(worker != nullptr ? worker->Await(released_, guard, deadline, free)
+                            : deadline.Await(released_, guard, free))) {
       return Fail(Code::kTimeout, "another thread's call is still waiting for the daemon");
     }
     held_ = true;

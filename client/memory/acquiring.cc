@@ -11,7 +11,9 @@ Status Importer::ColdOpen::Claim(Wanted& wanted) {
   // An owner that is known answers this itself, daemon or no daemon.
   const std::shared_ptr<const PeerPage> page = importer_.PageOf(OwnerOf(token.id));
   if (page && (token.slot() >= kPageSlots || !page->Lives(token.slot(), token.id))) {
-    return Stale(page.get());
+    const bool revoked = token.slot() < kPageSlots &&
+                         page->ReasonFor(token.slot(), token.id) == Notice::Reason::kRevoked;
+    return revoked ? Revoked() : Stale(page.get());
   }
   PEERMAP_LET(wanted.mapping, importer_.FindOrAdd(token.id, deadline_));
   Mapping& mapping = *wanted.mapping;
@@ -45,7 +47,16 @@ void Importer::ColdOpen::StartAcquiring() {
   }
 }
 
-Status Importer::ColdOpen::Settle(Wanted& wanted) { return AwaitGrant(*wanted.mapping); }
+Status Importer::ColdOpen::SettleAll() {
+  Status first;
+  for (const Wanted& wanted : wanted_) {
+    Status status = AwaitGrant(*wanted.mapping);
+    if (status.ok() || !first.ok()) continue;
+    first = std::move(status);
+    culprit_ = &wanted;
+  }
+  return first;
+}
 
 Status Importer::ColdOpen::AwaitGrant(Mapping& mapping) {
   if (!mapping.acquiring) return {};
@@ -76,7 +87,7 @@ Status Importer::ColdOpen::Describe(Mapping& mapping, const Grants& grants) {
   if (const auto miss = grants.misses.find(id); miss != grants.misses.end()) return *miss->second;
   const auto granted = grants.objects.find(id);
   const auto owner = grants.owners.find(OwnerOf(id));
-  const Status nonsense = Fail(Code::kInternal, "the daemon's answer makes no sense");
+  Status nonsense = Fail(Code::kInternal, "the daemon's answer makes no sense");
   if (granted == grants.objects.end() || owner == grants.owners.end()) return nonsense;
   if (mapping.object.kind != Kind::kNone) return {};
 

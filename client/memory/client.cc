@@ -58,7 +58,7 @@ Status Client::Ping(Deadline deadline) {
 Status Client::TryPing(Deadline deadline) {
   std::unique_lock lock(mutex_);
   if (!ping_ || !connection_->IsLatest(*ping_)) ping_ = connection_->Start(internal::Ping{});
-  const std::shared_ptr<Call> call = std::move(ping_);
+  const std::shared_ptr<Call> call = std::exchange(ping_, nullptr);
   lock.unlock();
   const Status status = connection_->Wait(*call, deadline);
   lock.lock();
@@ -85,14 +85,15 @@ Status Client::Trim(Deadline deadline) {
 }
 
 Result<std::shared_ptr<Loan>> Client::Lend(const Range& range, const Access& access,
-                                           const Terms& terms, Deadline deadline) {
+                                           const Terms& terms, Deadline::Duration timeout) {
   Token token;
   if (!exporter_.TryExport(range, access, &token)) {
     if (importer_.TokenFor(range)) {
       return Fail(Code::kInvalidArgument, "cannot lend 0x", Hex(range.address),
                   ": it lies in a view, and only its owner can lend it; use peermap_pass_on");
     }
-    PEERMAP_LET(const auto tokens, exporter_.ExportRanges({&range, 1}, access, deadline));
+    PEERMAP_LET(const auto tokens,
+                exporter_.ExportRanges({&range, 1}, access, Deadline::In(timeout)));
     token = tokens[0];
   }
   return lender_.Lend(token, terms);

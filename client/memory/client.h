@@ -31,7 +31,7 @@ class Client final : private Connection::Listener {
   Status Ping(Deadline deadline);
   Status Trim(Deadline deadline);
   Result<std::shared_ptr<Loan>> Lend(const Range& range, const Access& access, const Terms& terms,
-                                     Deadline deadline);
+                                     Deadline::Duration timeout);
 
   // Has `callback` run, as a callback of the background thread, for each notice.
   void Subscribe(uint64_t handle, Importer::OnNotice callback);

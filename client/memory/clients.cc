@@ -18,7 +18,7 @@ constexpr Deadline::Duration kLongestInquiry = std::chrono::seconds(1);
 Result<std::shared_ptr<Client>> Clients::Connect(const std::string& path, Deadline deadline) {
   while (true) {
     bool joined = false;
-    PEERMAP_LET(const std::shared_ptr<Client> client, FindOrOpen(path, &joined));
+    PEERMAP_LET(std::shared_ptr<Client> client, FindOrOpen(path, &joined));
     Connection& connection = client->connection();
     Status ready = connection.AwaitReady(Deadline::In({}));
     // One that has been connected before would wait for a daemon to come.

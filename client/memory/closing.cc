@@ -27,6 +27,7 @@ Result<Importer::MappingPtr> Importer::FindOrAdd(ObjectId id, Deadline deadline)
                 "process's queued GPU work");
   }
   if (mapping) return mapping;
+  // NOLINTNEXTLINE(modernize-make-shared): it takes no deleter
   mapping.reset(new Mapping{.id = id,
                             .holder = connection_.client(),
                             .realm = connection_.realm(),

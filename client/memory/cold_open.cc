@@ -30,7 +30,10 @@ Status Missing(const Mapping& mapping) {
 }  // namespace
 
 Status Stale(const Mapping& mapping) {
-  if (mapping.gone != Notice::Reason::kRevoked) return Stale(mapping.page.get());
+  return mapping.ReasonGone() == Notice::Reason::kRevoked ? Revoked() : Stale(mapping.page.get());
+}
+
+Status Revoked() {
   return Fail(Code::kStale, "the token is stale: what it named has been revoked by an operator");
 }
 
@@ -54,7 +57,7 @@ Result<Place> ResolvePlace(Backend& backend, const OpenRequest& request) {
 Status Importer::ColdOpen::Run(std::span<View> views) {
   PEERMAP_TRY(Each(&ColdOpen::Claim));
   StartAcquiring();
-  PEERMAP_TRY(Each(&ColdOpen::Settle));
+  PEERMAP_TRY(SettleAll());
   PEERMAP_TRY(FetchPages());
   PEERMAP_TRY(Each(&ColdOpen::Check));
   PEERMAP_TRY(Each(&ColdOpen::Prepare));

@@ -13,6 +13,7 @@ namespace peermap::internal {
 // "the token is stale: ...".
 Status Stale(const PeerPage* owner);
 Status Stale(const Mapping& mapping);
+Status Revoked();
 
 class Importer::ColdOpen {
  public:
@@ -41,7 +42,8 @@ class Importer::ColdOpen {
 
   Status Claim(Wanted& wanted);
   void StartAcquiring();
-  Status Settle(Wanted& wanted);
+  // Reads every answer even after a failure, so that the next try asks afresh for all that failed.
+  Status SettleAll();
   Status AwaitGrant(Mapping& mapping);
   Status Describe(Mapping& mapping, const Grants& grants);
   Status FetchPages();

@@ -78,7 +78,7 @@ Result<Exporter::Entry> Exporter::PlanAllocation(uintptr_t address, Backend* onl
 Result<Exporter::Entry> Exporter::PlanPool(const Export& pointer, Fresh* fresh) {
   const Lock lock(mutex_);
   // A new pool can have a destroyed one's handle. One that still has a live pointer is not that.
-  while (const Entry pool = table_.FindIdentity(pointer.allocation.pool)) {
+  while (Entry pool = table_.FindIdentity(pointer.allocation.pool)) {
     const Entry witness = pool->wholes.empty() ? pool : table_.Find(*pool->wholes.begin());
     if (witness != pool &&
         pointer.backend->LifeOf(witness->object.base) == witness->allocation.life) {

@@ -41,7 +41,7 @@ std::vector<ObjectId> ExportTable::Overlapping(uintptr_t base, size_t size) cons
 }
 
 Result<ExportTable::Entry> ExportTable::Add(Export fresh) {
-  const auto entry = std::make_shared<Export>(std::move(fresh));
+  auto entry = std::make_shared<Export>(std::move(fresh));
   Object& object = entry->object;
   for (const ObjectId part : object.parts) {
     if (!all_.contains(part)) return Fail(Code::kInvalidArgument, "it has just been freed");
@@ -68,7 +68,7 @@ void ExportTable::Remove(ObjectId id, std::vector<Entry>* removed) {
   const Entry entry = std::move(node.mapped());
   const Object& object = entry->object;
   for (const ObjectId whole : std::exchange(entry->wholes, {})) Remove(whole, removed);
-  connection_.page().Unpublish(object.slot);
+  connection_.page().Unpublish(object.slot, entry->revoked);
   entry->withdrawn = true;
   removed->push_back(entry);
   if (IsAllocation(object.kind)) {

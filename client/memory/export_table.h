@@ -31,6 +31,7 @@ struct Export {
   std::shared_ptr<Call> registering;
   bool registered = false;
   bool withdrawn = false;
+  bool revoked = false;
   // Exports that it is a part of.
   std::unordered_set<ObjectId> wholes;
 };

@@ -17,22 +17,25 @@ std::string Naming(std::span<const Range> ranges, size_t index) {
 }  // namespace
 
 bool Exporter::TryExport(const Range& range, const Access& access, Token* token) {
-  const Backends& backends = PerProcess<Backends>();
-  for (const BackendKind kind : Backends::kAll) {
-    Backend* backend = backends.Loaded(kind);
-    const uint64_t life = backend != nullptr ? backend->LifeOf(range.address) : 0;
-    if (life == 0) continue;
-    const Lock lock(mutex_);
-    const Export* known = table_.FindLife(kind, life, range.address);
-    if (known == nullptr || !known->registered) return false;
-    if (!access.empty() && !known->admitted.Covers(access)) return false;
-    const uint64_t offset = range.address - known->object.base;
-    if (offset >= known->extent || range.size > known->extent - offset) return false;
-    *token = Token::For(known->object, connection_.realm(), offset,
-                        range.size != 0 ? range.size : known->extent - offset);
-    return true;
-  }
-  return false;
+  const Life life = PerProcess<Backends>().LifeAt(range.address);
+  const Lock lock(mutex_);
+  return Mint(life, range, access, token);
+}
+
+[[gnu::flatten]] bool Exporter::TryExportAtOnce(Life life, const Range& range, Token* token) {
+  const Lock lock(mutex_, std::try_to_lock);
+  return lock && Mint(life, range, {}, token);
+}
+
+bool Exporter::Mint(Life life, const Range& range, const Access& access, Token* token) const {
+  const Export* known = table_.FindLife(life.backend, life.id, range.address);
+  if (known == nullptr || !known->registered) return false;
+  if (!access.empty() && !known->admitted.Covers(access)) return false;
+  const uint64_t offset = range.address - known->object.base;
+  if (offset >= known->extent || range.size > known->extent - offset) return false;
+  *token = Token::For(known->object, connection_.realm(), offset,
+                      range.size != 0 ? range.size : known->extent - offset);
+  return true;
 }
 
 Result<std::vector<Token>> Exporter::ExportRanges(std::span<const Range> ranges,
@@ -68,6 +71,7 @@ Result<std::vector<Token>> Exporter::TryExportRanges(std::span<const Range> rang
     if (planned->entry) awaited.emplace_back(i, std::move(planned->entry));
   }
   std::vector<Entry> named;
+  named.reserve(awaited.size());
   for (const auto& [index, entry] : awaited) named.push_back(entry);
   PEERMAP_TRY(Send(fresh, named, access, deadline));
   cold = nullptr;
@@ -135,6 +139,10 @@ Status Exporter::Send(const Fresh& fresh, std::span<const Entry> named, const Ac
     StartRegistering(*batch);
   } else {
     shared = 0;
+    const Lock lock(mutex_);
+    for (const Entry& entry : named) {
+      if (!entry->registering) entry->object.access = entry->admitted;
+    }
   }
   Abandon(std::span(fresh).subspan(shared));
   return status;
@@ -215,9 +223,10 @@ Status Exporter::AwaitRegistered(const Entry& entry, const Access& access, Deadl
   if (const std::shared_ptr<Call> call = entry->registering) {
     const Access asked = entry->object.access;
     lock.unlock();
-    const Status status = connection_.Wait(*call, deadline);
+    Status status = connection_.Wait(*call, deadline);
     if (status.code() == Code::kTimeout) return status;
     lock.lock();
+    if (!status.ok()) RollBack(lock, call);
     if (entry->registering == call) entry->registering = nullptr;
     if (status.ok() && !entry->withdrawn) {
       entry->admitted.Add(asked);

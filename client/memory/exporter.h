@@ -12,6 +12,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "client/backend/backends.h"
 #include "client/connection/timed_lock.h"
 #include "client/memory/export_table.h"
 #include "common/token.h"
@@ -47,6 +48,8 @@ class Exporter {
 
   // The warm path: false for anything but a good range in one registered allocation.
   bool TryExport(const Range& range, const Access& access, Token* token);
+  // The same for a caller who has asked the driver already, and must not block.
+  bool TryExportAtOnce(Life life, const Range& range, Token* token);
   Result<std::vector<Token>> ExportRanges(std::span<const Range> ranges, const Access& access,
                                           Deadline deadline);
   Result<Token> ExportEvent(const std::shared_ptr<Event>& event, const Access& access,
@@ -109,6 +112,7 @@ class Exporter {
 
   // ---- exporter.cc ----
 
+  bool Mint(Life life, const Range& range, const Access& access, Token* token) const;
   Result<std::vector<Token>> TryExportRanges(std::span<const Range> ranges, const Access& access,
                                              Deadline deadline);
   Result<Token> TryExportEvent(const std::shared_ptr<Event>& event, const Access& access,
@@ -130,6 +134,8 @@ class Exporter {
 
   void Withdraw(const Lock& lock, std::span<const ObjectId> ids);
   void Abandon(std::span<const Entry> entries);
+  // Undoes all that a registration asked for, whichever call started it.
+  void RollBack(const Lock& lock, const std::shared_ptr<Call>& refused);
   void WatchForFrees(const Lock& lock);
 
   // ---- retirement.cc and resuming.cc ----

@@ -34,7 +34,7 @@ Result<std::vector<View>> Importer::TryOpen(std::span<const Token> tokens,
   }
   if (wanted.empty()) return views;
 
-  const Result<TimedLock::Held> cold = cold_.Take(deadline);
+  const Result<TimedLock::Held> cold = cold_.Take(deadline, &Background());
   Status status = cold.status();
   if (status.ok()) {
     ColdOpen open(*this, wanted, request, deadline);

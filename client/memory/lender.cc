@@ -21,7 +21,9 @@ Loan::~Loan() {
   lender_->Forget(std::bit_cast<LoanCode>(token_.loan));
 }
 
-Status Loan::Wait(Deadline deadline) const {
+Status Loan::Wait(Deadline::Duration timeout) const {
+  if (tickets_.Look().returned) return {};
+  const Deadline deadline = Deadline::In(timeout);
   for (bool last_look = false;; last_look = deadline.passed()) {
     // Then nobody can take a ticket any more.
     if (!lender_->connection_.page().Lives(token_.slot(), token_.id)) tickets_.Withdraw();
@@ -49,6 +51,13 @@ Result<std::shared_ptr<Loan>> Lender::Lend(Token token, const Terms& terms) {
                 .for_guests = terms.for_guests ? 1U : 0U};
   Lock lock(mutex_);
   Ledger& ledger = ledgers_.at(code.for_guests);
+  if (((ledger.units_used + (size_t{1} << code.size_class)) * LoanCode::kUnitBytes) >
+      kLedgerBytes) {
+    // A spare place of a larger class will do.
+    while (code.size_class + 1U < ledger.spare.size() && ledger.spare.at(code.size_class).empty()) {
+      ++code.size_class;
+    }
+  }
   std::vector<uint32_t>& spare = ledger.spare.at(code.size_class);
   const bool reused = !spare.empty();
   code.unit = reused ? spare.back() : ledger.units_used;

@@ -37,7 +37,7 @@ class Loan {
 
   const Token& token() const { return token_; }
   void Withdraw() const { tickets_.Withdraw(); }
-  Status Wait(Deadline deadline) const;
+  Status Wait(Deadline::Duration timeout) const;
 
  private:
   std::shared_ptr<Lender> lender_;

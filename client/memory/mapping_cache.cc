@@ -46,8 +46,8 @@ Status NoSuchView() {
               "the view is not open: it has been closed already, or was opened before a fork");
 }
 
-void MappingCache::Shard::MakeIdle(Mapping& mapping) {
-  mapping.idle_since = Ticks();
+void MappingCache::Shard::MakeIdle(Mapping& mapping, uint64_t now) {
+  mapping.idle_since = now;
   mapping.older = newest;
   mapping.newer = nullptr;
   (newest != nullptr ? newest->newer : oldest) = &mapping;
@@ -83,6 +83,12 @@ void MappingCache::SetLimits(std::optional<uint64_t> count, std::optional<uint64
   EvictOverLimits();
 }
 
+uint64_t MappingCache::Now() const {
+  const bool roomy = count_.load(kRelaxed) < max_count_.load(kRelaxed) / 2 &&
+                     max_bytes_.load(kRelaxed) == std::numeric_limits<uint64_t>::max();
+  return roomy ? last_added_.load(kRelaxed) : Ticks();
+}
+
 bool MappingCache::Contains(ObjectId id) {
   Shard& shard = ShardOf(id);
   const std::scoped_lock lock(shard.lock);
@@ -93,9 +99,12 @@ bool MappingCache::Contains(ObjectId id) {
                                             View* view) {
   Shard& shard = ShardOf(token.id);
   const std::scoped_lock lock(shard.lock);
-  const auto found = shard.mappings.find(token.id);
-  if (found == shard.mappings.end()) return false;
-  Mapping& mapping = *found->second;
+  if (shard.latest == nullptr || shard.latest->id != token.id) {
+    const auto found = shard.mappings.find(token.id);
+    if (found == shard.mappings.end()) return false;
+    shard.latest = found->second.get();
+  }
+  Mapping& mapping = *shard.latest;
   const Mapping::Site* site = FindSite(mapping, place, read_only);
   if (site == nullptr || !token.Fits(mapping.object) || !mapping.Lives() ||
       !AddView(shard, mapping, *site, token, view)) {
@@ -115,7 +124,7 @@ Result<View> MappingCache::Open(const std::shared_ptr<Mapping>& mapping, const M
   if (FindSite(*mapping, site.place, site.read_only) == nullptr) mapping->sites.push_back(site);
   if (shard.mappings.emplace(mapping->id, mapping).second) {
     mapping->keep_idle = true;
-    shard.MakeIdle(*mapping);
+    shard.MakeIdle(*mapping, last_added_ = Ticks());
     ++count_;
     bytes_ += mapping->object.size;
   }
@@ -164,7 +173,7 @@ bool MappingCache::AddView(Shard& shard, Mapping& mapping, const Mapping::Site& 
   return true;
 }
 
-bool MappingCache::Close(ViewId id, bool unused) {
+[[gnu::flatten]] bool MappingCache::Close(ViewId id, bool unused) {
   std::shared_ptr<Mapping> removed;
   {
     Shard& shard = ShardOf(id);
@@ -184,7 +193,7 @@ bool MappingCache::Close(ViewId id, bool unused) {
     if (mapping.views > 0) return true;
     // One that is larger than the whole cache would only push all the others out first.
     if (mapping.keep_idle && mapping.Lives() && mapping.object.size <= max_bytes_.load(kRelaxed)) {
-      shard.MakeIdle(mapping);
+      shard.MakeIdle(mapping, Now());
     } else {
       removed = Remove(shard, mapping);
     }
@@ -231,7 +240,9 @@ ViewId MappingCache::Reissue(ViewId id) {
   return ViewId{slot->generation} << 32 | static_cast<uint32_t>(id);
 }
 
-std::shared_ptr<Mapping> MappingCache::Remove(Shard& shard, const Mapping& mapping) {
+[[gnu::noinline]] std::shared_ptr<Mapping> MappingCache::Remove(Shard& shard,
+                                                                const Mapping& mapping) {
+  shard.latest = nullptr;
   --count_;
   bytes_ -= mapping.object.size;
   return std::move(shard.mappings.extract(mapping.object.id).mapped());
@@ -278,7 +289,7 @@ void MappingCache::Drop(const std::function<bool(const Mapping&)>& pick, bool al
   for (const ObjectId id : picked) DropIfIdle(id);
 }
 
-void MappingCache::EvictOverLimits() {
+[[gnu::noinline]] void MappingCache::EvictOverLimits() {
   while (true) {
     uint64_t count = 0;
     uint64_t bytes = 0;

@@ -94,6 +94,8 @@ class MappingCache {
     // One more than the index of the first free slot.
     uint32_t free_slot = 0;
     std::vector<Slot> slots;
+    // The last that was looked up, which saves the table's division.
+    Mapping* latest = nullptr;
     Mapping* oldest = nullptr;
     Mapping* newest = nullptr;
     // Written under the lock, and read without it.
@@ -103,7 +105,7 @@ class MappingCache {
     uint64_t hits = 0;
     std::unordered_map<ObjectId, std::shared_ptr<Mapping>> mappings;
 
-    void MakeIdle(Mapping& mapping);
+    void MakeIdle(Mapping& mapping, uint64_t now);
     void MakeBusy(Mapping& mapping);
     Slot* Find(ViewId id);
   };
@@ -112,6 +114,9 @@ class MappingCache {
   // False if the token's loan has no ticket for it.
   bool AddView(Shard& shard, Mapping& mapping, const Mapping::Site& site, const Token& token,
                View* view) const;
+  // For ordering closes. Reading the clock is a quarter of a warm open and close, so while eviction
+  // is far off this is the time at which a mapping was last added.
+  uint64_t Now() const;
   void DropIfIdle(ObjectId id);
   // The mapping must be neither idle nor in use. Its reference is to be dropped outside the lock.
   std::shared_ptr<Mapping> Remove(Shard& shard, const Mapping& mapping);
@@ -125,6 +130,7 @@ class MappingCache {
   // look at other shards.
   std::atomic<uint64_t> count_ = 0;
   std::atomic<uint64_t> bytes_ = 0;
+  std::atomic<uint64_t> last_added_ = 0;
 };
 
 }  // namespace peermap::internal

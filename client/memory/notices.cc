@@ -30,8 +30,7 @@ void Importer::Announce(const Mapping& mapping) {
 }
 
 void Importer::OnTick() {
-  std::vector<ObjectId> withdrawn;
-  std::vector<ObjectId> orphaned;
+  std::map<Notice::Reason, std::vector<ObjectId>> gone;
   Lock lock(mutex_);
   for (auto& [owner, peer] : peers_) {
     const uint64_t state = peer.page->state();
@@ -41,13 +40,11 @@ void Importer::OnTick() {
       const std::unique_ptr<Object>& claim = next->second.claim;
       if (!claim || claim->kind == Kind::kNone) continue;
       const Notice::Reason reason = peer.page->ReasonFor(claim->slot, claim->id);
-      if (reason == Notice::Reason::kWithdrawn) withdrawn.push_back(claim->id);
-      if (reason == Notice::Reason::kOwnerLost) orphaned.push_back(claim->id);
+      if (reason != Notice::Reason::kNone) gone[reason].push_back(claim->id);
     }
   }
   lock.unlock();
-  OnGone(withdrawn, Notice::Reason::kWithdrawn);
-  OnGone(orphaned, Notice::Reason::kOwnerLost);
+  for (const auto& [reason, ids] : gone) OnGone(ids, reason);
 }
 
 std::shared_ptr<const PeerPage> Importer::PageOf(ClientId owner) {

@@ -52,6 +52,20 @@ void Exporter::Abandon(std::span<const Entry> entries) {
   Withdraw(lock, ids);
 }
 
+void Exporter::RollBack(const Lock& lock, const std::shared_ptr<Call>& refused) {
+  std::vector<ObjectId> ids;
+  for (const auto& [id, entry] : table_.all()) {
+    if (entry->registering != refused) continue;
+    entry->object.access = entry->admitted;
+    if (entry->registered) {
+      entry->registering = nullptr;
+    } else {
+      ids.push_back(id);
+    }
+  }
+  Withdraw(lock, ids);
+}
+
 void Exporter::WithdrawAllocation(uintptr_t base) {
   const Lock lock(mutex_);
   Withdraw(lock, table_.Overlapping(base, 1));
@@ -111,7 +125,10 @@ void Exporter::OnRevoked(std::span<const ObjectId> ids) {
   // This may be the I/O thread, which destroys nothing.
   std::vector<std::shared_ptr<void>> owned;
   for (const ObjectId id : ids) {
-    if (const Entry entry = table_.Find(id)) owned.push_back(entry->owned);
+    const Entry entry = table_.Find(id);
+    if (!entry) continue;
+    entry->revoked = true;
+    owned.push_back(entry->owned);
   }
   Withdraw(lock, ids);
   lock.unlock();

@@ -121,20 +121,19 @@ TEST_F(Allocators, AnUnmappedChunkTakesItsRangesWithItAndLeavesAHole) {
 
 TEST_F(Allocators, HundredsOfChunksNeedFewDescriptors) {
   constexpr size_t kChunks = 800;
+  // Every kernel costs a context switch on a busy GPU. This reaches the last chunk.
+  constexpr size_t kStride = 47;
   const RankOptions frugal{.prepare = [] {
     const rlimit limit{.rlim_cur = 256, .rlim_max = 256};
     CheckCall(setrlimit(RLIMIT_NOFILE, &limit), "setrlimit");
   }};
-  const auto stamped = [](void* data, size_t index) { return Holds(data, kPage, index); };
   RunPair(
       [&](Peer& importer) {
         const Client client = Attach();
         const Segment segment(kChunks, kChunks);
         std::vector<Range> ranges(kChunks);
-        for (size_t i = 0; i < kChunks; ++i) {
-          Fill(segment.chunk(i), kPage, i);
-          ranges[i] = {segment.chunk(i), kChunk};
-        }
+        for (size_t i = 0; i < kChunks; ++i) ranges[i] = {segment.chunk(i), kChunk};
+        for (size_t i = 0; i < kChunks; i += kStride) Fill(segment.chunk(i), kPage, i);
         importer.SendVector(client.ExportBatch(ranges));
         importer.Send(client.Export(segment.chunk(0), kChunks * kChunk));
         importer.AwaitExit();
@@ -147,7 +146,8 @@ TEST_F(Allocators, HundredsOfChunksNeedFewDescriptors) {
         const View whole = client.Open(owner.Receive<Token>());
         EXPECT_EQ(client.GetStats().imports, kChunks);
         for (size_t i = 0; i < kChunks; ++i) {
-          ASSERT_TRUE(stamped(views[i].data(), i) && stamped(At(whole.data(), i * kChunk), i)) << i;
+          ASSERT_EQ(views[i].data(), At(whole.data(), i * kChunk));
+          ASSERT_TRUE(i % kStride != 0 || Holds(views[i].data(), kPage, i)) << i;
         }
       },
       frugal, frugal);

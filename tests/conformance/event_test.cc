@@ -87,6 +87,8 @@ TEST_F(Events, AWaitIsRightAlthoughTheCreatorHasDestroyedTheEvent) {
         const auto token = owner.Receive<Token>();
         Event filled = client.OpenEvent(token);
         const Stream stream = Stream::Create(FirstDevice());
+        // This also loads the kernels, which would otherwise wait for the stream.
+        EXPECT_TRUE(Holds(view, 0));
         owner.Sync();
         owner.Sync();
         EXPECT_REFUSED(STALE, "stale", client.OpenEvent(token));

@@ -38,7 +38,9 @@ void OpenAcrossReuse(Peer& owner, const Client& client, Trace trace) {
   owner.Sync();
   const auto reborn = owner.Receive<Token>();
   EXPECT_REFUSED(STALE, "freed|replaced", client.Open(old));
+  const uint64_t imports = client.GetStats().imports;
   View fresh = client.Open(reborn);
+  EXPECT_EQ(client.GetStats().imports, imports + 1);
   EXPECT_TRUE(Holds(fresh, 2));
   EXPECT_EQ(TryOpen(client, old), PEERMAP_STALE);
   // The driver may give both the same pointer, and closing the old must not take it from the new.

@@ -136,10 +136,11 @@ TEST_F(Liveness, AProcessThatGetsADeadClientsPidDoesNotKeepItAlive) {
   RunAlone(watch, {.container = Container{}});
 }
 
+// On the host, since a GPU's driver has a child keep its dead parent's work running.
 TEST_F(Liveness, AChildNeitherEndsItsParentsHoldsNorProlongsThem) {
   RunPair(
       [](Peer& witness) {
-        Entangle(witness);
+        Entangle(witness, kHost);
         waitpid(InChild([] {}), nullptr, 0);
         InChild([] { pause(); });
         // No fork handler runs for this one, so it keeps its parent's sockets open.
@@ -150,7 +151,7 @@ TEST_F(Liveness, AChildNeitherEndsItsParentsHoldsNorProlongsThem) {
         witness.AwaitExit();
       },
       [](Peer& subject) {
-        const Witness witness(subject);
+        const Witness witness(subject, kHost);
         subject.Sync();
         witness.ExpectAlive(kWhile);
         subject.Kill();
@@ -191,13 +192,13 @@ void ForbidPidfds() {
 TEST_F(Liveness, WithoutPidfdsAPauseAndASurvivingChildAreStillToldFromADeath) {
   RunPair(
       [](Peer& witness) {
-        Entangle(witness);
+        Entangle(witness, kHost);
         InChild([] { pause(); });
         witness.Sync();
         witness.AwaitExit();
       },
       [&](Peer& subject) {
-        const Witness witness(subject);
+        const Witness witness(subject, kHost);
         subject.Sync();
         subject.Pause();
         daemon_.Restart();

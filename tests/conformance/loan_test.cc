@@ -1,5 +1,11 @@
 // Loans: the owner learns when a range may be used again, while its mapping stays cached.
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
 #include <atomic>
+#include <csignal>
 #include <thread>
 
 #include "tests/conformance/holding.h"
@@ -254,7 +260,22 @@ void Scribble(const View& view) {
   }).detach();
 }
 
-TEST_F(Loans, NoByteChangesAfterABorrowerKilledInMidKernelHasReturnedThem) {
+TEST_F(Loans, ThePlacesOfLargeOnesServeSmallOnesLater) {
+  RunAlone([] {
+    const Client client = Attach();
+    const Memory memory;
+    EXPECT_REFUSED(EXHAUSTED, "loans fill", [&] {
+      for (std::vector<Loan> loans;;)
+        loans.push_back(client.Lend(memory.data(), 0, {.opens = 65536}));
+    }());
+    const Loan loan = client.Lend(memory.data());
+    EXPECT_EQ(TryOpen(client, loan.token()), PEERMAP_OK);
+    EXPECT_TRUE(loan.Returned());
+  });
+}
+
+// `before_dying` runs in the borrower while it scribbles.
+void LendToOneWhoDies(const std::function<void(const View&)>& before_dying) {
   RunPair(
       [](Peer& borrower) {
         const Client client = Attach();
@@ -279,13 +300,42 @@ TEST_F(Loans, NoByteChangesAfterABorrowerKilledInMidKernelHasReturnedThem) {
         std::this_thread::sleep_for(kMoment);
         for (size_t i = 0; i < memory.size(); ++i) EXPECT_EQ(FirstWord(memory[i]), words[i]);
       },
-      [](Peer& owner) {
+      [&](Peer& owner) {
         const Client client = Attach();
         const std::vector<View> views = client.OpenBatch(owner.ReceiveVector<Token>());
         for (const View& view : views) Scribble(view);
         owner.Receive<bool>();
+        before_dying(views[0]);
         DieNow();
       });
+}
+
+TEST_F(Loans, NoByteChangesAfterABorrowerKilledInMidKernelHasReturnedThem) {
+  LendToOneWhoDies([](const View& /*view*/) {});
+}
+
+// CUDA runs a dead process's kernels for as long as a forked child has the driver's descriptors. On
+// the host, a process that shares the address space has the same effect.
+TEST_F(Loans, NoByteChangesAfterTheyReturnThoughAChildKeptTheDeadBorrowersWorkRunning) {
+  LendToOneWhoDies([](const View& view) {
+    if (!OnHost()) {
+      InChild([] { std::this_thread::sleep_for(10 * kMoment); });
+      return;
+    }
+    const auto scribble = [](void* word) {
+      constexpr timespec kPause{.tv_nsec = 1'000'000};
+      for (int i = 0; i < 1000; ++i, syscall(SYS_nanosleep, &kPause, nullptr)) {
+        ++std::atomic_ref(*static_cast<uint32_t*>(word));
+      }
+      return 0;
+    };
+#if defined(__SANITIZE_THREAD__)
+    SkipTest("ThreadSanitizer takes every clone for a fork");
+#endif
+    alignas(16) static std::array<char, 1 << 20> stack;
+    CheckCall(clone(scribble, stack.data() + stack.size(), CLONE_VM | SIGCHLD, view.data()),
+              "clone");
+  });
 }
 
 TEST_F(Loans, RacingProcessesAndThreadsTakeEachTicketOnce) {

@@ -66,6 +66,42 @@ bool ComesToSucceed(const std::function<void()>& call) {
   });
 }
 
+TEST_F(Quota, ARefusalThatWasPolledForLeavesNothingBehind) {
+  Limit("objects", 3);
+  RunAlone([&] {
+    const Client client = Client::Connect();
+    std::vector<Memory> memory = HostPages(4);
+    std::vector<Range> ranges(memory.size());
+    for (size_t i = 0; i < memory.size(); ++i) ranges[i] = {memory[i].data(), 0};
+    daemon_->Pause();
+    EXPECT_REFUSED(TIMEOUT, "", client.ExportBatch(ranges, {.timeout = kMoment}));
+    daemon_->Resume();
+    EXPECT_REFUSED(EXHAUSTED, flag_, client.ExportBatch(ranges));
+    EXPECT_EQ(client.GetStats().exports, 0);
+    ranges.pop_back();
+    EXPECT_EQ(client.ExportBatch(ranges).size(), 3);
+  });
+}
+
+TEST_F(Quota, ARefusedBatchAdmitsNobody) {
+  Limit("objects", 1);
+  RunPair(
+      [&](Peer& stranger) {
+        const Client client = Client::Connect();
+        const std::vector<Memory> memory = HostPages(2);
+        client.Export(memory[0].data());
+        EXPECT_REFUSED(EXHAUSTED, flag_,
+                       client.ExportBatch({{memory[0].data(), 0}, {memory[1].data(), 0}},
+                                          {.access = {.users = {kOtherUser}}}));
+        stranger.Send(client.Export(memory[0].data(), 0, {.access = {.users = {kOtherUser - 1}}}));
+        stranger.AwaitExit();
+      },
+      [](Peer& owner) {
+        EXPECT_EQ(TryOpen(Client::Connect(), owner.Receive<Token>()), PEERMAP_DENIED);
+      },
+      {}, {.uid = kOtherUser});
+}
+
 class ExportQuota : public Quota, public ::testing::WithParamInterface<const char*> {};
 
 TEST_P(ExportQuota, RollsABatchBackAndCountsAllOfAUsersProcesses) {

@@ -90,6 +90,22 @@ TEST_F(Restart, CachedOpensNeverPauseAndHoldsAreDeclaredAgain) {
       });
 }
 
+TEST_F(Restart, ABatchThatMetAnOutageIsAskedForAgainAsOne) {
+  constexpr size_t kCount = 50;
+  RunPair(Serve(kCount, kChunk), [&](Peer& owner) {
+    const Client client = Attach();
+    const auto tokens = owner.ReceiveVector<Token>();
+    daemon_.Kill();
+    EXPECT_REFUSED(UNAVAILABLE, "", client.OpenBatch(tokens, {.timeout = kMoment}));
+    daemon_.Restart();
+    const View first = client.Open(tokens[0]);
+    const uint64_t resumed = client.GetStats().round_trips;
+    EXPECT_EVENTUALLY(Listed() == kCount);
+    EXPECT_EQ(client.OpenBatch(tokens).size(), kCount);
+    EXPECT_LT(client.GetStats().round_trips, resumed + (kCount / 2));
+  });
+}
+
 TEST_F(Restart, ColdCallsWaitForTheNextDaemonAlsoInMidRequest) {
   RunPair(
       [](Peer& importer) {

@@ -1,5 +1,5 @@
-// An application's side of a GPU: its own allocators, streams and kernels, straight on the driver and
-// without peermap. Tests and benchmarks use it on the real driver and on the shims alike.
+// An application's side of a GPU: its own allocators, streams and kernels, straight on the driver
+// and without peermap. Tests and benchmarks use it on the real driver and on the shims alike.
 #ifndef PEERMAP_TESTS_SUPPORT_RAW_GPU_H_
 #define PEERMAP_TESTS_SUPPORT_RAW_GPU_H_
 
