@@ -1,9 +1,9 @@
 #ifndef PEERMAP_COMMON_TOKEN_H_
 #define PEERMAP_COMMON_TOKEN_H_
 
-#include <array>
 #include <bit>
 #include <cstdint>
+#include <cstring>
 #include <string>
 #include <string_view>
 
@@ -56,12 +56,17 @@ struct Token {
 
   // Catches accidents, not forgery: that is the secret's job. Warm calls compute it.
   uint32_t Checksum() const {
-    const auto words = std::bit_cast<std::array<uint64_t, 8>>(*this);
+    const auto word = [this](size_t index) {
+      uint64_t value = 0;
+      std::memcpy(&value, reinterpret_cast<const char*>(this) + (index * sizeof value),
+                  sizeof value);
+      return value;
+    };
     const uint64_t sum =
-        Mix(static_cast<uint32_t>(words[0]) ^ 0x9e3779b97f4a7c15, words[1] ^ 0x243f6a8885a308d3) +
-        Mix(words[2] ^ 0x13198a2e03707344, words[3] ^ 0xa4093822299f31d0) +
-        Mix(words[4] ^ 0x082efa98ec4e6c89, words[5] ^ 0x452821e638d01377) +
-        Mix(words[6] ^ 0xbe5466cf34e90c6c, words[7] ^ 0xc0ac29b7c97c50dd);
+        Mix(static_cast<uint32_t>(word(0)) ^ 0x9e3779b97f4a7c15, word(1) ^ 0x243f6a8885a308d3) +
+        Mix(word(2) ^ 0x13198a2e03707344, word(3) ^ 0xa4093822299f31d0) +
+        Mix(word(4) ^ 0x082efa98ec4e6c89, word(5) ^ 0x452821e638d01377) +
+        Mix(word(6) ^ 0xbe5466cf34e90c6c, word(7) ^ 0xc0ac29b7c97c50dd);
     return sum ^ sum >> 32;
   }
 

@@ -54,6 +54,12 @@ Result<Place> ResolvePlace(Backend& backend, const OpenRequest& request) {
               DeviceName(request.backend, request.device), "; name a GPU of its own backend");
 }
 
+uint64_t ResolvePlaceIfCached(Backend& backend, ObjectId id, OpenRequest request) {
+  if (!PerProcess<MappingCache>().Contains(id)) return 0;
+  const Result<Place> resolved = ResolvePlace(backend, request);
+  return resolved.ok() ? resolved->id : 0;
+}
+
 Status Importer::ColdOpen::Run(std::span<View> views) {
   PEERMAP_TRY(Each(&ColdOpen::Claim));
   StartAcquiring();

@@ -34,6 +34,9 @@ inline constexpr uint64_t kOwnPlace = ~uint64_t{0};
 // Where a request wants a peer's object of that backend.
 Result<Place> ResolvePlace(Backend& backend, const OpenRequest& request);
 
+// Its id, or 0. Resolving may make a context, which a token that cannot be opened is not to do.
+uint64_t ResolvePlaceIfCached(Backend& backend, ObjectId id, OpenRequest request);
+
 // The warm path, for an intact token of the realm of client `self`. False if it takes more.
 inline bool TryOpenCached(const Token& token, const OpenRequest& request, ClientId self,
                           View* view) {
@@ -44,11 +47,7 @@ inline bool TryOpenCached(const Token& token, const OpenRequest& request, Client
     if (backend == nullptr) return false;
     place = request.backend == BackendKind::kNone ? backend->CurrentPlaceId() : 0;
     if (place == 0) [[unlikely]] {
-      // Resolving may make a context, which a token that cannot be opened is not to do.
-      if (!cache.Contains(token.id)) return false;
-      const Result<Place> resolved = ResolvePlace(*backend, request);
-      if (!resolved.ok()) return false;
-      place = resolved->id;
+      place = ResolvePlaceIfCached(*backend, token.id, request);
     }
   }
   return cache.TryOpen(token, place, request.read_only, view);
