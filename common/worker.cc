@@ -135,6 +135,7 @@ bool Worker::Flush(Deadline deadline) {
 void Worker::Halt(Deadline deadline) {
   Lock lock(mutex_);
   halted_ = true;
+  if (thread_.joinable()) thread_.detach();
   progress_.notify_all();
   deadline.Await(progress_, lock, [this] {
     return runner_ == std::thread::id() || runner_ == std::this_thread::get_id();

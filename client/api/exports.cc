@@ -69,7 +69,7 @@ peermap_status peermap_export_batch(peermap_client client, const peermap_range* 
     PEERMAP_LET(const Access access, ReadExportOptions(options));
     if (count == 0) return {};
     PEERMAP_TRY(CheckGiven(ranges, "the array of ranges"));
-    PEERMAP_TRY(CheckGiven(tokens, "the output"));
+    if (tokens == nullptr) return CheckGiven(nullptr, "the output");
     std::vector<Range> wanted(count);
     for (size_t i = 0; i < count; ++i) {
       wanted[i] = {std::bit_cast<uintptr_t>(ranges[i].data), ranges[i].size};

@@ -345,7 +345,7 @@ Status Simulation::Reclaim(Peer& peer) {
     objects.push_back(claim);
     if (!truth_.Entitled(peer, id)) ++tally_["false claim"];
   }
-  return registry_->Reclaim(peer.id(), std::move(objects));
+  return registry_->Reclaim(peer.id(), objects);
 }
 
 }  // namespace peermap::internal::model

@@ -33,8 +33,9 @@ Daemon::Daemon(std::vector<std::string> extra_arguments)
 }
 
 Daemon::~Daemon() {
-  kill(pid_, SIGTERM);
+  // In this order: a later SIGCONT could cancel the stop that LeakSanitizer waits for at exit.
   kill(pid_, SIGCONT);
+  kill(pid_, SIGTERM);
   int status = 0;
   if (!Eventually([&] { return waitpid(pid_, &status, WNOHANG) != 0; })) {
     ADD_FAILURE() << "peermapd ignored SIGTERM";
