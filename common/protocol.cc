@@ -43,6 +43,9 @@ const char* Fault(const Object& object) {
   if (object.backend == BackendKind::kNone) return "its backend is unknown";
   if (object.handle.size() > kMaxHandleBytes) return "its handle is too long";
   if (object.parts.size() > kMaxParts) return "it has too many parts";
+  if (object.rendezvous.size() > (object.kind == Kind::kHost ? kMaxRendezvousBytes : 0)) {
+    return "its rendezvous is too long, or it is not host memory";
+  }
   if (object.slot >= kPageSlots) return "its slot lies outside the page";
   if ((IsAllocation(object.kind) || object.kind == Kind::kRange) &&
       object.base + object.size <= object.base) {

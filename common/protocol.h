@@ -34,6 +34,7 @@ inline constexpr size_t kMaxBatch = 16384;
 inline constexpr size_t kMaxParts = 65536;
 inline constexpr size_t kMaxHandleBytes = 256;
 inline constexpr size_t kMaxNameBytes = 64;
+inline constexpr size_t kMaxRendezvousBytes = 512;
 // Users, and groups, in one object's access.
 inline constexpr size_t kMaxAdmitted = 64;
 
@@ -83,6 +84,7 @@ struct Object {
   std::vector<ObjectId> parts;
   uint32_t slot = 0;
   Access access;
+  std::string rendezvous;
 
   // Enough to claim it and to show it, but not to open it.
   Object Outline() const {
@@ -155,9 +157,12 @@ struct Inquire {
 struct Watch {
   std::vector<uint64_t> clients;
 };
+struct Find {
+  std::string rendezvous;
+};
 
 using Request = std::variant<Hello, Ping, Register, Acquire, Withdraw, Release, Goodbye, Reclaim,
-                             Resumed, Inquire, Watch>;
+                             Resumed, Inquire, Watch, Find>;
 
 struct Welcome {
   uint32_t version = 0;
@@ -171,6 +176,8 @@ struct Owner {
   int32_t own_pid = 0;
   uint64_t shm_id = 0;
   bool has_page = false;
+  uint32_t uid = 0;
+  bool same_user = false;
 };
 struct Miss {
   ObjectId id = 0;
@@ -192,10 +199,16 @@ struct Holders {
   std::vector<Process> absent;
 };
 
+struct Found {
+  Key key;
+  uint32_t slot = 0;
+  uint64_t size = 0;
+};
+
 struct Response {
   uint64_t serial = 0;
   // A Status is a refusal or, if it is ok, an empty reply.
-  std::variant<Status, Welcome, Acquired, Notice, Holders> body;
+  std::variant<Status, Welcome, Acquired, Notice, Holders, Found> body;
 };
 
 // The bytes of a Secret or a Uuid, and back. Bytes of another length read as zeros.

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <bit>
 #include <limits>
 
 namespace peermap::internal {
@@ -41,6 +42,23 @@ Result<FileMapping> FileMapping::Map(const Descriptor& file, size_t size, int pr
   mapping.data_ = data;
   mapping.size_ = size;
   if (madvise(data, size, MADV_DONTFORK) != 0) return SystemFailure("cannot map shared memory");
+  return mapping;
+}
+
+Result<FileMapping> FileMapping::Alias(uintptr_t pages, size_t size, size_t lead) {
+  const Descriptor::ForkGuard guard;
+  void* data =
+      mmap(nullptr, lead + size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (data == MAP_FAILED) return SystemFailure("cannot map shared memory");
+  FileMapping mapping;
+  mapping.data_ = data;
+  mapping.size_ = lead + size;
+  // An old size of 0 leaves the old mapping where it is.
+  if (mremap(std::bit_cast<void*>(pages), 0, size, MREMAP_MAYMOVE | MREMAP_FIXED,
+             mapping.As<char>() + lead) == MAP_FAILED ||
+      madvise(data, lead + size, MADV_DONTFORK) != 0) {
+    return SystemFailure("cannot map shared memory again");
+  }
   return mapping;
 }
 

@@ -23,6 +23,9 @@ class FileMapping {
  public:
   static Result<FileMapping> Map(const Descriptor& file, size_t size, int protection);
 
+  // A second mapping of whole pages of a shared one, behind `lead` bytes of private memory.
+  static Result<FileMapping> Alias(uintptr_t pages, size_t size, size_t lead = 0);
+
   FileMapping() = default;
   FileMapping(FileMapping&& other) noexcept
       : data_(std::exchange(other.data_, nullptr)), size_(other.size_) {}

@@ -14,6 +14,20 @@ Status Corrupt(std::string_view why) {
               "); pass on all of it unchanged");
 }
 
+const char* HowToOpen(Token::Names names) {
+  switch (names) {
+    case Token::Names::kMemory:
+      return "memory; use peermap_open";
+    case Token::Names::kEvent:
+      return "an event; use peermap_event_open";
+    case Token::Names::kTimeline:
+      return "a timeline; use peermap_timeline_open";
+    case Token::Names::kChannel:
+      return "a channel; use peermap_channel_open";
+  }
+  return "something that this release does not know";
+}
+
 }  // namespace
 
 Status Token::Check() const {
@@ -36,10 +50,7 @@ Status Token::CheckFor(uint64_t own_realm, Names wanted) const {
                 "connect both processes to the same socket (PEERMAP_SOCKET)");
   }
   if (names == wanted) return {};
-  return Fail(Code::kInvalidArgument,
-              names == Names::kEvent    ? "the token names an event; use peermap_event_open"
-              : names == Names::kMemory ? "the token names memory; use peermap_open"
-                                        : "the token names neither memory nor an event");
+  return Fail(Code::kInvalidArgument, "the token names ", HowToOpen(names));
 }
 
 std::string Token::ToText() const {

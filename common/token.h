@@ -1,6 +1,7 @@
 #ifndef PEERMAP_COMMON_TOKEN_H_
 #define PEERMAP_COMMON_TOKEN_H_
 
+#include <array>
 #include <bit>
 #include <cstdint>
 #include <cstring>
@@ -15,7 +16,7 @@ namespace peermap::internal {
 // The 64 bytes of a peermap_token.
 struct Token {
   static constexpr uint8_t kVersion = 1;
-  enum class Names : uint8_t { kMemory = 1, kEvent = 2 };
+  enum class Names : uint8_t { kMemory = 1, kEvent = 2, kTimeline = 3, kChannel = 4 };
 
   uint8_t version = kVersion;
   Names names = Names::kMemory;
@@ -37,16 +38,25 @@ struct Token {
   static Token For(const Object& object, uint64_t realm, uint64_t offset, uint64_t length,
                    uint64_t loan = 0) {
     constexpr uint64_t kMask = (uint64_t{1} << 48) - 1;
-    Token token{.names = object.kind == Kind::kEvent ? Names::kEvent : Names::kMemory,
-                .backend = object.backend,
-                .realm = realm,
-                .id = object.id,
-                .secret = object.secret,
-                .offset = offset & kMask,
-                .slot_low = object.slot & 0xffff,
-                .length = length & kMask,
-                .slot_high = object.slot >> 16,
-                .loan = loan};
+    const Names names = object.kind == Kind::kEvent ? Names::kEvent : Names::kMemory;
+    // In whole words: reading back what was written in smaller pieces would stall a warm export.
+    Words words{
+        kVersion | static_cast<uint64_t>(names) << 8 | static_cast<uint64_t>(object.backend) << 16,
+        realm,
+        object.id,
+        object.secret.words[0],
+        object.secret.words[1],
+        (offset & kMask) | uint64_t{object.slot} << 48,
+        (length & kMask) | uint64_t{object.slot >> 16} << 48,
+        loan};
+    words[0] |= uint64_t{Sum([&](size_t index) { return words[index]; })} << 32;
+    return std::bit_cast<Token>(words);
+  }
+
+  // The same, but saying that it names something else.
+  Token Naming(Names other) const {
+    Token token = *this;
+    token.names = other;
     token.checksum = token.Checksum();
     return token;
   }
@@ -56,18 +66,12 @@ struct Token {
 
   // Catches accidents, not forgery: that is the secret's job. Warm calls compute it.
   uint32_t Checksum() const {
-    const auto word = [this](size_t index) {
+    return Sum([this](size_t index) {
       uint64_t value = 0;
       std::memcpy(&value, reinterpret_cast<const char*>(this) + (index * sizeof value),
                   sizeof value);
       return value;
-    };
-    const uint64_t sum =
-        Mix(static_cast<uint32_t>(word(0)) ^ 0x9e3779b97f4a7c15, word(1) ^ 0x243f6a8885a308d3) +
-        Mix(word(2) ^ 0x13198a2e03707344, word(3) ^ 0xa4093822299f31d0) +
-        Mix(word(4) ^ 0x082efa98ec4e6c89, word(5) ^ 0x452821e638d01377) +
-        Mix(word(6) ^ 0xbe5466cf34e90c6c, word(7) ^ 0xc0ac29b7c97c50dd);
-    return sum ^ sum >> 32;
+    });
   }
 
   bool Intact() const {
@@ -94,6 +98,18 @@ struct Token {
   static Result<Token> FromBytes(std::string_view bytes);
 
  private:
+  using Words = std::array<uint64_t, 8>;
+
+  template <typename Word>
+  static uint32_t Sum(Word word) {
+    const uint64_t sum =
+        Mix(static_cast<uint32_t>(word(0)) ^ 0x9e3779b97f4a7c15, word(1) ^ 0x243f6a8885a308d3) +
+        Mix(word(2) ^ 0x13198a2e03707344, word(3) ^ 0xa4093822299f31d0) +
+        Mix(word(4) ^ 0x082efa98ec4e6c89, word(5) ^ 0x452821e638d01377) +
+        Mix(word(6) ^ 0xbe5466cf34e90c6c, word(7) ^ 0xc0ac29b7c97c50dd);
+    return sum ^ sum >> 32;
+  }
+
   static uint64_t Mix(uint64_t a, uint64_t b) {
     const auto product = static_cast<__uint128_t>(a) * b;
     return static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);

@@ -101,6 +101,9 @@ std::optional<Response> Broker::Serve(ClientId client, Request request) {
   if (const auto* inquire = std::get_if<Inquire>(&request)) {
     return Response{.body = registry_.Inquire(client, inquire->ids)};
   }
+  if (const auto* find = std::get_if<Find>(&request)) {
+    return Reply(registry_.Find(client, find->rendezvous));
+  }
   if (const auto* withdraw = std::get_if<Withdraw>(&request)) {
     ServeDescriptors(client);
     registry_.Withdraw(client, withdraw->ids);

@@ -26,7 +26,8 @@ Object FromWire(const v1::Object& wire) {
           .parts = Ids(wire.parts()),
           .slot = wire.slot(),
           .access = {.users = {wire.users().begin(), wire.users().end()},
-                     .groups = {wire.groups().begin(), wire.groups().end()}}};
+                     .groups = {wire.groups().begin(), wire.groups().end()}},
+          .rendezvous = wire.rendezvous()};
 }
 
 std::vector<Object> Objects(const google::protobuf::RepeatedPtrField<v1::Object>& wire) {
@@ -93,12 +94,22 @@ void Fill(const Acquired& acquired, v1::AttachResponse* response) {
     added->set_own_pid(owner.own_pid);
     added->set_shm_id(owner.shm_id);
     added->set_has_page(owner.has_page);
+    added->set_uid(owner.uid);
+    added->set_same_user(owner.same_user);
   }
   for (const Miss& miss : acquired.misses) {
     v1::Acquired::Miss* added = wire->add_misses();
     added->set_id(miss.id);
     Fill(miss.refusal, added->mutable_refusal());
   }
+}
+
+void Fill(const Found& found, v1::AttachResponse* response) {
+  v1::Found* wire = response->mutable_found();
+  wire->set_id(found.key.id);
+  wire->set_secret(AsBytes(found.key.secret));
+  wire->set_slot(found.slot);
+  wire->set_size(found.size);
 }
 
 void Fill(const Notice& notice, v1::AttachResponse* response) {
@@ -143,6 +154,8 @@ Result<Request> FromWire(const v1::AttachRequest& wire) {
       return Withdraw{Ids(wire.withdraw().ids())};
     case v1::AttachRequest::kRelease:
       return Release{Ids(wire.release().ids())};
+    case v1::AttachRequest::kFind:
+      return Find{wire.find().rendezvous()};
     case v1::AttachRequest::kGoodbye:
       return Goodbye{};
     case v1::AttachRequest::REQUEST_NOT_SET:

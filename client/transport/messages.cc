@@ -76,6 +76,7 @@ void Fill(const Object& object, peermap_v1_Object* wire, upb_Arena* arena) {
   peermap_v1_Object_set_slot(wire, object.slot);
   SetIds(peermap_v1_Object_resize_users, wire, object.access.users, arena);
   SetIds(peermap_v1_Object_resize_groups, wire, object.access.groups, arena);
+  peermap_v1_Object_set_rendezvous(wire, ToUpb(object.rendezvous));
 }
 
 struct RequestWriter {
@@ -135,6 +136,10 @@ struct RequestWriter {
     SetIds(peermap_v1_Release_resize_ids,
            Made(peermap_v1_AttachRequest_mutable_release(request, arena)), release.ids, arena);
   }
+  void operator()(const Find& find) const {
+    peermap_v1_Find_set_rendezvous(Made(peermap_v1_AttachRequest_mutable_find(request, arena)),
+                                   ToUpb(find.rendezvous));
+  }
   void operator()(const Goodbye& /*goodbye*/) const {
     Made(peermap_v1_AttachRequest_mutable_goodbye(request, arena));
   }
@@ -168,6 +173,13 @@ std::vector<Process> Read(std::span<const peermap_v1_Process* const> wire) {
 Holders Read(const peermap_v1_Holders* wire) {
   return {.holders = Read(Repeated(peermap_v1_Holders_holders, wire)),
           .absent = Read(Repeated(peermap_v1_Holders_absent, wire))};
+}
+
+Found Read(const peermap_v1_Found* wire) {
+  return {
+      .key = {peermap_v1_Found_id(wire), FromBytes<Secret>(Text(peermap_v1_Found_secret(wire)))},
+      .slot = peermap_v1_Found_slot(wire),
+      .size = peermap_v1_Found_size(wire)};
 }
 
 Notice Read(const peermap_v1_Notice* wire) {
@@ -206,7 +218,9 @@ Acquired Read(const peermap_v1_Acquired* wire) {
     acquired.owners.push_back({.client = peermap_v1_Acquired_Owner_client(owner),
                                .own_pid = peermap_v1_Acquired_Owner_own_pid(owner),
                                .shm_id = peermap_v1_Acquired_Owner_shm_id(owner),
-                               .has_page = peermap_v1_Acquired_Owner_has_page(owner)});
+                               .has_page = peermap_v1_Acquired_Owner_has_page(owner),
+                               .uid = peermap_v1_Acquired_Owner_uid(owner),
+                               .same_user = peermap_v1_Acquired_Owner_same_user(owner)});
   }
   for (const auto* miss : Repeated(peermap_v1_Acquired_misses, wire)) {
     acquired.misses.push_back(
@@ -237,6 +251,7 @@ Result<Response> DecodeResponse(std::string_view bytes) {
   if (const auto* grants = peermap_v1_AttachResponse_acquired(wire)) response.body = Read(grants);
   if (const auto* notice = peermap_v1_AttachResponse_notice(wire)) response.body = Read(notice);
   if (const auto* holders = peermap_v1_AttachResponse_holders(wire)) response.body = Read(holders);
+  if (const auto* found = peermap_v1_AttachResponse_found(wire)) response.body = Read(found);
   return response;
 }
 

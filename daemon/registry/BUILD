@@ -7,6 +7,7 @@ cc_library(
         "listing.cc",
         "objects.cc",
         "quotas.cc",
+        "rendezvous.cc",
         "resuming.cc",
     ],
     hdrs = [
@@ -23,7 +24,7 @@ cc_library(
 
 cc_test(
     name = "model_test",
-    size = "small",
+    size = "medium",
     srcs = [
         "model_test.cc",
         "reference_testing.cc",
@@ -32,6 +33,8 @@ cc_test(
         "simulation_testing.cc",
         "simulation_testing.h",
     ],
+    # It has one thread.
+    tags = ["no-tsan"],
     deps = [
         ":registry",
         "@env//:gtest_main",

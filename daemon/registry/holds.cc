@@ -74,8 +74,12 @@ Result<Acquired> Registry::Acquire(ClientId holder, std::span<const Key> keys) {
     acquired.objects.push_back(entry.object);
     acquired.objects.back().secret = {};
     acquired.objects.back().access = {};
+    acquired.objects.back().rendezvous.clear();
     const ClientId owner = OwnerOf(entry.object.id);
-    if (owners.insert(owner).second) acquired.owners.push_back(clients_.at(owner).as_owner);
+    if (!owners.insert(owner).second) return;
+    Owner& described = acquired.owners.emplace_back(clients_.at(owner).as_owner);
+    described.uid = entry.owner->uid;
+    described.same_user = entry.owner->uid == client.process->uid;
   };
   for (Entry* entry : admitted) {
     client.doubted_holds.erase(entry->object.id);

@@ -77,6 +77,7 @@ std::vector<ObjectListing> Registry::ListObjects(const Credentials& viewer, cons
     if (!Sees(viewer, entry) || !filter.Matches(entry.object)) continue;
     ObjectListing listing{.object = entry.object, .state = entry.state, .owner = entry.owner};
     listing.object.secret = {};
+    listing.object.rendezvous.clear();
     listing.object.handle.clear();
     // A guest is not shown the other guests.
     const bool sees_all = IsAdmin(viewer) || viewer.uid == entry.owner->uid;

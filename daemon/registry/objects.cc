@@ -116,6 +116,7 @@ Status Registry::CheckRegistration(ClientId owner, const Object& object, bool wi
     return Fail(Code::kExhausted, "the daemon has no descriptor for ", Describe(object),
                 ": none was put, or the daemon is out of file descriptors; raise its limit");
   }
+  PEERMAP_TRY(CheckRendezvous(client, object, earlier));
   return CheckParts(object, earlier);
 }
 
@@ -173,6 +174,7 @@ void Registry::Add(Client& owner, Object object, bool withdrawn) {
     entry.descriptor = staged.mapped();
   }
   ++owner.exports;
+  AddRendezvous(entry);
   if (fate != State::kLive) End(id, fate);
 }
 
@@ -247,6 +249,7 @@ void Registry::End(ObjectId id, State state) {
   entry.descriptor = nullptr;
   Client& owner = clients_.at(OwnerOf(id));
   --owner.exports;
+  RemoveRendezvous(entry);
   if (IsAllocation(entry.object.kind)) owner.allocations.erase(AddressOf(entry.object));
   if (state == State::kRevoked) {
     owner.revoked.insert(id);

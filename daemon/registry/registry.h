@@ -109,6 +109,10 @@ class Registry {
   // Null unless the client holds one of that owner's objects, and may have that file.
   SharedDescriptor FileOf(ClientId holder, ClientId owner, ClientFile which) const;
 
+  // ---- rendezvous.cc ----
+
+  Result<Found> Find(ClientId caller, const std::string& rendezvous) const;
+
   // ---- resuming.cc: clients are the source of truth, and say again what they have ----
 
   // Before any other call: a client from before the restart, which is absent until it has resumed.
@@ -222,6 +226,11 @@ class Registry {
   void TakeHold(Entry& entry, ClientId holder);
   void DropHold(Entry& entry, ClientId holder, bool direct);
 
+  // ---- rendezvous.cc ----
+  Status CheckRendezvous(const Client& owner, const Object& object, const Batch& earlier) const;
+  void AddRendezvous(const Entry& entry);
+  void RemoveRendezvous(const Entry& entry);
+
   // ---- resuming.cc ----
   void Judge(ClientId holder, Object claimed);
   // Judges the claims on ids from `first` to `last`.
@@ -235,6 +244,8 @@ class Registry {
   // In id order, so that an owner's objects lie together and a listing can resume.
   std::map<ObjectId, Entry> entries_;
   std::map<std::pair<ObjectId, ClientId>, Claim> claims_;
+  // Live objects, by user and rendezvous.
+  std::map<std::pair<uint32_t, std::string>, ObjectId> rendezvous_;
   // Clients from before the restart whose holds are not known yet, and what waits only for them.
   std::set<ClientId> absent_;
   std::unordered_set<ObjectId> awaiting_absent_;
