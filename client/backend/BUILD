@@ -22,12 +22,14 @@ cc_library(
     name = "backend",
     srcs = [
         "backends.cc",
+        "cell.cc",
         "gpu.cc",
         "gpu.h",
         "gpu_backend.cc",
         "gpu_backend.h",
         "gpu_legacy.cc",
         "gpu_parts.h",
+        "gpu_pinned.cc",
         "gpu_pool.cc",
         "gpu_stream.cc",
         "gpu_vmm.cc",
@@ -38,11 +40,13 @@ cc_library(
     hdrs = [
         "backend.h",
         "backends.h",
+        "cell.h",
     ],
     visibility = [
         "//client/api:__pkg__",
         "//client/connection:__pkg__",
         "//client/memory:__pkg__",
+        "//client/patterns:__pkg__",
         "//client/sync:__pkg__",
     ],
     deps = [

@@ -8,9 +8,11 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "client/backend/gpu_driver.h"
 #include "common/deadline.h"
 #include "common/descriptor.h"
 #include "common/protocol.h"
@@ -94,6 +96,23 @@ class Stream {
   virtual Status Wait(Event& event, Pulse pulse) = 0;
   virtual Result<std::unique_ptr<Marker>> Mark() = 0;
   virtual Status Synchronize(Deadline deadline) = 0;
+  // The addresses are those of a Pinned of this stream's place.
+  virtual Status Apply(std::span<const CellStep> steps) = 0;
+  // Its `device` is not set.
+  virtual Place place() const = 0;
+  // Tells it from its place's other streams. It fails if nothing can be enqueued now.
+  virtual Result<uint64_t> Identify() = 0;
+};
+
+// Shared host memory as the streams of one place reach it. Destroying it waits for their work.
+class Pinned {
+ public:
+  explicit Pinned(uintptr_t address) : address_(address) {}
+  virtual ~Pinned() = default;
+  uintptr_t address() const { return address_; }
+
+ private:
+  uintptr_t address_;
 };
 
 struct Placement {
@@ -158,6 +177,13 @@ class Backend {
   virtual Result<std::unique_ptr<Stream>> CreateStream(const Place& place) = 0;
   virtual Result<std::unique_ptr<Stream>> BorrowStream(void* native) = 0;
   virtual Result<std::unique_ptr<Event>> CreateEvent(const Place& place) = 0;
+  // The memory must be whole pages of a shared mapping, and must outlast the streams' use of it.
+  virtual Result<std::unique_ptr<Pinned>> Pin(const Place& place, uintptr_t memory,
+                                              size_t size) = 0;
+  // False once the place has been reset or has failed, and so runs no more work.
+  virtual bool Exists(const Place& place) = 0;
+  // The devices whose memory can be mapped at the place.
+  virtual Result<std::vector<Uuid>> ReachableFrom(const Place& place) = 0;
 };
 
 // Tells this mount namespace's /dev/shm from another's. The drivers keep their events there.

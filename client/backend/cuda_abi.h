@@ -35,6 +35,10 @@ inline constexpr unsigned kLazyEnablePeerAccess = 1;
 inline constexpr unsigned kStreamNonBlocking = 1;
 inline constexpr unsigned kEventDisableTiming = 2;
 inline constexpr unsigned kEventInterprocess = 4;
+inline constexpr unsigned kRegisterDeviceMap = 2;
+inline constexpr int kOperationWait = 4;
+inline constexpr int kOperationWrite = 5;
+inline constexpr unsigned kWaitAtLeast = 0;
 inline constexpr DriverCode kCaptureImplicit = 906;
 
 struct Location {
@@ -61,6 +65,14 @@ struct PoolProperties {
 struct Access {
   Location location;
   int flags;
+};
+
+struct WordOperation {
+  int operation;
+  uintptr_t address;
+  uint64_t value;
+  unsigned flags;
+  std::array<uint64_t, 2> rest;
 };
 
 using Uuid = std::array<uint8_t, 16>;
@@ -114,6 +126,11 @@ using HostFunction = void (*)(void*);
   X(cuStreamQuery, void*)                                                     \
   X(cuStreamSynchronize, void*)                                               \
   X(cuStreamWaitEvent, void*, void*, unsigned)                                \
+  X(cuStreamGetId, void*, uint64_t*)                                          \
+  X(cuStreamBatchMemOp_v2, void*, unsigned, WordOperation*, unsigned)         \
+  X(cuMemHostRegister_v2, void*, size_t, unsigned)                            \
+  X(cuMemHostGetDevicePointer_v2, uintptr_t*, void*, unsigned)                \
+  X(cuMemHostUnregister, void*)                                               \
   X(cuMemcpyAsync, uintptr_t, uintptr_t, size_t, void*)                       \
   X(cuLaunchHostFunc, void*, HostFunction, void*)                             \
   X(cuEventCreate, void**, unsigned)                                          \

@@ -41,6 +41,20 @@ FIELD(PoolProperties, location, CUmemPoolProps, location);
 FIELD(PoolProperties, win32_metadata, CUmemPoolProps, win32SecurityAttributes);
 static_assert(offsetof(PoolProperties, rest) == offsetof(CUmemPoolProps, maxSize));
 
+STRUCT(WordOperation, CUstreamBatchMemOpParams);
+FIELD(WordOperation, operation, CUstreamBatchMemOpParams, operation);
+FIELD(WordOperation, address, CUstreamBatchMemOpParams, waitValue.address);
+FIELD(WordOperation, value, CUstreamBatchMemOpParams, waitValue.value64);
+FIELD(WordOperation, flags, CUstreamBatchMemOpParams, waitValue.flags);
+FIELD(WordOperation, address, CUstreamBatchMemOpParams, writeValue.address);
+FIELD(WordOperation, value, CUstreamBatchMemOpParams, writeValue.value64);
+FIELD(WordOperation, flags, CUstreamBatchMemOpParams, writeValue.flags);
+
+static_assert(kRegisterDeviceMap == CU_MEMHOSTREGISTER_DEVICEMAP);
+static_assert(kOperationWait == CU_STREAM_MEM_OP_WAIT_VALUE_64);
+static_assert(kOperationWrite == CU_STREAM_MEM_OP_WRITE_VALUE_64);
+static_assert(kWaitAtLeast == CU_STREAM_WAIT_VALUE_GEQ);
+
 static_assert(kAttributeContext == CU_POINTER_ATTRIBUTE_CONTEXT);
 static_assert(kAttributeMemoryType == CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
 static_assert(kAttributeBufferId == CU_POINTER_ATTRIBUTE_BUFFER_ID);

@@ -99,6 +99,32 @@ DriverCode IsCapturing(bool* capturing, void* stream) {
   return *capturing ? kDriverOk : code;
 }
 
+// One batch takes one place in the stream's queue, and little more time than one step.
+DriverCode EnqueueSteps(void* stream, const CellStep* steps, size_t count) {
+  std::array<WordOperation, kMaxCellSteps> batch{};
+  for (size_t i = 0; i < count; ++i) {
+    batch.at(i) = {.operation = steps[i].waits ? kOperationWait : kOperationWrite,
+                   .address = steps[i].address,
+                   .value = steps[i].value,
+                   .flags = steps[i].waits ? kWaitAtLeast : 0};
+  }
+  return cuStreamBatchMemOp_v2(stream, count, batch.data(), 0);
+}
+
+uint64_t StreamId(void* stream) {
+  uint64_t id = 0;
+  // Before CUDA 12 there is only the handle.
+  return cuStreamGetId(stream, &id) == kDriverOk ? id : std::bit_cast<uintptr_t>(stream);
+}
+
+DriverCode PinHost(uintptr_t* address, void* memory, size_t size) {
+  DriverCode code = cuMemHostRegister_v2(memory, size, kRegisterDeviceMap);
+  if (code != kDriverOk) return code;
+  code = cuMemHostGetDevicePointer_v2(address, memory, 0);
+  if (code != kDriverOk) cuMemHostUnregister(memory);
+  return code;
+}
+
 constexpr GpuDriver kDriver{
     .name = "CUDA",
     .prefix = "cuda",
@@ -221,6 +247,11 @@ constexpr GpuDriver kDriver{
                       void* argument) { return cuLaunchHostFunc(stream, function, argument); },
     .stream_wait_event = [](void* stream,
                             void* event) { return cuStreamWaitEvent(stream, event, 0); },
+    .stream_steps = EnqueueSteps,
+    .stream_id = StreamId,
+
+    .host_pin = PinHost,
+    .host_unpin = [](void* memory) { return cuMemHostUnregister(memory); },
 
     .event_create =
         [](void** event, bool interprocess) {

@@ -105,11 +105,12 @@ class GpuBackend final : public Backend {
       case Kind::kPool:
         return ImportPoolPointer(gpu_, pool_pointers_, object, *parts.at(0));
       case Kind::kEvent:
-        PEERMAP_TRY(CheckPidsDiffer(owner, "share a PID namespace"));
+        PEERMAP_TRY(CheckPidsDiffer(owner, "share a PID namespace, or use a timeline"));
         // HIP would open it, and take it for complete.
         if (owner.shm_id != SharedMemoryFolderId()) {
-          return Fail(Code::kUnsupported, "you and its owner do not share /dev/shm, where ",
-                      gpu_->name, " keeps its events; mount the same /dev/shm in both containers");
+          return Fail(
+              Code::kUnsupported, "you and its owner do not share /dev/shm, where ", gpu_->name,
+              " keeps its events; mount the same /dev/shm in both containers, or use a timeline");
         }
         return ImportGpuEvent(gpu_, object);
       default:
@@ -127,6 +128,19 @@ class GpuBackend final : public Backend {
   }
   Result<std::unique_ptr<Event>> CreateEvent(const Place& place) override {
     return CreateGpuEvent(gpu_, place);
+  }
+  Result<std::unique_ptr<Pinned>> Pin(const Place& place, uintptr_t memory, size_t size) override {
+    return PinForGpu(gpu_, place, memory, size);
+  }
+  bool Exists(const Place& place) override { return gpu_.Exists(place); }
+
+  Result<std::vector<Uuid>> ReachableFrom(const Place& place) override {
+    PEERMAP_LET(const auto* devices, gpu_.Devices());
+    std::vector<Uuid> reachable;
+    for (int device = 0; device < std::ssize(*devices); ++device) {
+      if (gpu_.CheckPeerAccess(place, device).ok()) reachable.push_back((*devices)[device]);
+    }
+    return reachable;
   }
 
  private:

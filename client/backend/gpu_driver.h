@@ -53,6 +53,15 @@ struct PointerFacts {
   void* pool = nullptr;
 };
 
+// What a stream does to a 64-bit word in pinned host memory: write the value, or wait until the
+// word has at least that.
+struct CellStep {
+  uintptr_t address = 0;
+  uint64_t value = 0;
+  bool waits = false;
+};
+inline constexpr size_t kMaxCellSteps = 16;
+
 // A function that the loaded release lacks gives kDriverNotSupported; none is null. A driver
 // without contexts stands one in for each device.
 struct GpuDriver {
@@ -130,6 +139,14 @@ struct GpuDriver {
   DriverCode (*stream_copy)(void* stream, void* to, const void* from, size_t size);
   DriverCode (*stream_call)(void* stream, void (*function)(void*), void* argument);
   DriverCode (*stream_wait_event)(void* stream, void* event);
+  // At most kMaxCellSteps, in order.
+  DriverCode (*stream_steps)(void* stream, const CellStep* steps, size_t count);
+  // Tells it from the context's other streams, and from earlier ones where the driver can.
+  uint64_t (*stream_id)(void* stream);
+
+  // Gives the address at which the current context reaches the memory.
+  DriverCode (*host_pin)(uintptr_t* address, void* memory, size_t size);
+  DriverCode (*host_unpin)(void* memory);
 
   // Events keep no time.
   DriverCode (*event_create)(void** event, bool interprocess);

@@ -60,6 +60,11 @@ std::unique_ptr<Imported> ImportPool(Gpu& gpu, int device);
 std::unique_ptr<Imported> ImportPoolPointer(Gpu& gpu, PoolPointers& pointers, const Object& object,
                                             Imported& pool);
 
+// ---- gpu_pinned.cc ----
+
+Result<std::unique_ptr<Pinned>> PinForGpu(Gpu& gpu, const Place& place, uintptr_t memory,
+                                          size_t size);
+
 // ---- gpu_stream.cc ----
 
 // The events behind markers, kept because making one takes longer than recording it.

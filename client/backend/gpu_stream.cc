@@ -153,6 +153,22 @@ class GpuStream final : public Stream {
     return Do("wait for the event", [&] { return gpu_->stream_wait_event(stream_, own.native()); });
   }
 
+  Status Apply(std::span<const CellStep> steps) override {
+    return Do("wait for or write a word",
+              [&] { return gpu_->stream_steps(stream_, steps.data(), steps.size()); });
+  }
+
+  Place place() const override { return place_; }
+
+  Result<uint64_t> Identify() override {
+    uint64_t id = 0;
+    PEERMAP_TRY(Do("signal, wait, send or receive", [&] {
+      id = gpu_->stream_id(stream_);
+      return kDriverOk;
+    }));
+    return id;
+  }
+
   Result<std::unique_ptr<Marker>> Mark() override {
     std::unique_ptr<Marker> marker;
     PEERMAP_TRY(Do("record an event", [&] {

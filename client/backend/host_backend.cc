@@ -14,8 +14,6 @@
 namespace peermap::internal {
 namespace {
 
-constexpr Place kHostPlace{.id = 1};
-
 class HostImported final : public Imported {
  public:
   HostImported(size_t size, std::atomic<uint64_t>& imports) : size_(size), imports_(imports) {}
@@ -136,6 +134,15 @@ class HostBackend final : public Backend {
 
   Result<std::unique_ptr<Event>> CreateEvent(const Place& /*place*/) override {
     return CreateHostEvent();
+  }
+
+  Result<std::unique_ptr<Pinned>> Pin(const Place& /*place*/, uintptr_t memory,
+                                      size_t /*size*/) override {
+    return std::make_unique<Pinned>(memory);
+  }
+  bool Exists(const Place& /*place*/) override { return true; }
+  Result<std::vector<Uuid>> ReachableFrom(const Place& /*place*/) override {
+    return std::vector<Uuid>(1);
   }
 
  private:

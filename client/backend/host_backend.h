@@ -8,6 +8,8 @@
 
 namespace peermap::internal {
 
+inline constexpr Place kHostPlace{.id = 1};
+
 std::unique_ptr<Backend> MakeHostBackend();
 
 // ---- host_stream.cc ----

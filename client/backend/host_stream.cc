@@ -3,8 +3,10 @@
 
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cstring>
 
+#include "client/backend/cell.h"
 #include "client/backend/host_backend.h"
 #include "common/futex.h"
 #include "common/shared_memory.h"
@@ -121,6 +123,23 @@ class HostStream final : public Stream {
     return {};
   }
 
+  Status Apply(std::span<const CellStep> steps) override {
+    worker_->Post([steps = std::vector(steps.begin(), steps.end())] {
+      for (const CellStep& step : steps) {
+        Cell& cell = *std::bit_cast<Cell*>(step.address);
+        if (step.waits) {
+          AwaitCell(cell, step.value, Deadline::Never());
+        } else {
+          StoreCell(cell, step.value);
+        }
+      }
+    });
+    return {};
+  }
+
+  Place place() const override { return kHostPlace; }
+  Result<uint64_t> Identify() override { return id_; }
+
   Result<std::unique_ptr<Marker>> Mark() override {
     auto marker = std::make_unique<HostMarker>();
     worker_->Post([reached = marker->reached] { *reached = true; });
@@ -136,6 +155,8 @@ class HostStream final : public Stream {
   }
 
  private:
+  static inline std::atomic<uint64_t> last_id = 0;
+  const uint64_t id_ = ++last_id;
   std::unique_ptr<Worker> worker_ = std::make_unique<Worker>("peermap-stream");
   std::shared_ptr<std::atomic<bool>> lost_ = std::make_shared<std::atomic<bool>>(false);
 };

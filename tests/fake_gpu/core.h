@@ -46,6 +46,8 @@ inline constexpr Code kCaptureImplicit = 906;
 inline constexpr Code kUnknown = 999;
 
 inline constexpr size_t kGranularity = size_t{2} << 20;
+// An enqueue blocks while its stream has this much unfinished work.
+inline constexpr size_t kQueueDepth = 1020;
 inline constexpr size_t kDeviceMemory = size_t{64} << 30;
 
 using Handle = std::array<char, 64>;
@@ -208,6 +210,19 @@ Code StreamBeginCapture(void* stream, CaptureMode mode);
 Code StreamEndCapture(void* stream);
 Code StreamGetCaptureStatus(CaptureStatus* status, void* stream);
 Code ExchangeCaptureMode(CaptureMode* mode);
+
+// Words in registered host memory. A wait compares cyclically.
+struct WordStep {
+  uintptr_t address;
+  uint64_t value;
+  bool waits;
+};
+// They take one place in the queue together.
+Code StreamSteps(void* stream, const WordStep* steps, size_t count);
+Code StreamGetId(uint64_t* id, void* stream);
+// Devices reach it at its own address. Unregistering waits for the context, as a free does.
+Code HostRegister(uintptr_t base, size_t size);
+Code HostUnregister(uintptr_t base);
 
 // Kernels, run natively. `parameters` points to a pointer to each argument; the grid is ignored.
 //   fill(u32* data, u64 words, u32 seed)                   data[i] = seed + i

@@ -55,6 +55,7 @@ struct Context {
 struct Stream {
   Context* context = nullptr;
   uint64_t context_id = 0;
+  uint64_t id = 0;
   // Whether it takes turns with the default stream.
   bool blocking = false;
   bool destroyed = false;

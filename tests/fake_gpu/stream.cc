@@ -69,6 +69,7 @@ std::shared_ptr<Stream> AddStream(Context& context, bool blocking) {
   auto stream = std::make_shared<Stream>();
   stream->context = &context;
   stream->context_id = context.id;
+  stream->id = ++Gpu().last_id;
   stream->blocking = blocking;
   context.streams.insert(stream);
   Gpu().streams[stream.get()] = stream;
@@ -97,7 +98,9 @@ Code FindStream(std::shared_ptr<Stream>* stream, void* handle) {
 
 Code Enqueue(Lock& lock, const std::shared_ptr<Stream>& stream, Work work,
              const std::function<void()>& on_enqueue) {
-  Gpu().progress.wait(lock, [&] { return stream->context->draining == 0; });
+  Gpu().progress.wait(lock, [&] {
+    return stream->context->draining == 0 && stream->enqueued - stream->finished < kQueueDepth;
+  });
   if (stream->destroyed) return kInvalidHandle;
   FAKE_GPU_TRY(CheckNoImplicitCapture(*stream));
   if (stream->capture == CaptureStatus::kInvalidated) return kCaptureInvalidated;
@@ -152,6 +155,14 @@ Code StreamGetContext(void** context, void* stream) {
   std::shared_ptr<Stream> found;
   FAKE_GPU_TRY(FindStream(&found, stream));
   *context = found->context;
+  return kOk;
+}
+
+Code StreamGetId(uint64_t* id, void* stream) {
+  FAKE_GPU_LOCK();
+  std::shared_ptr<Stream> found;
+  FAKE_GPU_TRY(FindStream(&found, stream));
+  *id = found->id;
   return kOk;
 }
 

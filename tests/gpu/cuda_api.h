@@ -39,6 +39,13 @@ namespace peermap::testing {
   X(cuMemAllocHost)                     \
   X(cuMemFree)                          \
   X(cuMemFreeHost)                      \
+  X(cuMemHostRegister)                  \
+  X(cuMemHostGetDevicePointer)          \
+  X(cuMemHostUnregister)                \
+  X(cuStreamGetId)                      \
+  X(cuStreamWaitValue64)                \
+  X(cuStreamWriteValue64)               \
+  X(cuStreamBatchMemOp)                 \
   X(cuMemcpy)                           \
   X(cuMemcpyAsync)                      \
   X(cuIpcGetMemHandle)                  \

@@ -86,6 +86,8 @@ static_assert(kCopyDefault == hipMemcpyDefault);
 static_assert(kCaptureStatusNone == hipStreamCaptureStatusNone);
 static_assert(kRelaxedCaptureMode == hipStreamCaptureModeRelaxed);
 static_assert(kStreamNonBlocking == hipStreamNonBlocking);
+static_assert(kRegisterMapped == hipHostRegisterMapped);
+static_assert(kWaitAtLeast == hipStreamWaitValueGte);
 static_assert(kEventDisableTiming == hipEventDisableTiming);
 static_assert(kEventInterprocess == hipEventInterprocess);
 

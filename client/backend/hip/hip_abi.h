@@ -35,6 +35,8 @@ inline constexpr unsigned kLazyEnablePeerAccess = 1;
 inline constexpr unsigned kStreamNonBlocking = 1;
 inline constexpr unsigned kEventDisableTiming = 2;
 inline constexpr unsigned kEventInterprocess = 4;
+inline constexpr unsigned kRegisterMapped = 2;
+inline constexpr unsigned kWaitAtLeast = 0;
 // Stream handles up to this one name a default stream of the current device.
 inline constexpr uintptr_t kStreamPerThread = 2;
 inline constexpr DriverCode kInvalidHandle = 400;
@@ -116,6 +118,11 @@ inline constexpr const char* kFunctionNewIn7 = "hipMemGetHandleForAddressRange";
   X(hipStreamSynchronize, void*)                                               \
   X(hipStreamWaitEvent, void*, void*, unsigned)                                \
   X(hipStreamAddCallback, void*, StreamCallback, void*, unsigned)              \
+  X(hipStreamWaitValue64, void*, void*, uint64_t, unsigned, uint64_t)          \
+  X(hipStreamWriteValue64, void*, void*, uint64_t, unsigned)                   \
+  X(hipHostRegister, void*, size_t, unsigned)                                  \
+  X(hipHostGetDevicePointer, void**, void*, unsigned)                          \
+  X(hipHostUnregister, void*)                                                  \
   X(hipMemcpyAsync, void*, const void*, size_t, int, void*)                    \
   X(hipEventCreateWithFlags, void**, unsigned)                                 \
   X(hipEventDestroy, void*)                                                    \

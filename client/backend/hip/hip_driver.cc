@@ -98,6 +98,28 @@ DriverCode CallInStream(void* stream, void (*function)(void*), void* argument) {
   return code;
 }
 
+DriverCode EnqueueSteps(void* stream, const CellStep* steps, size_t count) {
+  constexpr uint64_t kAllBits = ~uint64_t{0};
+  DriverCode code = kDriverOk;
+  for (size_t i = 0; i < count && code == kDriverOk; ++i) {
+    void* word = AsPointer(steps[i].address);
+    code = steps[i].waits
+               ? hipStreamWaitValue64(stream, word, steps[i].value, kWaitAtLeast, kAllBits)
+               : hipStreamWriteValue64(stream, word, steps[i].value, 0);
+  }
+  return code;
+}
+
+DriverCode PinHost(uintptr_t* address, void* memory, size_t size) {
+  DriverCode code = hipHostRegister(memory, size, kRegisterMapped);
+  if (code != kDriverOk) return code;
+  void* mapped = nullptr;
+  code = hipHostGetDevicePointer(&mapped, memory, 0);
+  if (code != kDriverOk) hipHostUnregister(memory);
+  *address = AsInteger(mapped);
+  return code;
+}
+
 // No release says which pool a pointer is from, so Describe never reports an exportable one.
 template <typename... Arguments>
 DriverCode NoPools(Arguments... /*arguments*/) {
@@ -180,6 +202,11 @@ constinit GpuDriver driver{
                       size_t size) { return hipMemcpyAsync(to, from, size, kCopyDefault, stream); },
     .stream_call = CallInStream,
     .stream_wait_event = WaitForEvent,
+    .stream_steps = EnqueueSteps,
+    .stream_id = [](void* stream) -> uint64_t { return AsInteger(stream); },
+
+    .host_pin = PinHost,
+    .host_unpin = [](void* memory) { return hipHostUnregister(memory); },
 
     .event_create = CreateEvent,
     .event_destroy = DestroyEvent,

@@ -48,6 +48,20 @@ CUresult cuMemFree(CUdeviceptr base) { SHIM_FORWARD(gpu::MemFree(base)); }
 
 CUresult cuMemFreeHost(void* base) { SHIM_FORWARD(gpu::MemFree(std::bit_cast<uintptr_t>(base))); }
 
+CUresult cuMemHostRegister(void* base, size_t size, unsigned) {
+  SHIM_FORWARD(gpu::HostRegister(std::bit_cast<uintptr_t>(base), size));
+}
+
+CUresult cuMemHostGetDevicePointer(CUdeviceptr* address, void* memory, unsigned) {
+  *address = std::bit_cast<uintptr_t>(memory);
+  gpu::PointerInfo info;
+  SHIM_FORWARD(gpu::PointerDescribe(&info, *address));
+}
+
+CUresult cuMemHostUnregister(void* base) {
+  SHIM_FORWARD(gpu::HostUnregister(std::bit_cast<uintptr_t>(base)));
+}
+
 CUresult cuIpcGetMemHandle(CUipcMemHandle* handle, CUdeviceptr address) {
   SHIM_FORWARD(gpu::LegacyExport(Out<gpu::Handle>(handle), address));
 }

@@ -1,7 +1,9 @@
 // libcuda's streams, and what goes on them: copies, kernels and events.
 #include <bit>
 #include <cstring>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "tests/fake_gpu/cuda/shim.h"
 
@@ -19,6 +21,37 @@ CUresult cuStreamDestroy(CUstream stream) { SHIM_FORWARD(gpu::StreamDestroy(stre
 
 CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
   SHIM_FORWARD(gpu::StreamGetContext(Out<void*>(context), stream));
+}
+
+CUresult cuStreamGetId(CUstream stream, unsigned long long* id) {
+  SHIM_FORWARD(gpu::StreamGetId(Out<uint64_t>(id), stream));
+}
+
+CUresult cuStreamBatchMemOp(CUstream stream, unsigned count, CUstreamBatchMemOpParams* batch,
+                            unsigned) {
+  SHIM_ENTER();
+  std::vector<gpu::WordStep> steps;
+  for (const CUstreamBatchMemOpParams& step : std::span(batch, count)) {
+    const bool waits = step.operation == CU_STREAM_MEM_OP_WAIT_VALUE_64;
+    if ((!waits && step.operation != CU_STREAM_MEM_OP_WRITE_VALUE_64) ||
+        step.waitValue.flags != 0) {
+      return CUDA_ERROR_NOT_SUPPORTED;
+    }
+    steps.push_back({step.waitValue.address, step.waitValue.value64, waits});
+  }
+  return static_cast<CUresult>(gpu::StreamSteps(stream, steps.data(), steps.size()));
+}
+
+CUresult cuStreamWaitValue64(CUstream stream, CUdeviceptr address, cuuint64_t value,
+                             unsigned flags) {
+  const gpu::WordStep step{address, value, true};
+  SHIM_FORWARD(flags == CU_STREAM_WAIT_VALUE_GEQ ? gpu::StreamSteps(stream, &step, 1)
+                                                 : gpu::kNotSupported);
+}
+
+CUresult cuStreamWriteValue64(CUstream stream, CUdeviceptr address, cuuint64_t value, unsigned) {
+  const gpu::WordStep step{address, value, false};
+  SHIM_FORWARD(gpu::StreamSteps(stream, &step, 1));
 }
 
 CUresult cuStreamQuery(CUstream stream) { SHIM_FORWARD(gpu::StreamQuery(stream)); }

@@ -62,6 +62,18 @@ int hipHostMalloc(void** data, size_t size, unsigned /*flags*/) {
 
 int hipFree(void* data) { HIP_FORWARD(MemFree(Address(data))); }
 
+int hipHostRegister(void* data, size_t size, unsigned /*flags*/) {
+  HIP_FORWARD(HostRegister(Address(data), size));
+}
+
+int hipHostGetDevicePointer(void** address, void* data, unsigned /*flags*/) {
+  *address = data;
+  PointerInfo info;
+  HIP_FORWARD(PointerDescribe(&info, Address(data)));
+}
+
+int hipHostUnregister(void* data) { HIP_FORWARD(HostUnregister(Address(data))); }
+
 int hipHostFree(void* data) { HIP_FORWARD(MemFree(Address(data))); }
 
 int hipIpcGetMemHandle(hipIpcHandle* handle, void* data) {

@@ -54,6 +54,16 @@ int hipStreamCreateWithFlags(void** stream, unsigned flags) {
 
 int hipStreamDestroy(void* stream) { HIP_FORWARD(StreamDestroy(stream)); }
 
+int hipStreamWaitValue64(void* stream, void* word, uint64_t value, unsigned flags, uint64_t mask) {
+  const WordStep step{Address(word), value, true};
+  HIP_FORWARD(flags == 0 && ~mask == 0 ? StreamSteps(stream, &step, 1) : kNotSupported);
+}
+
+int hipStreamWriteValue64(void* stream, void* word, uint64_t value, unsigned /*flags*/) {
+  const WordStep step{Address(word), value, false};
+  HIP_FORWARD(StreamSteps(stream, &step, 1));
+}
+
 int hipGetStreamDeviceId(void* stream) {
   if (Address(stream) == 1) Crash("hipGetStreamDeviceId takes hipStreamLegacy for a pointer");
   int device = -1;

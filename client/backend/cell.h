@@ -1,0 +1,29 @@
+// A cell: a 64-bit word in shared host memory, which streams and hosts write and wait on.
+#ifndef PEERMAP_CLIENT_BACKEND_CELL_H_
+#define PEERMAP_CLIENT_BACKEND_CELL_H_
+
+#include <atomic>
+#include <cstdint>
+
+#include "common/deadline.h"
+
+namespace peermap::internal {
+
+using Cell = std::atomic<uint64_t>;
+
+// Streams compare cyclically, so values stay below this one, which releases every wait.
+inline constexpr uint64_t kCellLimit = uint64_t{1} << 62;
+
+// Wakes the hosts that wait on it.
+void WakeCell(const Cell& cell);
+inline void StoreCell(Cell& cell, uint64_t value) {
+  cell = value;
+  WakeCell(cell);
+}
+
+// Whether it has at least that value by the deadline.
+bool AwaitCell(const Cell& cell, uint64_t value, Deadline deadline);
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_CLIENT_BACKEND_CELL_H_
