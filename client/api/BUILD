@@ -7,6 +7,7 @@ cc_library(
     visibility = ["//client:__pkg__"],
     deps = [
         "//client/include",
+        "//client/patterns",
         "//client/sync",
     ],
     alwayslink = True,

@@ -5,6 +5,7 @@
 
 #include "client/api/boundary.h"
 #include "client/api/handles.h"
+#include "client/patterns/transfer.h"
 #include "common/socket_path.h"
 #include "peermap.h"
 
@@ -120,7 +121,9 @@ peermap_status peermap_get_stats(peermap_client client, peermap_stats* stats) {
          .views = cache.views,
          .mappings = cache.mappings,
          .idle_mappings = cache.idle_count,
-         .idle_bytes = cache.idle_bytes},
+         .idle_bytes = cache.idle_bytes,
+         .direct_transfers = PerProcess<TransferCounts>().direct,
+         .staged_transfers = PerProcess<TransferCounts>().staged},
         stats);
   });
 }

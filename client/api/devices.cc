@@ -1,8 +1,10 @@
 // Devices, and streams on them.
 #include <algorithm>
+#include <bit>
 
 #include "client/api/boundary.h"
 #include "client/api/handles.h"
+#include "client/sync/sentinel.h"
 #include "peermap.h"
 
 using namespace peermap::internal;  // NOLINT(google-build-using-namespace): C names are global
@@ -47,14 +49,28 @@ peermap_status peermap_stream_destroy(peermap_stream stream) {
     if (stream.id == 0) {
       return Fail(Code::kInvalidArgument, "the stream is not from peermap_stream_create");
     }
-    return PerProcess<Handles<Stream>>().Remove(stream.id) ? Status() : NoSuchHandle("stream");
+    const auto removed = PerProcess<Handles<Stream>>().Remove(stream.id);
+    if (!removed) return NoSuchHandle("stream");
+    PerProcess<Sentinel>().Forget(*removed);
+    return {};
   });
 }
 
 peermap_status peermap_stream_synchronize(peermap_stream stream, peermap_timeout timeout) {
   return Guarded([&]() -> Status {
     PEERMAP_LET(const auto queue, ReadStream(stream));
-    return queue->Synchronize(After(timeout));
+    PEERMAP_TRY(queue->Synchronize(After(timeout)));
+    return PerProcess<Sentinel>().Acknowledge(*queue);
+  });
+}
+
+peermap_status peermap_stream_get_lost_word(peermap_stream stream, const volatile uint64_t** word) {
+  return Guarded([&]() -> Status {
+    PEERMAP_TRY(CheckGiven(static_cast<const void*>(word), "the output"));
+    PEERMAP_LET(const auto queue, ReadStream(stream));
+    PEERMAP_LET(const uintptr_t address, PerProcess<Sentinel>().LostWord(*queue));
+    *word = std::bit_cast<const volatile uint64_t*>(address);
+    return {};
   });
 }
 

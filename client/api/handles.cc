@@ -46,10 +46,7 @@ Result<std::shared_ptr<Client>> ReadClient(peermap_client handle) {
 }
 
 Result<std::shared_ptr<Stream>> ReadStream(const peermap_stream& handle) {
-  if (handle.id != 0) {
-    if (auto stream = PerProcess<Handles<Stream>>().Find(handle.id)) return stream;
-    return NoSuchHandle("stream");
-  }
+  if (handle.id != 0) return ReadHandle<Stream>(handle.id, "stream");
   PEERMAP_LET(const BackendKind kind, ReadBackend(handle.backend));
   if (kind == BackendKind::kNone) {
     return Fail(Code::kInvalidArgument,

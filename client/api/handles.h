@@ -88,6 +88,12 @@ class ClientHandles {
   std::array<Slot, 4096> slots_;
 };
 
+template <typename T>
+Result<std::shared_ptr<T>> ReadHandle(uint64_t id, const char* what) {
+  if (auto found = PerProcess<Handles<T>>().Find(id)) return found;
+  return NoSuchHandle(what);
+}
+
 Result<std::shared_ptr<Client>> ReadClient(peermap_client handle);
 Result<std::shared_ptr<Stream>> ReadStream(const peermap_stream& handle);
 

@@ -3,10 +3,12 @@ cc_library(
     srcs = [
         "ledger.cc",
         "pages.cc",
+        "pulses.cc",
     ],
     hdrs = [
         "ledger.h",
         "pages.h",
+        "pulses.h",
     ],
     visibility = ["//tests/fuzz:__pkg__"],
     deps = ["//common:protocol"],
@@ -29,6 +31,7 @@ cc_library(
     visibility = [
         "//client/api:__pkg__",
         "//client/memory:__pkg__",
+        "//client/patterns:__pkg__",
         "//client/sync:__pkg__",
     ],
     deps = [

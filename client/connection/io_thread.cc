@@ -55,7 +55,7 @@ Connection::~Connection() {
 }
 
 void Connection::Run() {
-  page_->TieToThisThread();
+  page_->pulses().BeatWithThisThread();
   Deadline::Duration pause = kFirstPause;
   // The thread stays even without a daemon, since its end tells importers that the client is gone.
   while (!stopping_) {

@@ -2,16 +2,12 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 namespace peermap::internal {
 namespace {
 
 // F_SEAL_FUTURE_WRITE, from Linux 5.1.
 constexpr int kSealFutureWrite = 0x10;
-
-static_assert(Page::kDead == FUTEX_OWNER_DIED);
 
 static_assert(static_cast<size_t>(ClientFile::kPage) == 0);
 
@@ -36,17 +32,8 @@ Result<std::unique_ptr<OwnPage>> OwnPage::Create() {
     // Or a peer could seal a ledger against the other borrowers.
     fcntl(file.get(), F_ADD_SEALS, F_SEAL_SEAL);
   }
+  PEERMAP_TRY(own->pulses_.TieFirst(own->page().pulse));
   return own;
-}
-
-void OwnPage::TieToThisThread() {
-  page().pulse = static_cast<uint32_t>(syscall(SYS_gettid));
-  robust_entry_.next = &robust_head_.list;
-  robust_head_.list.next = &robust_entry_;
-  robust_head_.futex_offset =
-      reinterpret_cast<intptr_t>(&page().pulse) - reinterpret_cast<intptr_t>(&robust_entry_);
-  // Where this is refused, importers learn of a death from the daemon alone.
-  syscall(SYS_set_robust_list, &robust_head_, sizeof robust_head_);
 }
 
 Result<uint32_t> OwnPage::Slots::Take(const char* what) {

@@ -2,8 +2,6 @@
 #ifndef PEERMAP_CLIENT_CONNECTION_PAGES_H_
 #define PEERMAP_CLIENT_CONNECTION_PAGES_H_
 
-#include <linux/futex.h>
-
 #include <array>
 #include <atomic>
 #include <memory>
@@ -11,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include "client/connection/pulses.h"
 #include "common/page.h"
 #include "common/protocol.h"
 #include "common/shared_memory.h"
@@ -27,9 +26,8 @@ class OwnPage {
     return mappings_.at(static_cast<size_t>(which)).As<void>();
   }
 
-  // Has the kernel mark the page dead when the calling thread ends, as it does when the process
-  // dies or execs. The page must outlive the thread, and the thread must use no robust mutex.
-  void TieToThisThread();
+  // The page's own pulse is the first of them.
+  Pulses& pulses() { return pulses_; }
 
   // Gives the slot that says that this object lives, until it is unpublished.
   Result<uint32_t> Publish(ObjectId id);
@@ -51,8 +49,7 @@ class OwnPage {
 
   std::array<Descriptor, kClientFiles> descriptors_;
   std::array<FileMapping, kClientFiles> mappings_;
-  robust_list_head robust_head_{};
-  robust_list robust_entry_{};
+  Pulses pulses_;
   std::mutex mutex_;
   Slots generations_;
   Slots view_counts_;

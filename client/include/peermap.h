@@ -94,8 +94,8 @@ PEERMAP_API peermap_status peermap_device_get_info(peermap_device device,
 
 /* ---- Tokens ---- */
 
-/* Names a range of one life of one allocation, or an event. Plain bytes: copy and send it freely,
- * but only to those who may use the memory. */
+/* Names a range of one life of one allocation, an event, a timeline or a channel. Plain bytes: copy
+ * and send it freely, but only to those who may use the memory. */
 typedef struct peermap_token {
   uint8_t bytes[64];
 } peermap_token;
@@ -192,6 +192,8 @@ typedef struct peermap_stats {
   uint64_t mappings;             /* Cached now, in use or idle. */
   uint64_t idle_mappings;
   uint64_t idle_bytes;
+  uint64_t direct_transfers; /* The process's sends and receives that it did not stage. */
+  uint64_t staged_transfers; /* Those that it took through host memory. */
 } peermap_stats;
 
 PEERMAP_API peermap_status peermap_get_stats(peermap_client client, peermap_stats* stats);
@@ -293,8 +295,18 @@ PEERMAP_API peermap_status peermap_stream_create(peermap_device device, peermap_
 /* Returns at once; queued work still runs. */
 PEERMAP_API peermap_status peermap_stream_destroy(peermap_stream stream);
 
+/* PEERMAP_PEER_LOST, once, if the stream has been released: see peermap_stream_get_lost_word. */
 PEERMAP_API peermap_status peermap_stream_synchronize(peermap_stream stream,
                                                       peermap_timeout timeout);
+
+/* A stream that waits for a timeline value or a transfer that will never come is released, and runs
+ * on. From then on its signals and sends fail at their other ends, those that were queued already
+ * too, and new ones are refused, until peermap_stream_synchronize has reported the loss.
+ *
+ * This gives the address, for the stream's own kernels, of a word that is not 0 from before the
+ * release until that report. It is valid until the stream is destroyed. */
+PEERMAP_API peermap_status peermap_stream_get_lost_word(peermap_stream stream,
+                                                        const volatile uint64_t** word);
 
 /* Enqueues a copy between any two places that the stream's device can reach, host memory included.
  * A GPU driver may finish a copy to or from pageable host memory before the call returns. */
@@ -417,12 +429,196 @@ PEERMAP_API peermap_status peermap_event_query(peermap_event event, int* complet
 PEERMAP_API peermap_status peermap_event_synchronize(peermap_event event, peermap_timeout timeout);
 
 /* Holds the stream's later work until the event's latest record is complete. On a GPU nobody can
- * release such a wait if the recorder dies after it was enqueued. */
+ * release such a wait if the recorder dies after it was enqueued; a timeline has no such flaw. */
 PEERMAP_API peermap_status peermap_stream_wait_event(peermap_stream stream, peermap_event event);
 
 /* Closes the handle. When the creator closes its own, the event's tokens go stale, but the event
  * lives on until its last importer is done. */
 PEERMAP_API peermap_status peermap_event_destroy(peermap_event event);
+
+/* ---- Timelines ---- */
+
+/* A counter that starts at 0, and that streams and hosts signal and wait on, in any process, of any
+ * admitted user, in any container. Values stay below 2^62. Nothing goes through the daemon once it
+ * is open.
+ *
+ * It ends, at the value that it has, when a signaller dies, when the last one is destroyed, or when
+ * a signal is spoilt by its stream's release. Waits for higher values then give PEERMAP_PEER_LOST.
+ */
+typedef struct peermap_timeline {
+  uint64_t id;
+} peermap_timeline;
+
+typedef enum peermap_role {
+  PEERMAP_SIGNALLER = 1, /* May wait too. */
+  PEERMAP_WAITER = 2     /* Its death changes nothing. */
+} peermap_role;
+
+PEERMAP_API peermap_status peermap_timeline_create(peermap_client client, peermap_role role,
+                                                   peermap_timeline* timeline);
+
+/* Makes a token, which is stale once the creator has destroyed its handle. */
+PEERMAP_API peermap_status peermap_timeline_export(peermap_timeline timeline,
+                                                   const peermap_export_options* options,
+                                                   peermap_timeout timeout, peermap_token* token);
+
+PEERMAP_API peermap_status peermap_timeline_open(peermap_client client, const peermap_token* token,
+                                                 peermap_role role, peermap_timeout timeout,
+                                                 peermap_timeline* timeline);
+
+/* Raises the timeline to `value` now. */
+PEERMAP_API peermap_status peermap_timeline_signal(peermap_timeline timeline, uint64_t value);
+
+/* Waits until the timeline has at least `value`. */
+PEERMAP_API peermap_status peermap_timeline_wait(peermap_timeline timeline, uint64_t value,
+                                                 peermap_timeout timeout);
+
+PEERMAP_API peermap_status peermap_timeline_get_value(peermap_timeline timeline, uint64_t* value);
+
+/* Sets the timeline to `value` after the stream's earlier work. It is for the caller to see that
+ * signals of different streams come in rising order. */
+PEERMAP_API peermap_status peermap_stream_signal(peermap_stream stream, peermap_timeline timeline,
+                                                 uint64_t value);
+
+/* Holds the stream's later work until the timeline has at least `value`. If the timeline is known
+ * to have ended below that, it gives PEERMAP_PEER_LOST and enqueues nothing. */
+PEERMAP_API peermap_status peermap_stream_wait_timeline(peermap_stream stream,
+                                                        peermap_timeline timeline, uint64_t value);
+
+/* Closes the handle. Its queued signals and waits still take place. */
+PEERMAP_API peermap_status peermap_timeline_destroy(peermap_timeline timeline);
+
+/* ---- Channels ---- */
+
+/* One of two ends that send each other tagged messages in stream order. A message moves in one copy
+ * from buffer to buffer; where no mapping is possible, it is staged through pinned host memory.
+ * The other end is admitted to the whole allocation of every buffer. Keep the client connected. */
+typedef struct peermap_channel {
+  uint64_t id;
+} peermap_channel;
+
+typedef struct peermap_channel_options {
+  size_t struct_size;
+  peermap_device device; /* Whose streams this end will be used with. */
+} peermap_channel_options;
+
+PEERMAP_API peermap_status peermap_channel_create(peermap_client client,
+                                                  const peermap_channel_options* options,
+                                                  peermap_channel* channel);
+
+/* Makes the token for the other end, which can be opened once, also by the same process. */
+PEERMAP_API peermap_status peermap_channel_export(peermap_channel channel,
+                                                  const peermap_export_options* options,
+                                                  peermap_timeout timeout, peermap_token* token);
+
+PEERMAP_API peermap_status peermap_channel_open(peermap_client client, const peermap_token* token,
+                                                const peermap_channel_options* options,
+                                                peermap_timeout timeout, peermap_channel* channel);
+
+/* Closes the handle. What has been posted still takes place if the other end matches it. What the
+ * other end has posted without a match fails with PEERMAP_PEER_LOST. */
+PEERMAP_API peermap_status peermap_channel_destroy(peermap_channel channel);
+
+/* A send or a receive that has been posted. Destroy it. */
+typedef struct peermap_request {
+  uint64_t id;
+} peermap_request;
+
+/* For a receive. Other tags are from 0 up. */
+#define PEERMAP_ANY_TAG ((int32_t)-1)
+
+/* These four post a message and return. A receive matches the earliest unmatched send with its tag,
+ * and a send the earliest unmatched receive that takes its tag. The buffer is GPU or host memory;
+ * it is used after the stream's earlier work, and until the transfer is complete. A send is
+ * complete only when it has been received. A message that is longer than its receive is cut off.
+ *
+ * The timeout is for what the call itself may need: the other end's being opened, the daemon for a
+ * buffer's first use, and room among the end's 512 open transfers. After any failure but
+ * PEERMAP_DRIVER_ERROR nothing has been posted.
+ *
+ * With the first two the stream's later work waits for the transfer, and `request` may be NULL. */
+PEERMAP_API peermap_status peermap_send(peermap_channel channel, const void* data, size_t size,
+                                        int32_t tag, peermap_stream stream, peermap_timeout timeout,
+                                        peermap_request* request);
+PEERMAP_API peermap_status peermap_receive(peermap_channel channel, void* data, size_t size,
+                                           int32_t tag, peermap_stream stream,
+                                           peermap_timeout timeout, peermap_request* request);
+PEERMAP_API peermap_status peermap_start_send(peermap_channel channel, const void* data,
+                                              size_t size, int32_t tag, peermap_stream stream,
+                                              peermap_timeout timeout, peermap_request* request);
+PEERMAP_API peermap_status peermap_start_receive(peermap_channel channel, void* data, size_t size,
+                                                 int32_t tag, peermap_stream stream,
+                                                 peermap_timeout timeout, peermap_request* request);
+
+/* Each holds the stream's later work until the transfers are complete. */
+PEERMAP_API peermap_status peermap_stream_wait_request(peermap_stream stream,
+                                                       peermap_request request);
+PEERMAP_API peermap_status peermap_stream_wait_all(peermap_stream stream,
+                                                   const peermap_request* requests, size_t count);
+
+#define PEERMAP_TRUNCATED 1u
+#define PEERMAP_STAGED 2u
+
+typedef struct peermap_transfer_info {
+  size_t struct_size;  /* Set by the caller. */
+  size_t size;         /* How many bytes were moved. */
+  size_t message_size; /* How many were sent. */
+  int32_t tag;
+  uint32_t flags; /* PEERMAP_TRUNCATED, PEERMAP_STAGED */
+} peermap_transfer_info;
+
+/* Waits on the host until the transfer is complete. `info` may be NULL. After PEERMAP_PEER_LOST the
+ * buffer is free again, and a receive's holds nothing to rely on. */
+PEERMAP_API peermap_status peermap_request_synchronize(peermap_request request,
+                                                       peermap_timeout timeout,
+                                                       peermap_transfer_info* info);
+
+/* Closes the handle. The transfer goes on. */
+PEERMAP_API peermap_status peermap_request_destroy(peermap_request request);
+
+/* ---- Groups ---- */
+
+/* Up to 250 processes of one user and job that have found each other by name. */
+typedef struct peermap_group {
+  uint64_t id;
+} peermap_group;
+
+typedef struct peermap_group_options {
+  size_t struct_size;
+  /* With a size of 0: the process's rank among those that mpirun or torchrun has put on this node.
+   */
+  int32_t rank;
+  int32_t size;
+  /* Keeps jobs apart. Default: $PEERMAP_JOB, else the launcher's name for it, else the parent
+   * process. */
+  const char* job;
+  peermap_device device; /* As for a channel. */
+} peermap_group_options;
+
+/* Waits until every rank has joined; the name, of up to 200 bytes, is then free again. After
+ * PEERMAP_TIMEOUT the rank keeps its place for five seconds. */
+PEERMAP_API peermap_status peermap_group_join(peermap_client client, const char* name,
+                                              const peermap_group_options* options,
+                                              peermap_timeout timeout, peermap_group* group);
+
+typedef struct peermap_group_info {
+  size_t struct_size; /* Set by the caller. */
+  int32_t rank;
+  int32_t size;
+} peermap_group_info;
+
+PEERMAP_API peermap_status peermap_group_get_info(peermap_group group, peermap_group_info* info);
+
+/* Gives a new handle on the channel to that rank, which may be the caller's own. The end is
+ * destroyed with the last of the group and these handles. */
+PEERMAP_API peermap_status peermap_group_get_channel(peermap_group group, int32_t rank,
+                                                     peermap_channel* channel);
+
+/* Holds the stream's later work until every rank's stream has reached its barrier. A rank's
+ * barriers must take place in the order of its calls. */
+PEERMAP_API peermap_status peermap_group_barrier(peermap_group group, peermap_stream stream);
+
+PEERMAP_API peermap_status peermap_group_destroy(peermap_group group);
 
 #ifdef __cplusplus
 }

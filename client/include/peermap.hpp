@@ -31,10 +31,13 @@ using Device = peermap_device;
 using Notice = peermap_notice;
 using Range = peermap_range;
 using Stats = peermap_stats;
+using TransferInfo = peermap_transfer_info;
 using Timeout = std::chrono::nanoseconds;
 
 inline constexpr Timeout kForever{PEERMAP_FOREVER};
 inline constexpr Timeout kDefaultTimeout = std::chrono::seconds(30);
+
+inline constexpr int32_t kAnyTag = PEERMAP_ANY_TAG;
 
 inline constexpr Device kDefaultDevice{PEERMAP_BACKEND_DEFAULT, 0};
 inline constexpr Device kHost{PEERMAP_BACKEND_HOST, 0};
@@ -115,6 +118,16 @@ inline peermap_status Close(const Connection& client) { return peermap_disconnec
 inline peermap_status Close(const peermap_loan& loan) { return peermap_loan_destroy(loan); }
 inline peermap_status Close(const peermap_event& event) { return peermap_event_destroy(event); }
 inline peermap_status Close(const peermap_stream& stream) { return peermap_stream_destroy(stream); }
+inline peermap_status Close(const peermap_timeline& timeline) {
+  return peermap_timeline_destroy(timeline);
+}
+inline peermap_status Close(const peermap_channel& channel) {
+  return peermap_channel_destroy(channel);
+}
+inline peermap_status Close(const peermap_request& request) {
+  return peermap_request_destroy(request);
+}
+inline peermap_status Close(const peermap_group& group) { return peermap_group_destroy(group); }
 inline peermap_status Close(const peermap_view& view) { return peermap_close(&view); }
 
 }  // namespace detail
@@ -176,6 +189,16 @@ class StreamRef {
   StreamRef(ihipStream_t* stream) : stream_(peermap_native_stream(PEERMAP_BACKEND_HIP, stream)) {}
   const peermap_stream& get() const noexcept { return stream_; }
 
+  void Synchronize(Timeout timeout = kForever) const {
+    detail::Check(peermap_stream_synchronize(stream_, timeout.count()));
+  }
+  // For the stream's kernels to read.
+  const volatile uint64_t* GetLostWord() const {
+    const volatile uint64_t* word = nullptr;
+    detail::Check(peermap_stream_get_lost_word(stream_, &word));
+    return word;
+  }
+
  private:
   peermap_stream stream_;
 };
@@ -197,9 +220,8 @@ class Stream : public detail::Owner<peermap_stream, detail::Close> {
   void Call(void (*function)(void*), void* argument) const {
     detail::Check(peermap_stream_call(get(), function, argument));
   }
-  void Synchronize(Timeout timeout = kForever) const {
-    detail::Check(peermap_stream_synchronize(get(), timeout.count()));
-  }
+  void Synchronize(Timeout timeout = kForever) const { StreamRef(get()).Synchronize(timeout); }
+  const volatile uint64_t* GetLostWord() const { return StreamRef(get()).GetLostWord(); }
 };
 
 inline StreamRef::StreamRef(const Stream& stream) : stream_(stream.get()) {}
@@ -320,6 +342,152 @@ struct OpenOptions {
   Timeout timeout = kDefaultTimeout;
 };
 
+struct ChannelOptions {
+  Device device = kDefaultDevice;
+  Timeout timeout = kDefaultTimeout;
+};
+
+struct GroupOptions {
+  // With a size of 0, as the launcher says.
+  int32_t rank = 0;
+  int32_t size = 0;
+  std::string job;
+  Device device = kDefaultDevice;
+  Timeout timeout = kDefaultTimeout;
+};
+
+namespace detail {
+
+inline peermap_access Plain(const Access& access) {
+  return {access.users.data(), access.users.size(), access.groups.data(), access.groups.size()};
+}
+inline peermap_export_options Plain(const ExportOptions& options) {
+  auto plain = Sized<peermap_export_options>();
+  plain.access = Plain(options.access);
+  return plain;
+}
+inline peermap_open_options Plain(const OpenOptions& options) {
+  auto plain = Sized<peermap_open_options>();
+  plain.device = options.device;
+  plain.flags = options.read_only ? PEERMAP_READ_ONLY : 0;
+  return plain;
+}
+inline peermap_channel_options Plain(const ChannelOptions& options) {
+  auto plain = Sized<peermap_channel_options>();
+  plain.device = options.device;
+  return plain;
+}
+
+}  // namespace detail
+
+class Timeline : public detail::Owner<peermap_timeline, detail::Close> {
+ public:
+  using Owner::Owner;
+  Token Export(const ExportOptions& options = {}) const {
+    const auto plain = detail::Plain(options);
+    Token token{};
+    detail::Check(peermap_timeline_export(get(), &plain, options.timeout.count(), &token));
+    return token;
+  }
+  uint64_t GetValue() const {
+    uint64_t value = 0;
+    detail::Check(peermap_timeline_get_value(get(), &value));
+    return value;
+  }
+  void Signal(uint64_t value) const { detail::Check(peermap_timeline_signal(get(), value)); }
+  void Signal(StreamRef stream, uint64_t value) const {
+    detail::Check(peermap_stream_signal(stream.get(), get(), value));
+  }
+  void Wait(uint64_t value, Timeout timeout = kForever) const {
+    detail::Check(peermap_timeline_wait(get(), value, timeout.count()));
+  }
+  // Makes the stream wait.
+  void Wait(StreamRef stream, uint64_t value) const {
+    detail::Check(peermap_stream_wait_timeline(stream.get(), get(), value));
+  }
+};
+
+// Dropping it does not stop the transfer.
+class Request : public detail::Owner<peermap_request, detail::Close> {
+ public:
+  using Owner::Owner;
+  // Makes the stream wait.
+  void Wait(StreamRef stream) const {
+    detail::Check(peermap_stream_wait_request(stream.get(), get()));
+  }
+  TransferInfo Synchronize(Timeout timeout = kForever) const {
+    auto info = detail::Sized<TransferInfo>();
+    detail::Check(peermap_request_synchronize(get(), timeout.count(), &info));
+    return info;
+  }
+};
+
+// Makes the stream wait.
+inline void WaitAll(StreamRef stream, const std::vector<Request>& requests) {
+  std::vector<peermap_request> plain;
+  plain.reserve(requests.size());
+  for (const Request& request : requests) plain.push_back(request.get());
+  detail::Check(peermap_stream_wait_all(stream.get(), plain.data(), plain.size()));
+}
+
+class Channel : public detail::Owner<peermap_channel, detail::Close> {
+ public:
+  using Owner::Owner;
+  Token Export(const ExportOptions& options = {}) const {
+    const auto plain = detail::Plain(options);
+    Token token{};
+    detail::Check(peermap_channel_export(get(), &plain, options.timeout.count(), &token));
+    return token;
+  }
+  Request Send(const void* data, size_t size, int32_t tag, StreamRef stream,
+               Timeout timeout = kDefaultTimeout) const {
+    return Post(peermap_send, data, size, tag, stream, timeout);
+  }
+  Request Receive(void* data, size_t size, int32_t tag, StreamRef stream,
+                  Timeout timeout = kDefaultTimeout) const {
+    return Post(peermap_receive, data, size, tag, stream, timeout);
+  }
+  [[nodiscard]] Request StartSend(const void* data, size_t size, int32_t tag, StreamRef stream,
+                                  Timeout timeout = kDefaultTimeout) const {
+    return Post(peermap_start_send, data, size, tag, stream, timeout);
+  }
+  [[nodiscard]] Request StartReceive(void* data, size_t size, int32_t tag, StreamRef stream,
+                                     Timeout timeout = kDefaultTimeout) const {
+    return Post(peermap_start_receive, data, size, tag, stream, timeout);
+  }
+
+ private:
+  template <typename Call, typename Data>
+  Request Post(Call call, Data data, size_t size, int32_t tag, StreamRef stream,
+               Timeout timeout) const {
+    peermap_request request{};
+    detail::Check(call(get(), data, size, tag, stream.get(), timeout.count(), &request));
+    return Request(request);
+  }
+};
+
+class Group : public detail::Owner<peermap_group, detail::Close> {
+ public:
+  using Owner::Owner;
+  int32_t rank() const { return GetInfo().rank; }
+  int32_t size() const { return GetInfo().size; }
+  Channel GetChannel(int32_t rank) const {
+    peermap_channel channel{};
+    detail::Check(peermap_group_get_channel(get(), rank, &channel));
+    return Channel(channel);
+  }
+  void Barrier(StreamRef stream) const {
+    detail::Check(peermap_group_barrier(get(), stream.get()));
+  }
+
+ private:
+  peermap_group_info GetInfo() const {
+    auto info = detail::Sized<peermap_group_info>();
+    detail::Check(peermap_group_get_info(get(), &info));
+    return info;
+  }
+};
+
 class Client : public detail::Owner<detail::Connection, detail::Close> {
  public:
   using Owner::Owner;
@@ -348,7 +516,7 @@ class Client : public detail::Owner<detail::Connection, detail::Close> {
   }
 
   Token Export(const void* data, size_t size = 0, const ExportOptions& options = {}) const {
-    const auto plain = Plain(options);
+    const auto plain = detail::Plain(options);
     Token token{};
     detail::Check(peermap_export(get(), data, size, &plain, options.timeout.count(), &token));
     return token;
@@ -357,7 +525,7 @@ class Client : public detail::Owner<detail::Connection, detail::Close> {
     return Export(buffer.data(), buffer.size(), options);
   }
   Token Export(const Event& event, const ExportOptions& options = {}) const {
-    const auto plain = Plain(options);
+    const auto plain = detail::Plain(options);
     Token token{};
     detail::Check(
         peermap_event_export(get(), event.get(), &plain, options.timeout.count(), &token));
@@ -365,7 +533,7 @@ class Client : public detail::Owner<detail::Connection, detail::Close> {
   }
   std::vector<Token> ExportBatch(const std::vector<Range>& ranges,
                                  const ExportOptions& options = {}) const {
-    const auto plain = Plain(options);
+    const auto plain = detail::Plain(options);
     std::vector<Token> tokens(ranges.size());
     detail::Check(peermap_export_batch(get(), ranges.data(), ranges.size(), &plain,
                                        options.timeout.count(), tokens.data()));
@@ -376,7 +544,7 @@ class Client : public detail::Owner<detail::Connection, detail::Close> {
     auto plain = detail::Sized<peermap_lend_options>();
     plain.opens = options.opens;
     plain.take_within = options.take_within.count();
-    plain.access = Plain(options.access);
+    plain.access = detail::Plain(options.access);
     Token token{};
     peermap_loan loan{};
     detail::Check(peermap_lend(get(), data, size, &plain, options.timeout.count(), &token, &loan));
@@ -403,14 +571,14 @@ class Client : public detail::Owner<detail::Connection, detail::Close> {
   }
 
   View Open(const Token& token, const OpenOptions& options = {}) const {
-    const auto plain = Plain(options);
+    const auto plain = detail::Plain(options);
     peermap_view view;
     detail::Check(peermap_open(get(), &token, &plain, options.timeout.count(), &view));
     return View(view);
   }
   std::vector<View> OpenBatch(const std::vector<Token>& tokens,
                               const OpenOptions& options = {}) const {
-    const auto plain = Plain(options);
+    const auto plain = detail::Plain(options);
     std::vector<peermap_view> opened(tokens.size());
     std::vector<View> views;
     views.reserve(tokens.size());  // Nothing may throw between the open and its owners.
@@ -420,10 +588,45 @@ class Client : public detail::Owner<detail::Connection, detail::Close> {
     return views;
   }
   Event OpenEvent(const Token& token, const OpenOptions& options = {}) const {
-    const auto plain = Plain(options);
+    const auto plain = detail::Plain(options);
     peermap_event event{};
     detail::Check(peermap_event_open(get(), &token, &plain, options.timeout.count(), &event));
     return Event(event);
+  }
+
+  Timeline CreateTimeline(peermap_role role = PEERMAP_SIGNALLER) const {
+    peermap_timeline timeline{};
+    detail::Check(peermap_timeline_create(get(), role, &timeline));
+    return Timeline(timeline);
+  }
+  Timeline OpenTimeline(const Token& token, peermap_role role = PEERMAP_WAITER,
+                        Timeout timeout = kDefaultTimeout) const {
+    peermap_timeline timeline{};
+    detail::Check(peermap_timeline_open(get(), &token, role, timeout.count(), &timeline));
+    return Timeline(timeline);
+  }
+
+  Channel CreateChannel(const ChannelOptions& options = {}) const {
+    const auto plain = detail::Plain(options);
+    peermap_channel channel{};
+    detail::Check(peermap_channel_create(get(), &plain, &channel));
+    return Channel(channel);
+  }
+  Channel OpenChannel(const Token& token, const ChannelOptions& options = {}) const {
+    const auto plain = detail::Plain(options);
+    peermap_channel channel{};
+    detail::Check(peermap_channel_open(get(), &token, &plain, options.timeout.count(), &channel));
+    return Channel(channel);
+  }
+  Group JoinGroup(const std::string& name, const GroupOptions& options = {}) const {
+    auto plain = detail::Sized<peermap_group_options>();
+    plain.rank = options.rank;
+    plain.size = options.size;
+    plain.job = options.job.empty() ? nullptr : options.job.c_str();
+    plain.device = options.device;
+    peermap_group group{};
+    detail::Check(peermap_group_join(get(), name.c_str(), &plain, options.timeout.count(), &group));
+    return Group(group);
   }
 
   void Trim(Timeout timeout = kDefaultTimeout) const {
@@ -436,22 +639,6 @@ class Client : public detail::Owner<detail::Connection, detail::Close> {
     auto stats = detail::Sized<Stats>();
     detail::Check(peermap_get_stats(get(), &stats));
     return stats;
-  }
-
- private:
-  static peermap_access Plain(const Access& access) {
-    return {access.users.data(), access.users.size(), access.groups.data(), access.groups.size()};
-  }
-  static peermap_export_options Plain(const ExportOptions& options) {
-    auto plain = detail::Sized<peermap_export_options>();
-    plain.access = Plain(options.access);
-    return plain;
-  }
-  static peermap_open_options Plain(const OpenOptions& options) {
-    auto plain = detail::Sized<peermap_open_options>();
-    plain.device = options.device;
-    plain.flags = options.read_only ? PEERMAP_READ_ONLY : 0;
-    return plain;
   }
 };
 

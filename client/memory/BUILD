@@ -34,6 +34,7 @@ cc_library(
     ],
     visibility = [
         "//client/api:__pkg__",
+        "//client/patterns:__pkg__",
         "//client/sync:__pkg__",
     ],
     deps = [

@@ -51,6 +51,11 @@ Result<std::shared_ptr<Memory>> Buffers::Free(uintptr_t base) {
               ": peermap_alloc did not return that pointer, or it has been freed already");
 }
 
+std::shared_ptr<Memory> Buffers::Share(uintptr_t base) {
+  const std::scoped_lock lock(mutex_);
+  return buffers_.at(base).memory;
+}
+
 std::optional<Buffers::Buffer> Buffers::Find(const Allocation& allocation) {
   const std::scoped_lock lock(mutex_);
   const auto found = buffers_.find(allocation.base);

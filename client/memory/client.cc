@@ -41,6 +41,11 @@ void Client::OnNotice(const Notice& notice) {
   }
 }
 
+void Client::OnTick() {
+  importer_.OnTick();
+  if (auto* const ticker = ticker_.load()) ticker();
+}
+
 void Client::OnResuming() {
   exporter_.OnResuming();
   importer_.OnResuming();
@@ -97,6 +102,21 @@ Result<std::shared_ptr<Loan>> Client::Lend(const Range& range, const Access& acc
     token = tokens[0];
   }
   return lender_.Lend(token, terms);
+}
+
+Result<Token> Client::Find(const std::string& rendezvous, Deadline deadline) {
+  return connection_->Persist(deadline, [&]() -> Result<Token> {
+    const std::shared_ptr<Call> call = connection_->Start(internal::Find{rendezvous});
+    PEERMAP_TRY(connection_->Wait(*call, deadline));
+    const auto* found = std::get_if<Found>(&call->response.body);
+    if (found == nullptr) return Fail(Code::kInternal, "the daemon's answer makes no sense");
+    const Object object{.id = found->key.id,
+                        .secret = found->key.secret,
+                        .kind = Kind::kHost,
+                        .backend = BackendKind::kHost,
+                        .slot = found->slot};
+    return Token::For(object, connection_->realm(), 0, found->size);
+  });
 }
 
 void Client::Subscribe(uint64_t handle, Importer::OnNotice callback) {

@@ -33,6 +33,12 @@ class Client final : private Connection::Listener {
   Result<std::shared_ptr<Loan>> Lend(const Range& range, const Access& access, const Terms& terms,
                                      Deadline::Duration timeout);
 
+  // Gives the token of the user's object at that rendezvous, or kStale.
+  Result<Token> Find(const std::string& rendezvous, Deadline deadline);
+
+  // Has the I/O thread call this at every tick, in the place of any earlier one.
+  void SetTicker(void (*ticker)()) { ticker_ = ticker; }
+
   // Has `callback` run, as a callback of the background thread, for each notice.
   void Subscribe(uint64_t handle, Importer::OnNotice callback);
   // Waits for a call of it that is under way on another thread.
@@ -50,7 +56,7 @@ class Client final : private Connection::Listener {
   };
 
   void OnNotice(const Notice& notice) override;
-  void OnTick() override { importer_.OnTick(); }
+  void OnTick() override;
   void OnResuming() override;
   void OnResumed() override { exporter_.RestoreDescriptorsLater(); }
   void Publish(const ViewNotice& notice);
@@ -61,6 +67,7 @@ class Client final : private Connection::Listener {
   Exporter exporter_;
   Importer importer_;
   Lender lender_;
+  std::atomic<void (*)()> ticker_ = nullptr;
   // Under the lock of Clients.
   size_t handles_ = 0;
 

@@ -46,6 +46,7 @@ Status Stale(const PeerPage* owner) {
 }
 
 Result<Place> ResolvePlace(Backend& backend, const OpenRequest& request) {
+  if (request.place != nullptr) return *request.place;
   if (request.backend == backend.kind()) return backend.Resolve(request.device);
   if (request.backend == BackendKind::kNone || backend.kind() == BackendKind::kHost) {
     return backend.Resolve(std::nullopt);
@@ -54,7 +55,7 @@ Result<Place> ResolvePlace(Backend& backend, const OpenRequest& request) {
               DeviceName(request.backend, request.device), "; name a GPU of its own backend");
 }
 
-uint64_t ResolvePlaceIfCached(Backend& backend, ObjectId id, OpenRequest request) {
+uint64_t ResolvePlaceIfCached(Backend& backend, ObjectId id, const OpenRequest& request) {
   if (!PerProcess<MappingCache>().Contains(id)) return 0;
   const Result<Place> resolved = ResolvePlace(backend, request);
   return resolved.ok() ? resolved->id : 0;

@@ -48,6 +48,20 @@ Result<Token> Exporter::ExportEvent(const std::shared_ptr<Event>& event, const A
   return connection_.Persist(deadline, [&] { return TryExportEvent(event, access, deadline); });
 }
 
+Result<Token> Exporter::ExportAtRendezvous(uintptr_t base, const std::string& rendezvous,
+                                           Deadline deadline) {
+  return connection_.Persist(deadline, [&]() -> Result<Token> {
+    PEERMAP_LET(TimedLock::Held cold, cold_.Take(deadline));
+    Fresh fresh;
+    PEERMAP_LET(const Planned planned, Plan({base, 0}, &fresh));
+    for (const Entry& entry : fresh) entry->object.rendezvous = rendezvous;
+    PEERMAP_TRY(Send(fresh, {}, {}, deadline));
+    cold = nullptr;
+    PEERMAP_TRY(AwaitRegistered(planned.entry, {}, deadline));
+    return planned.token;
+  });
+}
+
 Result<std::vector<Token>> Exporter::TryExportRanges(std::span<const Range> ranges,
                                                      const Access& access, Deadline deadline) {
   std::vector<Token> tokens(ranges.size());
@@ -250,6 +264,12 @@ std::optional<Exporter::Original> Exporter::FindOriginal(ObjectId id) {
   return Original{
       .address = event ? reinterpret_cast<uintptr_t>(entry->identity) : entry->object.base,
       .owned = entry->owned};
+}
+
+std::optional<Allocation> Exporter::FindAllocation(ObjectId id) {
+  const Lock lock(mutex_);
+  const Entry entry = table_.Find(id);
+  return entry ? std::optional(entry->allocation) : std::nullopt;
 }
 
 size_t Exporter::size() {

@@ -54,7 +54,12 @@ class Exporter {
                                           Deadline deadline);
   Result<Token> ExportEvent(const std::shared_ptr<Event>& event, const Access& access,
                             Deadline deadline);
+  // For host memory that has not been exported in any other way.
+  Result<Token> ExportAtRendezvous(uintptr_t base, const std::string& rendezvous,
+                                   Deadline deadline);
   std::optional<Original> FindOriginal(ObjectId id);
+  // Nothing unless it is a live export.
+  std::optional<Allocation> FindAllocation(ObjectId id);
   size_t size();
 
   // ---- withdrawal.cc. None of these blocks. ----

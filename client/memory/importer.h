@@ -26,6 +26,8 @@ struct OpenRequest {
   BackendKind backend = BackendKind::kNone;
   int device = 0;
   bool read_only = false;
+  // The very context on that device, for the library's own opens.
+  const Place* place = nullptr;
 };
 
 // Where a token opened in its own process is used: it is the original, wherever that may be used.
@@ -35,7 +37,7 @@ inline constexpr uint64_t kOwnPlace = ~uint64_t{0};
 Result<Place> ResolvePlace(Backend& backend, const OpenRequest& request);
 
 // Its id, or 0. Resolving may make a context, which a token that cannot be opened is not to do.
-uint64_t ResolvePlaceIfCached(Backend& backend, ObjectId id, OpenRequest request);
+uint64_t ResolvePlaceIfCached(Backend& backend, ObjectId id, const OpenRequest& request);
 
 // The warm path, for an intact token of the realm of client `self`. False if it takes more.
 inline bool TryOpenCached(const Token& token, const OpenRequest& request, ClientId self,

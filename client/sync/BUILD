@@ -1,13 +1,10 @@
 cc_library(
     name = "sync",
-    srcs = [
-        "after_stream.cc",
-        "shared_event.cc",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//client/api:__pkg__",
+        "//client/patterns:__pkg__",
     ],
-    hdrs = [
-        "after_stream.h",
-        "shared_event.h",
-    ],
-    visibility = ["//client/api:__pkg__"],
     deps = ["//client/memory"],
 )

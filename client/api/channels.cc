@@ -1,0 +1,162 @@
+// Channels, and what is sent and received on them.
+#include <bit>
+
+#include "client/api/boundary.h"
+#include "client/api/handles.h"
+#include "client/patterns/channel_end.h"
+#include "peermap.h"
+
+using namespace peermap::internal;  // NOLINT(google-build-using-namespace): C names are global
+
+namespace {
+
+static_assert(kAnyTag == PEERMAP_ANY_TAG);
+
+Result<Backends::Device> ReadChannelOptions(const peermap_channel_options* options) {
+  PEERMAP_LET(const auto given, ReadOptions(options));
+  return ReadDevice(given.device);
+}
+
+peermap_channel AddChannel(const std::shared_ptr<ChannelEnd>& end) {
+  auto channel = std::make_shared<Channel>();
+  channel->sender = channel->receiver = end;
+  return {PerProcess<Handles<Channel>>().Add(std::move(channel))};
+}
+
+peermap_status Post(peermap_channel channel, const Message& message, peermap_stream stream,
+                    peermap_timeout timeout, peermap_request* request) {
+  return Guarded([&]() -> Status {
+    PEERMAP_LET(const auto ends, ReadHandle<Channel>(channel.id, "channel"));
+    if (!message.blocks) PEERMAP_TRY(CheckGiven(request, "the request's output"));
+    const bool sends = message.posting.sends != 0;
+    if (message.posting.tag < (sends ? 0 : kAnyTag)) {
+      return Fail(Code::kInvalidArgument, "the tag is ", message.posting.tag,
+                  "; tags are from 0 up, and only a receive takes PEERMAP_ANY_TAG");
+    }
+    PEERMAP_LET(const auto queue, ReadStream(stream));
+    auto posted = (sends ? ends->sender : ends->receiver)->Post(message, *queue, After(timeout));
+    PEERMAP_TRY(posted.status().While(sends ? "cannot send" : "cannot receive"));
+    if (request != nullptr) request->id = PerProcess<Handles<Transfer>>().Add(std::move(*posted));
+    return {};
+  });
+}
+
+Message Sending(const void* data, size_t size, int32_t tag, bool blocks) {
+  return {std::bit_cast<uintptr_t>(data), {.size = size, .tag = tag, .sends = 1}, blocks};
+}
+
+Message Receiving(const void* data, size_t size, int32_t tag, bool blocks) {
+  return {std::bit_cast<uintptr_t>(data), {.size = size, .tag = tag}, blocks};
+}
+
+}  // namespace
+
+peermap_status peermap_channel_create(peermap_client client, const peermap_channel_options* options,
+                                      peermap_channel* channel) {
+  return Guarded([&]() -> Status {
+    PEERMAP_LET(auto self, ReadClient(client));
+    PEERMAP_TRY(CheckGiven(channel, "the output"));
+    PEERMAP_LET(const auto device, ReadChannelOptions(options));
+    PEERMAP_LET(const auto end, ChannelEnd::Create(std::move(self), device));
+    *channel = AddChannel(end);
+    return {};
+  });
+}
+
+peermap_status peermap_channel_export(peermap_channel channel,
+                                      const peermap_export_options* options,
+                                      peermap_timeout timeout, peermap_token* token) {
+  return Guarded([&]() -> Status {
+    PEERMAP_LET(const auto ends, ReadHandle<Channel>(channel.id, "channel"));
+    PEERMAP_LET(const Access access, ReadExportOptions(options));
+    PEERMAP_TRY(CheckGiven(token, "the output"));
+    PEERMAP_LET(const Token minted, ends->sender->Export(access, After(timeout)));
+    *token = std::bit_cast<peermap_token>(minted);
+    return {};
+  });
+}
+
+peermap_status peermap_channel_open(peermap_client client, const peermap_token* token,
+                                    const peermap_channel_options* options, peermap_timeout timeout,
+                                    peermap_channel* channel) {
+  return Guarded([&]() -> Status {
+    PEERMAP_LET(auto self, ReadClient(client));
+    PEERMAP_TRY(CheckGiven(token, "the pointer to the token"));
+    PEERMAP_TRY(CheckGiven(channel, "the output"));
+    PEERMAP_LET(const auto device, ReadChannelOptions(options));
+    PEERMAP_LET(const auto end, ChannelEnd::Open(std::move(self), std::bit_cast<Token>(*token),
+                                                 device, After(timeout)));
+    *channel = AddChannel(end);
+    return {};
+  });
+}
+
+peermap_status peermap_channel_destroy(peermap_channel channel) {
+  return Guarded([&] {
+    return PerProcess<Handles<Channel>>().Remove(channel.id) ? Status() : NoSuchHandle("channel");
+  });
+}
+
+peermap_status peermap_send(peermap_channel channel, const void* data, size_t size, int32_t tag,
+                            peermap_stream stream, peermap_timeout timeout,
+                            peermap_request* request) {
+  return Post(channel, Sending(data, size, tag, true), stream, timeout, request);
+}
+
+peermap_status peermap_receive(peermap_channel channel, void* data, size_t size, int32_t tag,
+                               peermap_stream stream, peermap_timeout timeout,
+                               peermap_request* request) {
+  return Post(channel, Receiving(data, size, tag, true), stream, timeout, request);
+}
+
+peermap_status peermap_start_send(peermap_channel channel, const void* data, size_t size,
+                                  int32_t tag, peermap_stream stream, peermap_timeout timeout,
+                                  peermap_request* request) {
+  return Post(channel, Sending(data, size, tag, false), stream, timeout, request);
+}
+
+peermap_status peermap_start_receive(peermap_channel channel, void* data, size_t size, int32_t tag,
+                                     peermap_stream stream, peermap_timeout timeout,
+                                     peermap_request* request) {
+  return Post(channel, Receiving(data, size, tag, false), stream, timeout, request);
+}
+
+peermap_status peermap_stream_wait_request(peermap_stream stream, peermap_request request) {
+  return peermap_stream_wait_all(stream, &request, 1);
+}
+
+peermap_status peermap_stream_wait_all(peermap_stream stream, const peermap_request* requests,
+                                       size_t count) {
+  return Guarded([&]() -> Status {
+    PEERMAP_LET(const auto queue, ReadStream(stream));
+    if (count == 0) return {};
+    PEERMAP_TRY(CheckGiven(requests, "the array of requests"));
+    std::vector<std::shared_ptr<Transfer>> transfers(count);
+    for (size_t i = 0; i < count; ++i) {
+      PEERMAP_LET(transfers[i], ReadHandle<Transfer>(requests[i].id, "request"));
+    }
+    return Transfer::MakeWait(*queue, std::move(transfers));
+  });
+}
+
+peermap_status peermap_request_synchronize(peermap_request request, peermap_timeout timeout,
+                                           peermap_transfer_info* info) {
+  return Guarded([&]() -> Status {
+    PEERMAP_LET(const auto transfer, ReadHandle<Transfer>(request.id, "request"));
+    PEERMAP_LET(const Outcome outcome, transfer->Synchronize(After(timeout)));
+    if (info == nullptr) return {};
+    return WriteSized<peermap_transfer_info>(
+        {.size = outcome.size,
+         .message_size = outcome.message_size,
+         .tag = outcome.tag,
+         .flags = (outcome.size < outcome.message_size ? PEERMAP_TRUNCATED : 0) |
+                  (outcome.staged ? PEERMAP_STAGED : 0)},
+        info);
+  });
+}
+
+peermap_status peermap_request_destroy(peermap_request request) {
+  return Guarded([&] {
+    return PerProcess<Handles<Transfer>>().Remove(request.id) ? Status() : NoSuchHandle("request");
+  });
+}

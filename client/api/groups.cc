@@ -1,0 +1,61 @@
+// Groups.
+#include "client/api/boundary.h"
+#include "client/api/handles.h"
+#include "client/patterns/group.h"
+#include "peermap.h"
+
+using namespace peermap::internal;  // NOLINT(google-build-using-namespace): C names are global
+
+peermap_status peermap_group_join(peermap_client client, const char* name,
+                                  const peermap_group_options* options, peermap_timeout timeout,
+                                  peermap_group* group) {
+  return Guarded([&]() -> Status {
+    PEERMAP_LET(auto self, ReadClient(client));
+    PEERMAP_TRY(CheckGiven(name, "the name"));
+    PEERMAP_TRY(CheckGiven(group, "the output"));
+    PEERMAP_LET(const auto given, ReadOptions(options));
+    Group::Terms terms{.name = name,
+                       .job = given.job != nullptr ? Concat(given.job, "\n") : CurrentJob(),
+                       .membership = {given.rank, given.size}};
+    if (given.size == 0 && given.rank == 0) {
+      PEERMAP_LET(terms.membership, CurrentMembership());
+    }
+    PEERMAP_LET(terms.device, ReadDevice(given.device));
+    PEERMAP_LET(auto joined, Group::Join(std::move(self), terms, After(timeout)));
+    group->id = PerProcess<Handles<Group>>().Add(std::move(joined));
+    return {};
+  });
+}
+
+peermap_status peermap_group_get_info(peermap_group group, peermap_group_info* info) {
+  return Guarded([&]() -> Status {
+    PEERMAP_LET(const auto joined, ReadHandle<Group>(group.id, "group"));
+    const auto [rank, size] = joined->membership();
+    return WriteSized<peermap_group_info>({.rank = rank, .size = size}, info);
+  });
+}
+
+peermap_status peermap_group_get_channel(peermap_group group, int32_t rank,
+                                         peermap_channel* channel) {
+  return Guarded([&]() -> Status {
+    PEERMAP_LET(const auto joined, ReadHandle<Group>(group.id, "group"));
+    PEERMAP_TRY(CheckGiven(channel, "the output"));
+    PEERMAP_LET(auto ends, joined->ChannelTo(rank));
+    channel->id = PerProcess<Handles<Channel>>().Add(std::move(ends));
+    return {};
+  });
+}
+
+peermap_status peermap_group_barrier(peermap_group group, peermap_stream stream) {
+  return Guarded([&]() -> Status {
+    PEERMAP_LET(const auto joined, ReadHandle<Group>(group.id, "group"));
+    PEERMAP_LET(const auto queue, ReadStream(stream));
+    return joined->Barrier(*queue);
+  });
+}
+
+peermap_status peermap_group_destroy(peermap_group group) {
+  return Guarded([&] {
+    return PerProcess<Handles<Group>>().Remove(group.id) ? Status() : NoSuchHandle("group");
+  });
+}

@@ -1,0 +1,7 @@
+cc_library(
+    name = "patterns",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = ["//client/api:__pkg__"],
+    deps = ["//client/sync"],
+)

@@ -1,0 +1,41 @@
+#include "client/patterns/lanes.h"
+
+#include "client/patterns/transfer.h"
+
+namespace peermap::internal {
+
+Status Lanes::Prepare(Backend& backend, const Place& place) {
+  const std::pair key(backend.kind(), place.id);
+  std::unique_lock lock(mutex_);
+  if (sets_.contains(key)) return {};
+  lock.unlock();
+  Set set;
+  for (Lane& lane : set.lanes) {
+    PEERMAP_LET(lane.stream, backend.CreateStream(place));
+  }
+  lock.lock();
+  sets_.try_emplace(key, std::move(set));
+  return {};
+}
+
+Stream& Lanes::Choose(const std::shared_ptr<Transfer>& transfer,
+                      const Sentinel::StreamKey& caller) {
+  const std::scoped_lock lock(mutex_);
+  Set& set = sets_.at({std::get<0>(caller), std::get<1>(caller)});
+  Lane* chosen = nullptr;
+  for (Lane& lane : set.lanes) {
+    const std::shared_ptr<Transfer> last = lane.last.lock();
+    const bool idle = !last || last->Complete();
+    // A busy one is the better choice, since it leaves more hardware queues to others.
+    if (!idle && last->IsAwaitedBy(caller)) {
+      chosen = &lane;
+      break;
+    }
+    if (idle && chosen == nullptr) chosen = &lane;
+  }
+  if (chosen == nullptr) chosen = &set.lanes.at(set.next_shared++ % kCount);
+  chosen->last = transfer;
+  return *chosen->stream;
+}
+
+}  // namespace peermap::internal

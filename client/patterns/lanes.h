@@ -1,0 +1,46 @@
+// The library's own streams, on which the copies of sends and receives that do not block wait.
+#ifndef PEERMAP_CLIENT_PATTERNS_LANES_H_
+#define PEERMAP_CLIENT_PATTERNS_LANES_H_
+
+#include <array>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "client/sync/sentinel.h"
+
+namespace peermap::internal {
+
+class Transfer;
+
+// Thread-safe.
+class Lanes {
+ public:
+  // With the caller's stream, these are as many as CUDA has hardware queues by default.
+  static constexpr size_t kCount = 7;
+
+  // Makes the place's lanes, the first time. Making a stream can wait for the others, so that is
+  // done before anything is queued.
+  Status Prepare(Backend& backend, const Place& place);
+  // Gives one on which nothing can hold the transfer up that would not anyway, if there is one.
+  // `caller` is the stream that it was posted on, at a place that has been prepared.
+  Stream& Choose(const std::shared_ptr<Transfer>& transfer, const Sentinel::StreamKey& caller);
+
+ private:
+  struct Lane {
+    std::unique_ptr<Stream> stream;
+    std::weak_ptr<Transfer> last;
+  };
+  struct Set {
+    std::array<Lane, kCount> lanes;
+    size_t next_shared = 0;
+  };
+
+  std::mutex mutex_;
+  // By backend and place.
+  std::map<std::pair<BackendKind, uint64_t>, Set> sets_;
+};
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_CLIENT_PATTERNS_LANES_H_

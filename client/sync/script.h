@@ -1,0 +1,62 @@
+// One operation's steps on their way into a stream. Neighbouring waits and writes go as one batch.
+#ifndef PEERMAP_CLIENT_SYNC_SCRIPT_H_
+#define PEERMAP_CLIENT_SYNC_SCRIPT_H_
+
+#include <array>
+#include <memory>
+
+#include "client/sync/sentinel.h"
+
+namespace peermap::internal {
+
+// After a step fails, the later ones do nothing and End gives the failure.
+class Script {
+ public:
+  struct Role {
+    bool waits = false;
+    // As in Sentinel::Entry.
+    bool decides = false;
+    bool vouches = false;
+  };
+
+  // Does all that can be refused, so that the operation need not have been announced yet.
+  static Result<Script> For(Stream& stream);
+
+  const Sentinel::StreamKey& key() const { return key_; }
+  Stream& stream() const { return *stream_; }
+
+  // Before the first step.
+  void Begin(std::shared_ptr<Operation> operation, Role role);
+  // `gate` is the address of the gate of the process's seat.
+  void Wait(uintptr_t cell, uint64_t value, uintptr_t gate);
+  // For a cell that only this process's streams write.
+  void WaitForOwn(uintptr_t cell, uint64_t value) { Add({cell, value, true}); }
+  void Write(uintptr_t cell, uint64_t value) { Add({cell, value, false}); }
+  void Copy(uintptr_t to, uintptr_t from, size_t size);
+  void Call(void (*function)(void*), void* argument);
+  // After a failure the operation has been abandoned.
+  Status End();
+
+ private:
+  Script(Stream& stream, Sentinel::StreamKey key, StreamWord passed)
+      : stream_(&stream), key_(std::move(key)), passed_(std::move(passed)) {}
+
+  void Add(const CellStep& step);
+  // Whether all is well so far.
+  bool Flush();
+
+  Stream* stream_;
+  Sentinel::StreamKey key_;
+  StreamWord passed_;
+  // These two outlast `passed_`, which goes to the sentinel.
+  Cell* passed_cell_ = nullptr;
+  uintptr_t passed_address_ = 0;
+  std::shared_ptr<Operation> operation_;
+  std::array<CellStep, kMaxCellSteps> steps_{};
+  size_t count_ = 0;
+  Status status_;
+};
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_CLIENT_SYNC_SCRIPT_H_

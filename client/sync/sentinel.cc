@@ -1,0 +1,168 @@
+#include "client/sync/sentinel.h"
+
+#include <algorithm>
+
+#include "client/memory/client.h"
+
+namespace peermap::internal {
+namespace {
+
+// How long a stream may stand still before the driver is asked whether its context has failed.
+constexpr int kStalledTicks = 10;
+
+}  // namespace
+
+Result<Sentinel::StreamKey> Sentinel::KeyOf(Stream& stream) {
+  PEERMAP_LET(const uint64_t id, stream.Identify());
+  return StreamKey(stream.backend(), stream.place().id, id);
+}
+
+void Sentinel::Watch(Client& client, std::weak_ptr<Watched> watched) {
+  client.SetTicker([] { PerProcess<Sentinel>().Tick(); });
+  const Lock lock(mutex_);
+  watched_.push_back(std::move(watched));
+}
+
+Status Sentinel::CheckNotLost(const StreamKey& key) {
+  const Lock lock(mutex_);
+  const auto found = tracks_.find(key);
+  if (found == tracks_.end() || found->second.lost.ok()) return {};
+  return Fail(Code::kPeerLost, found->second.lost.message(),
+              "; call peermap_stream_synchronize before using the stream again");
+}
+
+void Sentinel::Add(const StreamKey& key, const Place& place, Entry entry) {
+  Litter litter;
+  const Lock lock(mutex_);
+  Track& track = tracks_[key];
+  track.place = place;
+  Pop(track, &litter);
+  const Entry& added = track.entries.emplace_back(std::move(entry));
+  if (!track.lost.ok()) {
+    if (added.vouches) added.operation->Spoil();
+  } else if (added.decides) {
+    // The gate may have been opened again already.
+    Lose(track, added.operation->Failure());
+  }
+}
+
+void Sentinel::Harvest() {
+  Litter litter;
+  const Lock lock(mutex_);
+  for (auto& [key, track] : tracks_) Pop(track, &litter);
+}
+
+void Sentinel::Pop(Track& track, Litter* litter) {
+  for (; !track.entries.empty() && track.entries.front().passed.cell() != 0;
+       track.entries.pop_front()) {
+    litter->push_back(std::move(track.entries.front()));
+    track.stalled = 0;
+  }
+}
+
+bool Sentinel::NoticeFailure(Track& track) {
+  if (!track.lost.ok()) return false;
+  for (const Entry& entry : track.entries) {
+    if (entry.decides && track.lost.ok()) Lose(track, entry.operation->Failure());
+  }
+  return !track.lost.ok();
+}
+
+// Where the stream is between its entries is not known, so all that it has not passed is spoilt.
+void Sentinel::Lose(Track& track, const Status& why) {
+  if (why.ok()) return;
+  track.lost = Fail(Code::kPeerLost, "a wait in the stream was released: ", why.message());
+  for (const Entry& entry : track.entries) {
+    if (entry.vouches && entry.passed.cell() == 0) entry.operation->Spoil();
+  }
+  if (track.lost_word) track.lost_word.cell() = 1;
+}
+
+void Sentinel::Tick() {
+  Litter litter;
+  std::vector<std::pair<std::shared_ptr<Watched>, uint64_t>> gates;
+  const Lock lock(mutex_);
+  std::erase_if(watched_, [&](const std::weak_ptr<Watched>& weak) {
+    std::shared_ptr<Watched> watched = weak.lock();
+    if (!watched) return true;
+    gates.emplace_back(std::move(watched), 0);
+    return false;
+  });
+  // One stream's loss can be another's.
+  for (bool news = true; std::exchange(news, false);) {
+    for (auto& [watched, seen] : gates) {
+      watched->Patrol();
+      seen = watched->seat().gate;
+    }
+    for (auto& [key, track] : tracks_) {
+      Pop(track, &litter);
+      news |= NoticeFailure(track);
+    }
+  }
+  for (auto& [watched, seen] : gates) {
+    Cell& gate = watched->seat().gate;
+    if (seen != Seat::kOpen && gate.compare_exchange_strong(seen, Seat::kOpen)) WakeCell(gate);
+  }
+  for (auto next = tracks_.begin(); next != tracks_.end();) {
+    auto& [key, track] = *next;
+    if (!track.entries.empty() && ++track.stalled % kStalledTicks == 0 &&
+        std::get<BackendKind>(key) != BackendKind::kHost) {
+      Background().Post([this, key, place = track.place] { CheckPlace(key, place); });
+    }
+    const bool idle =
+        track.entries.empty() && (track.destroyed || (track.lost.ok() && !track.lost_word));
+    next = idle ? tracks_.erase(next) : std::next(next);
+  }
+}
+
+void Sentinel::CheckPlace(const StreamKey& key, const Place& place) {
+  if (PerProcess<Backends>().Loaded(std::get<BackendKind>(key))->Exists(place)) return;
+  Litter litter;
+  Lock lock(mutex_);
+  const auto found = tracks_.find(key);
+  if (found == tracks_.end()) return;
+  Pop(found->second, &litter);
+  const auto removed = tracks_.extract(found);
+  lock.unlock();
+  for (const Entry& entry : removed.mapped().entries) entry.operation->Abandon();
+}
+
+Status Sentinel::Acknowledge(Stream& stream) {
+  Harvest();
+  Lock lock(mutex_);
+  if (std::ranges::all_of(tracks_, [](auto& known) { return known.second.lost.ok(); })) return {};
+  lock.unlock();
+  PEERMAP_LET(const StreamKey key, KeyOf(stream));
+  lock.lock();
+  const auto found = tracks_.find(key);
+  if (found == tracks_.end()) return {};
+  Track& track = found->second;
+  // Another thread may have added to it since.
+  if (!track.entries.empty()) return track.lost;
+  if (track.lost_word) track.lost_word.cell() = 0;
+  return std::exchange(track.lost, {});
+}
+
+Result<uintptr_t> Sentinel::LostWord(Stream& stream) {
+  PEERMAP_LET(const StreamKey key, KeyOf(stream));
+  PEERMAP_LET(StreamWord word, PerProcess<StreamWords>().Take(stream));
+  const Lock lock(mutex_);
+  Track& track = tracks_[key];
+  if (!track.lost_word) {
+    word.cell() = track.lost.ok() ? 0 : 1;
+    track.lost_word = std::move(word);
+  }
+  return track.lost_word.address();
+}
+
+void Sentinel::Forget(Stream& stream) {
+  Harvest();
+  const Result<StreamKey> key = KeyOf(stream);
+  const Lock lock(mutex_);
+  const auto found = key.ok() ? tracks_.find(*key) : tracks_.end();
+  if (found == tracks_.end()) return;
+  found->second.destroyed = true;
+  if (found->second.entries.empty()) tracks_.erase(found);
+}
+
+}  // namespace peermap::internal

@@ -1,0 +1,106 @@
+// Keeps track of what timelines and channels have queued on the process's streams, and sees to it
+// that no stream waits for the dead, nor passes a failure on as success.
+#ifndef PEERMAP_CLIENT_SYNC_SENTINEL_H_
+#define PEERMAP_CLIENT_SYNC_SENTINEL_H_
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <tuple>
+#include <vector>
+
+#include "client/sync/seat.h"
+#include "client/sync/stream_words.h"
+
+namespace peermap::internal {
+
+class Client;
+
+// A timeline or a channel. Like an Operation's, its calls are made under the sentinel's lock, often
+// on the I/O thread, so they must not block or call a driver.
+class Watched {
+ public:
+  virtual ~Watched() = default;
+  // Looks for peers that are gone, and releases the waits for them.
+  virtual void Patrol() = 0;
+  virtual Seat& seat() = 0;
+};
+
+// Something that a stream has yet to get through. It is kept until the stream has.
+class Operation {
+ public:
+  virtual ~Operation() = default;
+  // Why its wait is released rather than met, if it is.
+  virtual Status Failure() const = 0;
+  // It comes behind such a wait, so nobody may take it for a success.
+  virtual void Spoil() = 0;
+  // Its stream will never run it, so peers must not wait for that.
+  virtual void Abandon() = 0;
+};
+
+// Thread-safe.
+class Sentinel {
+ public:
+  // A backend, a place's id, and a stream's.
+  using StreamKey = std::tuple<BackendKind, uint64_t, uint64_t>;
+
+  struct Entry {
+    std::shared_ptr<Operation> operation;
+    // Whether the stream's later work depends on its outcome.
+    bool decides = false;
+    // Whether peers take it as word that the stream's earlier work has been done.
+    bool vouches = false;
+    // The stream writes 1 here after the operation's last step.
+    StreamWord passed;
+    std::shared_ptr<void> kept;
+  };
+
+  static Result<StreamKey> KeyOf(Stream& stream);
+
+  // The client's I/O thread does the watching, for as long as the object lives.
+  void Watch(Client& client, std::weak_ptr<Watched> watched);
+  // Refuses a stream that has been released, until Acknowledge.
+  Status CheckNotLost(const StreamKey& key);
+  // Before anything of it is enqueued.
+  void Add(const StreamKey& key, const Place& place, Entry entry);
+  // Lets go of what the streams have passed.
+  void Harvest();
+
+  // For a stream that has ended its work. Gives why it was released, if it was, and forgets that.
+  Status Acknowledge(Stream& stream);
+  // The address, for the stream's work, of a word that is 1 from before its release until then.
+  Result<uintptr_t> LostWord(Stream& stream);
+  void Forget(Stream& stream);
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+  // What is to be destroyed once the lock has been dropped.
+  using Litter = std::vector<Entry>;
+
+  struct Track {
+    Place place;
+    std::deque<Entry> entries;
+    Status lost;
+    StreamWord lost_word;
+    bool destroyed = false;
+    // Ticks since its stream last passed an entry.
+    int stalled = 0;
+  };
+
+  void Tick();
+  static void Pop(Track& track, Litter* litter);
+  // Whether that is news.
+  static bool NoticeFailure(Track& track);
+  static void Lose(Track& track, const Status& why);
+  // From the background thread.
+  void CheckPlace(const StreamKey& key, const Place& place);
+
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<Watched>> watched_;
+  std::map<StreamKey, Track> tracks_;
+};
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_CLIENT_SYNC_SENTINEL_H_

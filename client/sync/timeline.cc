@@ -1,0 +1,223 @@
+#include "client/sync/timeline.h"
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+
+#include "client/sync/script.h"
+
+namespace peermap::internal {
+namespace {
+
+constexpr uint64_t kLayout = 1;
+constexpr size_t kSeats = 252;
+constexpr auto kLongestDoze = std::chrono::milliseconds(10);
+
+enum SeatState : uint8_t { kFree, kClaimed, kWaiter, kSignaller };
+
+Status CheckValue(uint64_t value) {
+  if (value < kCellLimit) return {};
+  return Fail(Code::kInvalidArgument, "a timeline's values stay below 2^62, and ", value,
+              " does not");
+}
+
+}  // namespace
+
+enum class Timeline::Loss : uint8_t { kDied, kClosed, kSpoilt };
+
+// Peers can write anything here, so nothing in it decides where memory is touched.
+struct Timeline::Shared {
+  Cell value;
+  // The first value that does not count, or 0. Once it is set, `value` is kept at kCellLimit.
+  Cell lost_from;
+  std::atomic<Loss> loss;
+  uint64_t layout;
+  // The first is the creator's, and is never used again.
+  alignas(64) std::array<Seat, kSeats> seats;
+};
+
+class Timeline::Queued final : public Operation {
+ public:
+  Queued(std::shared_ptr<Timeline> timeline, uint64_t value, bool signals)
+      : timeline_(std::move(timeline)), value_(value), signals_(signals) {}
+
+  Status Failure() const override { return timeline_->FailureAt(value_); }
+  void Spoil() override {
+    if (signals_ && timeline_->Value() < value_) timeline_->Lose(Loss::kSpoilt);
+  }
+  void Abandon() override { Spoil(); }
+
+ private:
+  std::shared_ptr<Timeline> timeline_;
+  uint64_t value_;
+  bool signals_;
+};
+
+Timeline::Timeline(std::shared_ptr<Region> region)
+    : region_(std::move(region)), shared_(region_->As<Shared>()) {}
+
+Result<std::shared_ptr<Timeline>> Timeline::Create(std::shared_ptr<Client> client, bool signals) {
+  static_assert(sizeof(Shared) == 4096);
+  PEERMAP_LET(auto region, Region::Create(std::move(client), sizeof(Shared)));
+  region->As<Shared>().layout = kLayout;
+  return Join(std::move(region), signals);
+}
+
+Result<std::shared_ptr<Timeline>> Timeline::Open(std::shared_ptr<Client> client, const Token& token,
+                                                 bool signals, Deadline deadline) {
+  PEERMAP_LET(auto region, Region::Open(std::move(client), token, Token::Names::kTimeline,
+                                        sizeof(Shared), deadline));
+  if (region->As<Shared>().layout != kLayout) {
+    return Fail(Code::kUnsupported, "the timeline is of a later release; upgrade this library");
+  }
+  return Join(std::move(region), signals);
+}
+
+Result<std::shared_ptr<Timeline>> Timeline::Join(std::shared_ptr<Region> region, bool signals) {
+  std::shared_ptr<Timeline> timeline(new Timeline(std::move(region)));
+  const auto seats =
+      std::span(timeline->shared_.seats).subspan(timeline->region_->created() ? 0 : 1);
+  const auto seat = std::ranges::find_if(seats, [](Seat& candidate) {
+    uint32_t state = kFree;
+    if (candidate.state.compare_exchange_strong(state, kClaimed)) return true;
+    uint32_t pulse = candidate.pulse;
+    return state == kWaiter && (pulse & Page::kDead) != 0 &&
+           candidate.pulse.compare_exchange_strong(pulse, 0);
+  });
+  if (seat == seats.end()) {
+    return Fail(Code::kExhausted, "a timeline may be open at most ", kSeats - 1, " times at once");
+  }
+  timeline->seat_ = &*seat;
+  seat->gate = Seat::kOpen;
+  Client& client = timeline->region_->client();
+  PEERMAP_LET(timeline->pulse_, client.connection().page().pulses().Tie(seat->pulse));
+  timeline->signals_ = signals;
+  seat->state = signals ? kSignaller : kWaiter;
+  PerProcess<Sentinel>().Watch(client, timeline);
+  return timeline;
+}
+
+Timeline::~Timeline() {
+  if (seat_ == nullptr) return;
+  seat_->pulse = 0;
+  pulse_ = nullptr;
+  seat_->state = kFree;
+  if (signals_ && !HasSignaller()) Lose(Loss::kClosed);
+}
+
+Result<Token> Timeline::Export(const Access& access, Deadline deadline) const {
+  return region_->Export(Token::Names::kTimeline, access, deadline);
+}
+
+uint64_t Timeline::Value() const {
+  // In this order, since a loss is marked before the value is raised.
+  const uint64_t value = shared_.value;
+  const uint64_t lost_from = shared_.lost_from;
+  return lost_from != 0 ? lost_from - 1 : value;
+}
+
+Status Timeline::CheckSignal(uint64_t value) const {
+  if (!signals_)
+    return Fail(Code::kDenied, "this handle of the timeline is a waiter's, and cannot signal");
+  PEERMAP_TRY(CheckValue(value));
+  PEERMAP_TRY(FailureAt(value));
+  if (value >= Value()) return {};
+  return Fail(Code::kInvalidArgument, "cannot signal ", value, ": the timeline is at ", Value(),
+              ", and never goes back");
+}
+
+Status Timeline::Signal(uint64_t value) {
+  PEERMAP_TRY(CheckSignal(value));
+  for (uint64_t seen = shared_.value;
+       seen < value && !shared_.value.compare_exchange_weak(seen, value);) {
+  }
+  WakeCell(shared_.value);
+  return {};
+}
+
+Status Timeline::Wait(uint64_t value, Deadline deadline) {
+  PEERMAP_TRY(CheckValue(value));
+  while (Value() < value) {
+    NoticeLoss();
+    PEERMAP_TRY(FailureAt(value));
+    if (!AwaitCell(shared_.value, value, std::min(deadline, Deadline::In(kLongestDoze))) &&
+        deadline.passed()) {
+      return Fail(Code::kTimeout, "the timeline is at ", Value(), ", not yet at ", value);
+    }
+  }
+  return {};
+}
+
+Result<uintptr_t> Timeline::AddressFor(const Stream& stream) const {
+  Backend& backend = *PerProcess<Backends>().Loaded(stream.backend());
+  PEERMAP_LET(const Location location, region_->At(backend, stream.place()));
+  return location.device;
+}
+
+Status Timeline::Signal(Stream& stream, uint64_t value) {
+  PEERMAP_TRY(CheckSignal(value));
+  PEERMAP_LET(Script script, Script::For(stream));
+  PEERMAP_LET(const uintptr_t base, AddressFor(stream));
+  script.Begin(std::make_shared<Queued>(shared_from_this(), value, true), {.vouches = true});
+  script.Write(base + offsetof(Shared, value), value);
+  return script.End();
+}
+
+Status Timeline::Wait(Stream& stream, uint64_t value) {
+  PEERMAP_TRY(CheckValue(value));
+  PEERMAP_LET(Script script, Script::For(stream));
+  if (Value() >= value) return {};
+  PEERMAP_TRY(FailureAt(value));
+  PEERMAP_LET(const uintptr_t base, AddressFor(stream));
+  script.Begin(std::make_shared<Queued>(shared_from_this(), value, false),
+               {.waits = true, .decides = true});
+  const uintptr_t gate = reinterpret_cast<uintptr_t>(&seat_->gate) - region_->address();
+  script.Wait(base + offsetof(Shared, value), value, base + gate);
+  return script.End();
+}
+
+bool Timeline::HasSignaller() const {
+  return std::ranges::any_of(shared_.seats,
+                             [](const Seat& seat) { return seat.state == kSignaller; });
+}
+
+void Timeline::NoticeLoss() {
+  if (shared_.lost_from != 0) return;
+  if (std::ranges::any_of(shared_.seats, [](const Seat& seat) {
+        return seat.state == kSignaller && seat.Dead();
+      })) {
+    Lose(Loss::kDied);
+  }
+  // Its tokens are stale, so no signaller can come.
+  const Seat& creator = shared_.seats[0];
+  if ((creator.state == kFree || creator.Dead()) && !HasSignaller()) Lose(Loss::kClosed);
+}
+
+void Timeline::Lose(Loss why) {
+  if (shared_.lost_from == 0) shared_.loss = why;
+  uint64_t none = 0;
+  shared_.lost_from.compare_exchange_strong(none, std::min(shared_.value.load(), kCellLimit) + 1);
+  CloseGates(shared_.seats);
+  WakeCell(shared_.value);
+}
+
+Status Timeline::FailureAt(uint64_t value) const {
+  const uint64_t lost_from = shared_.lost_from;
+  if (lost_from == 0 || value < lost_from) return {};
+  constexpr std::array kWhy{"a signaller has died", "it has no signaller any more",
+                            "a signal came from a stream that had lost a peer, or had failed"};
+  return Fail(Code::kPeerLost, "the timeline ended at ", lost_from - 1, ", before ", value, ": ",
+              kWhy.at(static_cast<size_t>(shared_.loss.load()) % kWhy.size()));
+}
+
+void Timeline::Patrol() {
+  NoticeLoss();
+  const uint64_t lost_from = shared_.lost_from;
+  if (lost_from == 0) return;
+  // Whoever marked it may not have got that far.
+  if (std::exchange(released_, lost_from) != lost_from) CloseGates(shared_.seats);
+  // Again and again, since a signal that was already queued can undo it.
+  if (shared_.value != kCellLimit) StoreCell(shared_.value, kCellLimit);
+}
+
+}  // namespace peermap::internal

@@ -1,0 +1,63 @@
+// A counter that streams and hosts signal and wait on, across processes.
+#ifndef PEERMAP_CLIENT_SYNC_TIMELINE_H_
+#define PEERMAP_CLIENT_SYNC_TIMELINE_H_
+
+#include <memory>
+
+#include "client/sync/region.h"
+#include "client/sync/sentinel.h"
+
+namespace peermap::internal {
+
+// One handle. What it has queued on streams keeps it. Thread-safe.
+class Timeline final : public Watched, public std::enable_shared_from_this<Timeline> {
+ public:
+  static Result<std::shared_ptr<Timeline>> Create(std::shared_ptr<Client> client, bool signals);
+  static Result<std::shared_ptr<Timeline>> Open(std::shared_ptr<Client> client, const Token& token,
+                                                bool signals, Deadline deadline);
+  Timeline(const Timeline&) = delete;
+  Timeline& operator=(const Timeline&) = delete;
+  ~Timeline() override;
+
+  Result<Token> Export(const Access& access, Deadline deadline) const;
+  // The application is done with it.
+  void Close() const { region_->Withdraw(); }
+
+  // The highest value that was truly reached.
+  uint64_t Value() const;
+  Status Signal(uint64_t value);
+  Status Wait(uint64_t value, Deadline deadline);
+  Status Signal(Stream& stream, uint64_t value);
+  Status Wait(Stream& stream, uint64_t value);
+
+  void Patrol() override;
+  Seat& seat() override { return *seat_; }
+
+ private:
+  struct Shared;
+  class Queued;
+  enum class Loss : uint8_t;
+
+  explicit Timeline(std::shared_ptr<Region> region);
+  static Result<std::shared_ptr<Timeline>> Join(std::shared_ptr<Region> region, bool signals);
+  Status CheckSignal(uint64_t value) const;
+  Result<uintptr_t> AddressFor(const Stream& stream) const;
+  bool HasSignaller() const;
+  void NoticeLoss();
+  // No value beyond the present one will count.
+  void Lose(Loss why);
+  // Why that value will never be reached, if it will not.
+  Status FailureAt(uint64_t value) const;
+
+  const std::shared_ptr<Region> region_;
+  Shared& shared_;
+  Seat* seat_ = nullptr;
+  std::shared_ptr<void> pulse_;
+  bool signals_ = false;
+  // The loss for which Patrol has closed the gates.
+  uint64_t released_ = 0;
+};
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_CLIENT_SYNC_TIMELINE_H_
