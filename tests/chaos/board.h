@@ -79,6 +79,8 @@ struct Seat {
   std::array<OfferSlot, kAllocations> exported;
   std::array<OfferSlot, kAllocations> lent;
   std::array<OfferSlot, kHolders> passed;
+  // A channel's token, with the seed of what is to be said on it as its stamp.
+  OfferSlot invitation;
   std::array<std::array<std::atomic<Claim>, kViewsPerHolder>, kHolders> claims;
 };
 
@@ -94,6 +96,7 @@ struct Counts {
   using Count = std::atomic<uint64_t>;
   Count opens, batches, stale, timeouts, passes, stream_closes, notices;
   Count retires, unretired_frees, loans;
+  Count messages, staged_messages, lost_talks;
 };
 
 struct Board {

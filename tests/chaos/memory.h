@@ -41,7 +41,7 @@ class Allocator {
   Memory FromPool(size_t size);
 
   testing::RawGpu* gpu_ = Gpu();
-  // Goes with its last allocation, since an exported pool never shrinks.
+  // Goes with its last allocation, so that all its memory comes back.
   std::weak_ptr<void> pool_;
 };
 

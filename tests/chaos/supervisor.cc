@@ -73,6 +73,7 @@ class Supervisor {
                 << " s\n"
                 << std::flush;
     }
+    if (board_.counts.messages == 0) throw std::runtime_error("no message got through a channel");
     std::cout << "After the warm-up -> at the end:\n" << comparison;
     crew_->Dismiss();
     std::cout << "Before the first worker -> after the last:\n"
@@ -88,7 +89,9 @@ class Supervisor {
               << " frees without a retire, " << counts.batches << " batches, " << counts.passes
               << " passed on, " << counts.stream_closes << " closes after a stream, "
               << counts.notices << " notices, " << counts.stale << " opens stale, "
-              << counts.timeouts << " timed out\n";
+              << counts.timeouts << " timed out\n"
+              << counts.messages << " checked messages, " << counts.staged_messages
+              << " of them staged, " << counts.lost_talks << " conversations ended by a death\n";
   }
 
   void PrintLogTail() const {

@@ -51,6 +51,7 @@ void RunRound(const Worker& worker, uint32_t seed, uint32_t round) {
   for (uint32_t holder = 0; holder < kHolders; ++holder) {
     holders.emplace_back(RunHolder, std::cref(worker), holder, dice(holder));
   }
+  const std::jthread talker(RunTalker, std::cref(worker), dice(kHolders + 1));
   RunOwner(worker, dice(kHolders));
 }
 
