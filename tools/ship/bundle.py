@@ -12,6 +12,9 @@ _LIMIT_MIB = 48
 _PROGRAMS = (
     workspace.BENCH,
     workspace.CHAOS,
+    "//examples:halo",
+    "//examples:ring",
+    "//examples:share",
     "//tests/cli:cli_test",
     "//tests/conformance:conformance_test",
     "//tests/contract:cuda_contract_test",
@@ -27,7 +30,7 @@ def main() -> None:
         tree = package.install_programs(Path(staging) / "peermap")
         for program in programs:
             tree.add_program(program)
-        shutil.copy(workspace.environment() / "bin" / "grpcurl", tree.root / "bin")
+        shutil.copy("examples/examples_test.sh", tree.root / "bin")
         bundle.mkdir(parents=True)
         tree.archive(bundle / "programs.tar.gz")
     shutil.copy(Path(__file__).with_name("run"), bundle)
