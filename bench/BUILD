@@ -39,6 +39,7 @@ cc_binary(
         "//client:peermap",
         "//common:protocol",
         "//tests/gpu:cuda_api",
+        "//tests/gpu:raw_cuda",
     ],
 )
 

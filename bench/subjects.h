@@ -21,6 +21,8 @@ std::vector<Row> MeasureVmmBatch(const Setup& setup);
 std::vector<Row> MeasureWarmLoan(const Setup& setup);
 std::vector<Row> MeasureReclaim(const Setup& setup);
 std::vector<Row> MeasureRestart(const Setup& setup);
+std::vector<Row> MeasureTimeline(const Setup& setup);
+std::vector<Row> MeasureChannel(const Setup& setup);
 
 struct Subject {
   std::string_view name;
@@ -33,7 +35,8 @@ inline constexpr std::array kSubjects = {
     Subject{"warm_export", MeasureWarmExport}, Subject{"cold_open", MeasureColdOpen},
     Subject{"cold_batch", MeasureColdBatch},   Subject{"vmm_batch", MeasureVmmBatch},
     Subject{"warm_loan", MeasureWarmLoan},     Subject{"reclaim", MeasureReclaim},
-    Subject{"restart", MeasureRestart},
+    Subject{"restart", MeasureRestart},        Subject{"timeline", MeasureTimeline},
+    Subject{"channel", MeasureChannel},
 };
 
 }  // namespace peermap::bench

@@ -1,0 +1,83 @@
+// Messages on a channel, and hops on timelines, between two processes on one device.
+#include <map>
+
+#include "bench/duet.h"
+#include "bench/series.h"
+#include "bench/subjects.h"
+#include "bench/ucx.h"
+#include "cli/text.h"
+
+namespace peermap::bench {
+namespace {
+
+constexpr size_t kMiB = size_t{1} << 20;
+constexpr std::array<size_t, 3> kSizes{8, 4096, kMiB};
+
+// The piece through peermap, beside `floor` through the bare driver.
+Figures Compare(const Setup& setup, Duet& duet, Piece piece, Piece floor, Target target) {
+  if (setup.quick) piece.count = floor.count = 2;
+  floor.bare = true;
+  Rounds rounds(setup);
+  Series& library = rounds.NewSeries();
+  Series& driver = rounds.NewSeries();
+  rounds.Add([&] { library.Add(duet.Time(piece)); });
+  rounds.AddOnGpu([&] { driver.Add(duet.Time(floor)); });
+  rounds.Run(15);
+  return {library.Median(), driver.Median(), target};
+}
+
+Figures Compare(const Setup& setup, Duet& duet, const Piece& piece, Target target = {}) {
+  return Compare(setup, duet, piece, piece, target);
+}
+
+}  // namespace
+
+std::vector<Row> MeasureChannel(const Setup& setup) {
+  std::map<size_t, std::optional<double>> ucx;
+  for (const size_t size : kSizes) {
+    if (setup.on_gpu() && !setup.quick) ucx[size] = UcxLatency(size);
+  }
+  const size_t largest = setup.quick ? kMiB : 64 * kMiB;
+  Duet duet(setup, largest);
+  std::vector<Row> rows;
+  for (const size_t size : kSizes) {
+    const Figures synced =
+        Compare(setup, duet, {.then = Piece::kSynchronize, .size = size, .count = 200});
+    rows.push_back({"synced ping-pong, " + cli::HumanSize(size), synced});
+    if (ucx[size])
+      rows.push_back({"  beside UCX", {synced.measured, ucx[size], TimesFloor(1.0 / 7)}});
+  }
+  rows.front().note =
+      "the time for one message, with a host sync after each. In all the bare driver's floors one "
+      "process makes every copy. UCX is `ucx_perftest -m cuda -t tag_lat`, if that is on PATH";
+  for (const size_t size : kSizes) {
+    rows.push_back({"ping-pong ahead, " + cli::HumanSize(size),
+                    Compare(setup, duet, {.size = size, .count = 1000}, TimesFloor(1.5))});
+  }
+  if (setup.on_gpu()) {
+    rows.push_back(
+        {"ping-pong with kernels",
+         Compare(setup, duet, {.then = Piece::kKernel, .size = 8, .count = 50}, TimesFloor(1.1)),
+         "each process launches a kernel after each message, so the GPU switches contexts"});
+  }
+  const int windows = setup.on_gpu() ? 20 : 1;
+  const Piece stream{
+      .work = Piece::kStream, .size = largest, .count = windows * static_cast<int>(Piece::kWindow)};
+  rows.push_back(
+      {cli::HumanSize(largest) + ", 8 in flight",
+       Compare(setup, duet, {.work = Piece::kWindowed, .size = largest, .count = windows}, stream,
+               TimesFloor(1 / 0.95)),
+       "the time for one message; the floor is bare copies from a peer mapping, back to back on "
+       "one stream"});
+  rows.push_back({cli::HumanSize(largest) + ", one at a time", Compare(setup, duet, stream)});
+  return rows;
+}
+
+std::vector<Row> MeasureTimeline(const Setup& setup) {
+  Duet duet(setup, kMiB);
+  return {{"timeline hop",
+           Compare(setup, duet, {.work = Piece::kHops, .count = 2000}, TimesFloor(1.25)),
+           "from stream to stream, enqueued ahead; the floor is a bare wait and write"}};
+}
+
+}  // namespace peermap::bench
