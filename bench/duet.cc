@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 
 #include <stdexcept>
-#include <vector>
+#include <utility>
 
 #include "bench/series.h"
 
@@ -60,11 +60,14 @@ Player::Player(const Setup& setup, const cli::Link& other, bool leads, void* wor
 void Player::Play(const Piece& piece) {
   for (int i = 0; i < piece.count; ++i) {
     if (piece.work == Piece::kStream) Message(piece, false, i);
-    if (piece.work == Piece::kWindowed) Window(piece);
+    if (piece.work == Piece::kWindowed) Window(piece, i);
     for (const bool from_leader : {true, false}) {
       if (piece.work == Piece::kPingPong) Message(piece, from_leader, 0);
       if (piece.work == Piece::kHops) Hop(piece, from_leader);
     }
+  }
+  for (Request& request : in_flight_) {
+    if (request) std::exchange(request, {}).Wait(stream_);
   }
   stream_.Synchronize();
 }
@@ -104,14 +107,12 @@ void Player::BareMessage(const Piece& piece, bool from_leader, int index) {
   if (ordered) BareWrite(kDone, step);
 }
 
-void Player::Window(const Piece& piece) {
-  std::vector<Request> requests;
-  for (int i = 0; i < static_cast<int>(Piece::kWindow); ++i) {
-    char* data = Slot(memory_.get(), i);
-    requests.push_back(leads_ ? channel_.StartReceive(data, piece.size, 0, stream_)
-                              : channel_.StartSend(data, piece.size, 0, stream_));
-  }
-  WaitAll(stream_, requests);
+void Player::Window(const Piece& piece, int index) {
+  Request& request = in_flight_.at(index % Piece::kWindow);
+  if (request) request.Wait(stream_);
+  char* data = Slot(memory_.get(), index);
+  request = leads_ ? channel_.StartReceive(data, piece.size, 0, stream_)
+                   : channel_.StartSend(data, piece.size, 0, stream_);
 }
 
 void Player::Hop(const Piece& piece, bool from_leader) {
@@ -152,10 +153,8 @@ double Duet::Time(const Piece& piece) {
   partner_.ReceiveText();
   const double time = Nanoseconds([&] { player_.Play(piece); });
   partner_.ReceiveText();
-  const size_t each = piece.work == Piece::kStream     ? 1
-                      : piece.work == Piece::kWindowed ? Piece::kWindow
-                                                       : 2;
-  return time / static_cast<double>(each * piece.count);
+  const bool both_ways = piece.work == Piece::kPingPong || piece.work == Piece::kHops;
+  return time / (piece.count * (both_ways ? 2 : 1));
 }
 
 }  // namespace peermap::bench

@@ -19,7 +19,7 @@ struct Piece {
     kPingPong,
     // A message from the partner, behind the one before.
     kStream,
-    // The same, but kWindow of them started at once.
+    // The same, but started without waiting, as soon as fewer than kWindow are in flight.
     kWindowed,
     // A signal each way.
     kHops,
@@ -27,7 +27,7 @@ struct Piece {
   // What each process does after each message.
   enum Then : uint8_t { kNothing, kSynchronize, kKernel };
 
-  static constexpr size_t kWindow = 8;
+  static constexpr size_t kWindow = 7;
 
   Work work = kPingPong;
   Then then = kNothing;
@@ -49,7 +49,7 @@ class Player {
   char* Slot(void* base, int index) const;
   void Message(const Piece& piece, bool from_leader, int index);
   void BareMessage(const Piece& piece, bool from_leader, int index);
-  void Window(const Piece& piece);
+  void Window(const Piece& piece, int index);
   void Hop(const Piece& piece, bool from_leader);
   void BareWrite(size_t word, uint64_t value) const;
   void BareWait(size_t word, uint64_t value) const;
@@ -65,6 +65,7 @@ class Player {
   Timeline own_;
   Timeline others_;
   std::array<uint64_t, 2> hops_{};
+  std::array<Request, Piece::kWindow> in_flight_;
 
   CUdeviceptr words_ = 0;
   CUdeviceptr partners_memory_ = 0;

@@ -60,13 +60,11 @@ std::vector<Row> MeasureChannel(const Setup& setup) {
          Compare(setup, duet, {.then = Piece::kKernel, .size = 8, .count = 50}, TimesFloor(1.1)),
          "each process launches a kernel after each message, so the GPU switches contexts"});
   }
-  const int windows = setup.on_gpu() ? 20 : 1;
-  const Piece stream{
-      .work = Piece::kStream, .size = largest, .count = windows * static_cast<int>(Piece::kWindow)};
+  const Piece stream{.work = Piece::kStream, .size = largest, .count = setup.on_gpu() ? 200 : 7};
   rows.push_back(
-      {cli::HumanSize(largest) + ", 8 in flight",
-       Compare(setup, duet, {.work = Piece::kWindowed, .size = largest, .count = windows}, stream,
-               TimesFloor(1 / 0.95)),
+      {cli::HumanSize(largest) + ", 7 in flight",
+       Compare(setup, duet, {.work = Piece::kWindowed, .size = largest, .count = stream.count},
+               stream, TimesFloor(1 / 0.95)),
        "the time for one message; the floor is bare copies from a peer mapping, back to back on "
        "one stream"});
   rows.push_back({cli::HumanSize(largest) + ", one at a time", Compare(setup, duet, stream)});

@@ -99,7 +99,8 @@ bool Run() {
 
   const Grid serial = Serial(size * kRowsEach);
   const bool same = std::equal(result.begin(), result.end(), &serial[kColumns]);
-  std::cout << size << " ranks " << (same ? "match" : "DO NOT match") << " the serial result on " << peermap::GetDeviceInfo().name << '\n';
+  std::cout << size << " ranks " << (same ? "match" : "DO NOT match") << " the serial result on "
+            << peermap::GetDeviceInfo().name << '\n';
   return same;
 }
 

@@ -108,7 +108,7 @@ peermap_status peermap_timeline_destroy(peermap_timeline timeline) {
     const auto removed = Timelines().Remove(timeline.id);
     if (!removed) return NoSuchHandle("timeline");
     removed->Close();
-    // So that a process that exits next has left, and not died.
+    // So that it ends now if this was its last signaller.
     PerProcess<Sentinel>().Harvest();
     return {};
   });

@@ -181,7 +181,7 @@ class Backend {
   virtual Result<std::unique_ptr<Pinned>> Pin(const Place& place, uintptr_t memory,
                                               size_t size) = 0;
   // False once the place has been reset or has failed, and so runs no more work.
-  virtual bool Exists(const Place& place) = 0;
+  virtual bool Works(const Place& place) = 0;
   // The devices whose memory can be mapped at the place.
   virtual Result<std::vector<Uuid>> ReachableFrom(const Place& place) = 0;
 };

@@ -53,6 +53,7 @@ FIELD(WordOperation, flags, CUstreamBatchMemOpParams, writeValue.flags);
 static_assert(kRegisterDeviceMap == CU_MEMHOSTREGISTER_DEVICEMAP);
 static_assert(kOperationWait == CU_STREAM_MEM_OP_WAIT_VALUE_64);
 static_assert(kOperationWrite == CU_STREAM_MEM_OP_WRITE_VALUE_64);
+static_assert(kWriteUnfenced == CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER);
 static_assert(kWaitAtLeast == CU_STREAM_WAIT_VALUE_GEQ);
 
 static_assert(kAttributeContext == CU_POINTER_ATTRIBUTE_CONTEXT);
@@ -90,6 +91,8 @@ static_assert(kDriverNoDevice == CUDA_ERROR_NO_DEVICE);
 static_assert(kDriverInvalidContext == CUDA_ERROR_INVALID_CONTEXT);
 static_assert(kDriverMapFailed == CUDA_ERROR_MAP_FAILED);
 static_assert(kDriverOperatingSystem == CUDA_ERROR_OPERATING_SYSTEM);
+static_assert(kDriverIllegalAddress == CUDA_ERROR_ILLEGAL_ADDRESS);
+static_assert(kDriverLaunchFailed == CUDA_ERROR_LAUNCH_FAILED);
 static_assert(kDriverNotReady == CUDA_ERROR_NOT_READY);
 static_assert(kDriverNotSupported == CUDA_ERROR_NOT_SUPPORTED);
 

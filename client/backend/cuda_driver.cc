@@ -103,10 +103,11 @@ DriverCode IsCapturing(bool* capturing, void* stream) {
 DriverCode EnqueueSteps(void* stream, const CellStep* steps, size_t count) {
   std::array<WordOperation, kMaxCellSteps> batch{};
   for (size_t i = 0; i < count; ++i) {
+    const unsigned write_flags = steps[i].fenced ? 0 : kWriteUnfenced;
     batch.at(i) = {.operation = steps[i].waits ? kOperationWait : kOperationWrite,
                    .address = steps[i].address,
                    .value = steps[i].value,
-                   .flags = steps[i].waits ? kWaitAtLeast : 0};
+                   .flags = steps[i].waits ? kWaitAtLeast : write_flags};
   }
   return cuStreamBatchMemOp_v2(stream, count, batch.data(), 0);
 }

@@ -132,7 +132,18 @@ class GpuBackend final : public Backend {
   Result<std::unique_ptr<Pinned>> Pin(const Place& place, uintptr_t memory, size_t size) override {
     return PinForGpu(gpu_, place, memory, size);
   }
-  bool Exists(const Place& place) override { return gpu_.Exists(place); }
+
+  bool Works(const Place& place) override {
+    if (!gpu_.Exists(place)) return false;
+    const Gpu::Scope scope(gpu_, place.context);
+    void* event = nullptr;
+    DriverCode code = gpu_->event_create(&event, false);
+    if (code == kDriverOk) {
+      code = gpu_->event_query(event);
+      gpu_->event_destroy(event);
+    }
+    return code < kDriverIllegalAddress || code > kDriverLaunchFailed;
+  }
 
   Result<std::vector<Uuid>> ReachableFrom(const Place& place) override {
     PEERMAP_LET(const auto* devices, gpu_.Devices());

@@ -22,6 +22,9 @@ inline constexpr DriverCode kDriverMapFailed = 205;
 inline constexpr DriverCode kDriverOperatingSystem = 304;
 inline constexpr DriverCode kDriverNotReady = 600;
 inline constexpr DriverCode kDriverNotSupported = 801;
+// The errors of a kernel, which stay with its context, lie between these two.
+inline constexpr DriverCode kDriverIllegalAddress = 700;
+inline constexpr DriverCode kDriverLaunchFailed = 719;
 
 // A legacy memory handle, an event handle, or the export data of a pointer from a pool.
 struct IpcHandle {
@@ -59,6 +62,8 @@ struct CellStep {
   uintptr_t address = 0;
   uint64_t value = 0;
   bool waits = false;
+  // For a write: whoever sees it must also see what the stream has written before.
+  bool fenced = true;
 };
 inline constexpr size_t kMaxCellSteps = 16;
 

@@ -140,7 +140,7 @@ class HostBackend final : public Backend {
                                       size_t /*size*/) override {
     return std::make_unique<Pinned>(memory);
   }
-  bool Exists(const Place& /*place*/) override { return true; }
+  bool Works(const Place& /*place*/) override { return true; }
   Result<std::vector<Uuid>> ReachableFrom(const Place& /*place*/) override {
     return std::vector<Uuid>(1);
   }

@@ -533,8 +533,9 @@ typedef struct peermap_request {
  * complete only when it has been received. A message that is longer than its receive is cut off.
  *
  * The timeout is for what the call itself may need: the other end's being opened, the daemon for a
- * buffer's first use, and room among the end's 512 open transfers. After any failure but
- * PEERMAP_DRIVER_ERROR nothing has been posted.
+ * buffer's first use, and room among the end's 512 open transfers. After PEERMAP_PEER_LOST or
+ * PEERMAP_DRIVER_ERROR the message is lost, and its match fails too; after any other failure
+ * nothing has been posted.
  *
  * With the first two the stream's later work waits for the transfer, and `request` may be NULL. */
 PEERMAP_API peermap_status peermap_send(peermap_channel channel, const void* data, size_t size,

@@ -18,7 +18,7 @@ constexpr int kFreeRun = 4;
 
 std::shared_ptr<void> CloseGate::BeginWait() {
   Lock lock(mutex_);
-  if (!put_off_.empty() && hold_from_.passed()) {
+  if (pressing_ && hold_from_.passed()) {
     if (hold_until_.never()) hold_until_ = Deadline::In(hold_);
     if (!Background().Await(changed_, lock, hold_until_, [this] { return put_off_.empty(); }) &&
         hold_until_.passed()) {
@@ -44,13 +44,19 @@ void CloseGate::WhenClear(Kind kind, std::function<void()> close) {
   }
   {
     const Lock lock(mutex_);
-    if (put_off_.empty()) {
+    if (!std::exchange(pressing_, true)) {
       hold_ = kFirstHold;
       hold_from_ = Deadline::In(kFreeRun * hold_);
       hold_until_ = Deadline::Never();
     }
-    put_off_.push_back(std::move(close));
   }
+  WhenIdle(std::move(close));
+}
+
+void CloseGate::WhenIdle(std::function<void()> close) {
+  Lock lock(mutex_);
+  put_off_.push_back(std::move(close));
+  lock.unlock();
   RunIfClear();
 }
 
@@ -66,6 +72,7 @@ void CloseGate::RunIfClear() {
     lock.lock();
   }
   closing_ = false;
+  pressing_ = false;
   changed_.notify_all();
 }
 

@@ -26,6 +26,9 @@ class CloseGate {
   // waits for the GPU, when no wait is pending.
   void WhenClear(Kind kind, std::function<void()> close);
 
+  // The same for one that waits for the GPU, and that is worth holding no wait back for.
+  void WhenIdle(std::function<void()> close);
+
   // Waits until no close is put off.
   bool AwaitClear(Deadline deadline);
 
@@ -39,6 +42,8 @@ class CloseGate {
   size_t waits_ = 0;
   bool closing_ = false;
   std::deque<std::function<void()>> put_off_;
+  // Whether one of those is not from WhenIdle.
+  bool pressing_ = false;
   // New waits are held back from the first of these until the second, so that the old ones drain.
   Deadline hold_from_ = Deadline::Never();
   Deadline hold_until_ = Deadline::Never();

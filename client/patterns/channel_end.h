@@ -69,13 +69,14 @@ class ChannelEnd final : public Watched, public std::enable_shared_from_this<Cha
   void DropComplete();
 
   // ---- posting.cc: under `posting_` ----
+  // Null if it has to make an offer, and has no slot for it.
   Result<std::shared_ptr<Transfer>> Match(const Message& message, Location buffer,
                                           Deadline deadline);
   // Its place among the peer's waiting offers. It needs the shared lock.
   std::optional<size_t> FindMatch(const Posting& posting) const;
   // Whether the peer has offered something meanwhile.
   bool AwaitOffer(uint32_t seen);
-  Result<size_t> FindFreeSlot(Deadline deadline);
+  std::optional<size_t> FindFreeSlot();
   std::shared_ptr<Transfer> Publish(Prepared prepared);
   Result<std::shared_ptr<Transfer>> Take(Slot& slot, const Posting& posting, Location buffer,
                                          Deadline deadline);

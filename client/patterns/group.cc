@@ -136,9 +136,9 @@ Status Group::Present(Deadline deadline) {
                 ChannelEnd::Open(client_, card.channels.at(own), terms_.device, deadline));
     card.size = size;
   }
-  const Status status = client_->exporter()
-                            .ExportAtRendezvous(card_->address(), RendezvousOf(own), deadline)
-                            .status();
+  Status status = client_->exporter()
+                      .ExportAtRendezvous(card_->address(), RendezvousOf(own), deadline)
+                      .status();
   presented_ = status.ok();
   if (status.code() != Code::kInvalidArgument) return status;
   return Fail(status.code(), status.message(),

@@ -16,6 +16,12 @@ std::string Variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
+ino_t Namespace(const char* kind) {
+  struct stat space{};
+  stat(Concat("/proc/self/ns/", kind).c_str(), &space);
+  return space.st_ino;
+}
+
 Result<int> Number(const char* name) {
   const std::string text = Variable(name);
   int number = 0;
@@ -37,12 +43,12 @@ std::string CurrentJob() {
     if (Variable(variables[0]).empty()) continue;
     std::string job;
     for (const char* name : variables) job += Concat(Variable(name), "\n");
-    return job;
+    // torchrun's defaults are the same in every container, each of which has ports of its own.
+    const bool by_port = std::string_view(variables.back()) == "MASTER_PORT";
+    return by_port ? Concat(job, Namespace("net")) : job;
   }
   // Other launchers start a node's ranks from one process, which is no other job's.
-  struct stat space{};
-  stat("/proc/self/ns/pid", &space);
-  return Concat("parent ", getppid(), " in ", space.st_ino);
+  return Concat("parent ", getppid(), " in ", Namespace("pid"));
 }
 
 Result<Membership> CurrentMembership() {

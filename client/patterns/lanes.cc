@@ -10,6 +10,7 @@ Status Lanes::Prepare(Backend& backend, const Place& place) {
   if (sets_.contains(key)) return {};
   lock.unlock();
   Set set;
+  set.lanes.resize(kCount);
   for (Lane& lane : set.lanes) {
     PEERMAP_LET(lane.stream, backend.CreateStream(place));
   }
@@ -32,6 +33,11 @@ Stream& Lanes::Choose(const std::shared_ptr<Transfer>& transfer,
       break;
     }
     if (idle && chosen == nullptr) chosen = &lane;
+  }
+  // The host has no queues to run out of, and making a stream there cannot fail.
+  if (chosen == nullptr && std::get<BackendKind>(caller) == BackendKind::kHost) {
+    Backend& host = *PerProcess<Backends>().Loaded(BackendKind::kHost);
+    chosen = &set.lanes.emplace_back(std::move(*host.CreateStream({})));
   }
   if (chosen == nullptr) chosen = &set.lanes.at(set.next_shared++ % kCount);
   chosen->last = transfer;

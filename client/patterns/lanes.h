@@ -2,7 +2,7 @@
 #ifndef PEERMAP_CLIENT_PATTERNS_LANES_H_
 #define PEERMAP_CLIENT_PATTERNS_LANES_H_
 
-#include <array>
+#include <deque>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -32,7 +32,7 @@ class Lanes {
     std::weak_ptr<Transfer> last;
   };
   struct Set {
-    std::array<Lane, kCount> lanes;
+    std::deque<Lane> lanes;
     size_t next_shared = 0;
   };
 

@@ -60,11 +60,21 @@ Result<std::shared_ptr<Transfer>> ChannelEnd::Post(const Message& message, Strea
   }
   PEERMAP_LET(const Location buffer, Locate(message.data, message.posting.size));
   PEERMAP_LET(Script script, Script::For(stream));
-  DropComplete();
-  PEERMAP_LET(TimedLock::Held posting, posting_.Take(deadline, &Background()));
-  PEERMAP_TRY(AwaitPeer(deadline));
-  PEERMAP_LET(auto transfer, Match(message, buffer, deadline));
-  posting = nullptr;
+  std::shared_ptr<Transfer> transfer;
+  for (bool last_try = false;; last_try = deadline.passed()) {
+    DropComplete();
+    PEERMAP_LET(TimedLock::Held posting, posting_.Take(deadline, &Background()));
+    PEERMAP_TRY(AwaitPeer(deadline));
+    PEERMAP_LET(transfer, Match(message, buffer, deadline));
+    if (transfer) break;
+    posting = nullptr;
+    if (last_try) {
+      return Fail(Code::kTimeout, ChannelMemory::kSlots, " sends and receives of this end are ",
+                  "unmatched, unfinished, or kept by a request that has not been destroyed");
+    }
+    std::this_thread::sleep_for(std::min<Deadline::Duration>(deadline.remaining(), kSlotPoll));
+    PerProcess<Sentinel>().Harvest();
+  }
   Track(transfer);
   PEERMAP_TRY(transfer->Start(std::move(script), message.blocks));
   return transfer;
@@ -88,8 +98,9 @@ Result<std::shared_ptr<Transfer>> ChannelEnd::Match(const Message& message, Loca
     const uint32_t offers = peer().offers;
     lock.Drop();
     if (may_yield && AwaitOffer(offers)) continue;
-    prepared = {.offer = {.posting = message.posting}, .route = {.buffer = buffer}};
-    PEERMAP_LET(prepared->slot, FindFreeSlot(deadline));
+    const std::optional<size_t> slot = FindFreeSlot();
+    if (!slot) return nullptr;
+    prepared = {.offer = {.posting = message.posting}, .route = {.buffer = buffer}, .slot = *slot};
     PEERMAP_TRY(RouteAsFirst(message, &*prepared, deadline));
   }
 }
@@ -104,8 +115,8 @@ std::optional<size_t> ChannelEnd::FindMatch(const Posting& posting) const {
 }
 
 bool ChannelEnd::AwaitOffer(uint32_t seen) {
-  if (++fruitless_yields_ > kPatientYields && fruitless_yields_ % kYieldAgainEvery != 0)
-    return false;
+  ++fruitless_yields_;
+  if (fruitless_yields_ > kPatientYields && fruitless_yields_ % kYieldAgainEvery != 0) return false;
   for (const Deadline until = Deadline::In(kYieldTime); peer().offers == seen;) {
     if (until.passed()) return false;
   }
@@ -113,21 +124,12 @@ bool ChannelEnd::AwaitOffer(uint32_t seen) {
   return true;
 }
 
-Result<size_t> ChannelEnd::FindFreeSlot(Deadline deadline) {
-  for (bool last_look = false;; last_look = deadline.passed()) {
-    for (size_t tried = 0; tried < ChannelMemory::kSlots; ++tried) {
-      const size_t index = next_slot_++ % ChannelMemory::kSlots;
-      if (own().slots.at(index).users == 0) return index;
-    }
-    PEERMAP_TRY(AwaitPeer(deadline));
-    if (last_look) {
-      return Fail(Code::kTimeout, ChannelMemory::kSlots, " sends and receives of this end are ",
-                  "unmatched, unfinished, or kept by a request that has not been destroyed");
-    }
-    std::this_thread::sleep_for(std::min<Deadline::Duration>(deadline.remaining(), kSlotPoll));
-    PerProcess<Sentinel>().Harvest();
-    DropComplete();
+std::optional<size_t> ChannelEnd::FindFreeSlot() {
+  for (size_t tried = 0; tried < ChannelMemory::kSlots; ++tried) {
+    const size_t index = next_slot_++ % ChannelMemory::kSlots;
+    if (own().slots.at(index).users == 0) return index;
   }
+  return std::nullopt;
 }
 
 std::shared_ptr<Transfer> ChannelEnd::Publish(Prepared prepared) {
@@ -173,7 +175,9 @@ Result<std::shared_ptr<Transfer>> ChannelEnd::Take(Slot& slot, const Posting& po
   transfer->Fail(Fault::kUnopened);
   transfer->Abandon();
   PEERMAP_TRY(AwaitPeer(deadline));
-  return route.status().While("cannot reach the buffer at the channel's other end");
+  return Fail(Code::kPeerLost,
+              "its match at the other end has failed with it, since that buffer cannot be opened: ",
+              route.status().message());
 }
 
 Mooring ChannelEnd::Moor() {

@@ -107,12 +107,17 @@ Result<Route> ChannelEnd::RouteAsSecond(const Offer& offer, bool is_ring, size_t
   }
   if (offer.token.length != offered || offer.token.backend != backend_.kind()) return unfit();
   const OpenRequest request{.backend = backend_.kind(), .device = place_.device, .place = &place_};
-  PEERMAP_LET(const auto views,
-              region_->client().importer().Open({&offer.token, 1}, request, deadline));
+  View opened;
+  auto& cache = PerProcess<MappingCache>();
+  if (!cache.TryOpen(offer.token, place_.id, false, &opened)) {
+    PEERMAP_LET(const auto views,
+                region_->client().importer().Open({&offer.token, 1}, request, deadline));
+    opened = views[0];
+  }
   // The application is not to get notices about it.
-  const ViewId view = PerProcess<MappingCache>().Reissue(views[0].id);
+  const ViewId view = cache.Reissue(opened.id);
   route.view = {nullptr, [view](void* /*none*/) { PerProcess<MappingCache>().Close(view); }};
-  route.far.device = views[0].address;
+  route.far.device = opened.address;
   if (buffer.device != 0) return route;
   PEERMAP_LET(route.scratch_region, staging_->Take(std::min(size, pieces.bytes)));
   PEERMAP_LET(route.scratch, route.scratch_region->At(backend_, place_));

@@ -43,31 +43,38 @@ Status Transfer::Start(Script script, bool blocks) {
 }
 
 bool Transfer::Finish() {
-  if (!started_ || !Complete()) return false;
-  if (!abandoned_) route_ = {};
+  // A first that has failed is complete at once, but the second may yet take its offer.
+  if (!started_ || !Complete() || slot_.second < Slot::kDone) return false;
+  route_ = {};
   return true;
 }
 
 Status Transfer::StartOn(Script& script, bool blocks) {
   const bool sends = posting_.sends != 0;
-  script.Begin(shared_from_this(), {.waits = blocks, .decides = blocks, .vouches = sends});
+  // The host's calls in a staged one need the transfer, whatever the peer writes.
+  const Cell* end = first() || route_.ring || route_.scratch_region ? nullptr : &slot_.second;
   if (blocks) {
+    script.Begin(
+        shared_from_this(),
+        {.waits = true, .decides = true, .vouches = sends, .end = end, .end_value = Slot::kDone});
     Enqueue(script);
     return script.End();
   }
-  const uintptr_t ready =
-      mooring_.AddressOf(passive() ? slot_.first : slot_.ready.at(first() ? 0 : 1));
-  script.Write(ready, 1);
-  PEERMAP_TRY(script.End());
-  if (passive()) return {};
+  const Cell& ready = passive() ? slot_.first : slot_.ready.at(first() ? 0 : 1);
+  script.Begin(shared_from_this(), {.vouches = sends, .end = &ready, .end_value = 1});
+  script.Write(mooring_.AddressOf(ready), 1);
+  Status said = script.End();
+  if (passive()) return said;
 
-  Result<Script> lane = Script::For(PerProcess<Lanes>().Choose(shared_from_this(), script.key()));
+  Result<Script> lane =
+      !said.ok() ? Result<Script>(said)
+                 : Script::For(PerProcess<Lanes>().Choose(shared_from_this(), script.key()));
   if (!lane.ok()) {
     Abandon();
     return lane.status();
   }
-  lane->Begin(shared_from_this(), {.waits = true});
-  lane->WaitForOwn(ready, 1);
+  lane->Begin(shared_from_this(), {.waits = true, .end = end, .end_value = Slot::kDone});
+  lane->WaitForOwn(mooring_.AddressOf(ready), 1);
   Enqueue(*lane);
   return lane->End();
 }
@@ -208,9 +215,15 @@ void Transfer::Release() { StoreCell(first() ? slot_.second : slot_.first, Slot:
 
 void Transfer::Spoil() { Fail(Fault::kSpoilt); }
 
-void Transfer::Abandon() {
-  abandoned_ = true;
+void Transfer::Break() {
+  // Even if the second is done: a first's ring may not have been emptied.
+  Fault none = Fault::kNone;
+  if (!Complete()) slot_.fault.compare_exchange_strong(none, Fault::kAbandoned);
   Fail(Fault::kAbandoned);
+}
+
+void Transfer::Abandon() {
+  Break();
   StoreCell(slot_.ready.at(first() ? 0 : 1), 1);
   StoreCell(first() ? slot_.first : slot_.second, Slot::kDone);
 }

@@ -86,6 +86,7 @@ class Transfer final : public Operation, public std::enable_shared_from_this<Tra
 
   Status Failure() const override;
   void Spoil() override;
+  void Break() override;
   void Abandon() override;
 
  private:
@@ -123,8 +124,6 @@ class Transfer final : public Operation, public std::enable_shared_from_this<Tra
   // Whether the gates have been closed for its failure.
   std::atomic<bool> announced_ = false;
   std::atomic<bool> started_ = false;
-  // Then it counts as complete, though some of its steps may be in a stream still.
-  std::atomic<bool> abandoned_ = false;
 };
 
 }  // namespace peermap::internal

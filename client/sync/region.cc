@@ -14,8 +14,8 @@ std::shared_ptr<Region> Region::Make(std::shared_ptr<Client> client, size_t size
               // Unpinning waits for the GPU as a legacy close does.
               const bool on_gpu = std::ranges::any_of(
                   region->pins_, [](auto& pin) { return pin.first.first != BackendKind::kHost; });
-              PerProcess<CloseGate>().WhenClear(on_gpu ? Kind::kLegacy : Kind::kHost,
-                                                [region] { delete region; });
+              const auto destroy = [region] { delete region; };
+              on_gpu ? PerProcess<CloseGate>().WhenIdle(destroy) : destroy();
             });
           }};
 }

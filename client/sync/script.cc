@@ -16,15 +16,22 @@ Result<Script> Script::For(Stream& stream) {
 
 void Script::Begin(std::shared_ptr<Operation> operation, Role role) {
   operation_ = operation;
-  passed_cell_ = &passed_.cell();
-  passed_address_ = passed_.address();
-  const bool holds_gpu = role.waits && stream_->backend() != BackendKind::kHost;
-  PerProcess<Sentinel>().Add(key_, stream_->place(),
-                             {.operation = std::move(operation),
-                              .decides = role.decides,
-                              .vouches = role.vouches,
-                              .passed = std::move(passed_),
-                              .kept = holds_gpu ? PerProcess<CloseGate>().BeginWait() : nullptr});
+  const bool on_gpu = stream_->backend() != BackendKind::kHost;
+  // Others may raise the operation's cell early. Unpinning waits for a GPU, but nothing for a host.
+  if (role.end == nullptr || !on_gpu) {
+    role.end = passed_cell_ = &passed_.cell();
+    role.end_value = 1;
+    passed_address_ = passed_.address();
+  }
+  PerProcess<Sentinel>().Add(
+      key_, stream_->place(),
+      {.operation = std::move(operation),
+       .decides = role.decides,
+       .vouches = role.vouches,
+       .end = role.end,
+       .end_value = role.end_value,
+       .word = std::move(passed_),
+       .kept = role.waits && on_gpu ? PerProcess<CloseGate>().BeginWait() : nullptr});
 }
 
 void Script::Wait(uintptr_t cell, uint64_t value, uintptr_t gate) {
@@ -41,13 +48,22 @@ void Script::Call(void (*function)(void*), void* argument) {
 }
 
 Status Script::End() {
-  Write(passed_address_, 1);
+  if (passed_cell_ != nullptr) {
+    // A wait has written nothing that must be seen first.
+    const bool behind_wait = count_ != 0 && steps_.at(count_ - 1).waits;
+    Add({.address = passed_address_, .value = 1, .fenced = !behind_wait});
+  }
   if (Flush()) return {};
+  // Its earlier steps may be in the stream, so it is over only behind those, if the stream will say
+  // so.
+  operation_->Break();
+  Status failure = std::exchange(status_, {});
+  if (last_write_.address != 0) Add(last_write_);
+  if (passed_cell_ != nullptr) Write(passed_address_, 1);
+  if (Flush()) return failure;
   operation_->Abandon();
-  // Its earlier steps may be in the stream, and need it kept.
-  const CellStep last{passed_address_, 1};
-  if (!stream_->Apply({&last, 1}).ok()) *passed_cell_ = 1;
-  return status_;
+  if (passed_cell_ != nullptr) *passed_cell_ = 1;
+  return failure;
 }
 
 void Script::Add(const CellStep& step) {

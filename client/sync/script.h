@@ -17,6 +17,9 @@ class Script {
     // As in Sentinel::Entry.
     bool decides = false;
     bool vouches = false;
+    // If the last step is a write, its cell and value. That saves a GPU a write of its own.
+    const Cell* end = nullptr;
+    uint64_t end_value = 0;
   };
 
   // Does all that can be refused, so that the operation need not have been announced yet.
@@ -31,10 +34,10 @@ class Script {
   void Wait(uintptr_t cell, uint64_t value, uintptr_t gate);
   // For a cell that only this process's streams write.
   void WaitForOwn(uintptr_t cell, uint64_t value) { Add({cell, value, true}); }
-  void Write(uintptr_t cell, uint64_t value) { Add({cell, value, false}); }
+  void Write(uintptr_t cell, uint64_t value) { Add(last_write_ = {cell, value, false}); }
   void Copy(uintptr_t to, uintptr_t from, size_t size);
   void Call(void (*function)(void*), void* argument);
-  // After a failure the operation has been abandoned.
+  // After a failure the operation has failed for its peers too.
   Status End();
 
  private:
@@ -48,12 +51,13 @@ class Script {
   Stream* stream_;
   Sentinel::StreamKey key_;
   StreamWord passed_;
-  // These two outlast `passed_`, which goes to the sentinel.
+  // These two outlast `passed_`, which goes to the sentinel. They are unset if it is not needed.
   Cell* passed_cell_ = nullptr;
   uintptr_t passed_address_ = 0;
   std::shared_ptr<Operation> operation_;
   std::array<CellStep, kMaxCellSteps> steps_{};
   size_t count_ = 0;
+  CellStep last_write_;
   Status status_;
 };
 

@@ -53,8 +53,7 @@ void Sentinel::Harvest() {
 }
 
 void Sentinel::Pop(Track& track, Litter* litter) {
-  for (; !track.entries.empty() && track.entries.front().passed.cell() != 0;
-       track.entries.pop_front()) {
+  for (; !track.entries.empty() && track.entries.front().Passed(); track.entries.pop_front()) {
     litter->push_back(std::move(track.entries.front()));
     track.stalled = 0;
   }
@@ -73,7 +72,7 @@ void Sentinel::Lose(Track& track, const Status& why) {
   if (why.ok()) return;
   track.lost = Fail(Code::kPeerLost, "a wait in the stream was released: ", why.message());
   for (const Entry& entry : track.entries) {
-    if (entry.vouches && entry.passed.cell() == 0) entry.operation->Spoil();
+    if (entry.vouches && !entry.Passed()) entry.operation->Spoil();
   }
   if (track.lost_word) track.lost_word.cell() = 1;
 }
@@ -116,7 +115,7 @@ void Sentinel::Tick() {
 }
 
 void Sentinel::CheckPlace(const StreamKey& key, const Place& place) {
-  if (PerProcess<Backends>().Loaded(std::get<BackendKind>(key))->Exists(place)) return;
+  if (PerProcess<Backends>().Loaded(std::get<BackendKind>(key))->Works(place)) return;
   Litter litter;
   Lock lock(mutex_);
   const auto found = tracks_.find(key);

@@ -35,6 +35,8 @@ class Operation {
   virtual Status Failure() const = 0;
   // It comes behind such a wait, so nobody may take it for a success.
   virtual void Spoil() = 0;
+  // Some of its steps could not be enqueued.
+  virtual void Break() { Spoil(); }
   // Its stream will never run it, so peers must not wait for that.
   virtual void Abandon() = 0;
 };
@@ -51,9 +53,14 @@ class Sentinel {
     bool decides = false;
     // Whether peers take it as word that the stream's earlier work has been done.
     bool vouches = false;
-    // The stream writes 1 here after the operation's last step.
-    StreamWord passed;
+    // The stream has got through the operation when the cell has that value.
+    const Cell* end = nullptr;
+    uint64_t end_value = 0;
+    // That cell, unless it is the operation's own.
+    StreamWord word;
     std::shared_ptr<void> kept;
+
+    bool Passed() const { return *end >= end_value; }
   };
 
   static Result<StreamKey> KeyOf(Stream& stream);

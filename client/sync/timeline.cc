@@ -13,7 +13,7 @@ constexpr uint64_t kLayout = 1;
 constexpr size_t kSeats = 252;
 constexpr auto kLongestDoze = std::chrono::milliseconds(10);
 
-enum SeatState : uint8_t { kFree, kClaimed, kWaiter, kSignaller };
+enum SeatState : uint8_t { kFree, kClaimed, kWaiter, kSignaller, kLeaving };
 
 Status CheckValue(uint64_t value) {
   if (value < kCellLimit) return {};
@@ -34,6 +34,8 @@ struct Timeline::Shared {
   uint64_t layout;
   // The first is the creator's, and is never used again.
   alignas(64) std::array<Seat, kSeats> seats;
+  // For a signaller that is leaving: the value of its last queued signal.
+  alignas(4096) std::array<Cell, kSeats> owed;
 };
 
 class Timeline::Queued final : public Operation {
@@ -57,7 +59,7 @@ Timeline::Timeline(std::shared_ptr<Region> region)
     : region_(std::move(region)), shared_(region_->As<Shared>()) {}
 
 Result<std::shared_ptr<Timeline>> Timeline::Create(std::shared_ptr<Client> client, bool signals) {
-  static_assert(sizeof(Shared) == 4096);
+  static_assert(sizeof(Shared) == 8192);
   PEERMAP_LET(auto region, Region::Create(std::move(client), sizeof(Shared)));
   region->As<Shared>().layout = kLayout;
   return Join(std::move(region), signals);
@@ -109,6 +111,15 @@ Result<Token> Timeline::Export(const Access& access, Deadline deadline) const {
   return region_->Export(Token::Names::kTimeline, access, deadline);
 }
 
+void Timeline::Close() {
+  region_->Withdraw();
+  if (!signals_) return;
+  // Its process may exit as soon as its streams have ended, before this handle has given up its
+  // seat.
+  shared_.owed.at(seat_ - shared_.seats.data()) = queued_.load();
+  seat_->state = kLeaving;
+}
+
 uint64_t Timeline::Value() const {
   // In this order, since a loss is marked before the value is raised.
   const uint64_t value = shared_.value;
@@ -158,8 +169,11 @@ Status Timeline::Signal(Stream& stream, uint64_t value) {
   PEERMAP_TRY(CheckSignal(value));
   PEERMAP_LET(Script script, Script::For(stream));
   PEERMAP_LET(const uintptr_t base, AddressFor(stream));
-  script.Begin(std::make_shared<Queued>(shared_from_this(), value, true), {.vouches = true});
+  script.Begin(std::make_shared<Queued>(shared_from_this(), value, true),
+               {.vouches = true, .end = &shared_.value, .end_value = value});
   script.Write(base + offsetof(Shared, value), value);
+  for (uint64_t seen = queued_; seen < value && !queued_.compare_exchange_weak(seen, value);) {
+  }
   return script.End();
 }
 
@@ -178,15 +192,17 @@ Status Timeline::Wait(Stream& stream, uint64_t value) {
 
 bool Timeline::HasSignaller() const {
   return std::ranges::any_of(shared_.seats,
-                             [](const Seat& seat) { return seat.state == kSignaller; });
+                             [](const Seat& seat) { return seat.state >= kSignaller; });
 }
 
 void Timeline::NoticeLoss() {
   if (shared_.lost_from != 0) return;
-  if (std::ranges::any_of(shared_.seats, [](const Seat& seat) {
-        return seat.state == kSignaller && seat.Dead();
-      })) {
-    Lose(Loss::kDied);
+  for (size_t i = 0; i < kSeats; ++i) {
+    Seat& seat = shared_.seats.at(i);
+    uint32_t state = seat.state;
+    if (state < kSignaller || !seat.Dead() || seat.state != state) continue;
+    if (state != kLeaving || shared_.value < shared_.owed.at(i)) return Lose(Loss::kDied);
+    if (seat.state.compare_exchange_strong(state, kFree) && !HasSignaller()) Lose(Loss::kClosed);
   }
   // Its tokens are stale, so no signaller can come.
   const Seat& creator = shared_.seats[0];

@@ -21,7 +21,7 @@ class Timeline final : public Watched, public std::enable_shared_from_this<Timel
 
   Result<Token> Export(const Access& access, Deadline deadline) const;
   // The application is done with it.
-  void Close() const { region_->Withdraw(); }
+  void Close();
 
   // The highest value that was truly reached.
   uint64_t Value() const;
@@ -54,6 +54,8 @@ class Timeline final : public Watched, public std::enable_shared_from_this<Timel
   Seat* seat_ = nullptr;
   std::shared_ptr<void> pulse_;
   bool signals_ = false;
+  // The value of its highest stream signal.
+  std::atomic<uint64_t> queued_ = 0;
   // The loss for which Patrol has closed the gates.
   uint64_t released_ = 0;
 };

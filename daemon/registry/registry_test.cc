@@ -314,5 +314,33 @@ TEST_F(RegistryTest, ListingsAreFilteredByDeviceAndPid) {
   EXPECT_TRUE(Refused(Filter::Parse("", -1), Code::kInvalidArgument, "PID"));
 }
 
+TEST_F(RegistryTest, ARendezvousIsOneLiveObjectsAndOnlyItsUserFindsIt) {
+  const auto card = [&](ClientId owner) {
+    Object object = Legacy(serial_, owner);
+    object.kind = Kind::kHost;
+    object.backend = BackendKind::kHost;
+    object.device_uuid = {};
+    object.handle = "";
+    object.has_descriptor = true;
+    object.rendezvous = "here";
+    registry_.Stage(owner, object.id, std::make_shared<Descriptor>());
+    return object;
+  };
+  const Object first = Add(card(kOwner));
+  EXPECT_EQ(ValueOf(registry_.Find(kA, "here")).key.secret, first.secret);
+  EXPECT_EQ(
+      ValueOf(registry_.Acquire(kA, std::array{Key{first.id, first.secret}})).objects[0].rendezvous,
+      "");
+  EXPECT_TRUE(Refused(registry_.Find(kStranger, "here"), Code::kStale, "nobody"));
+  EXPECT_TRUE(Refused(registry_.Register(kB, {card(kB)}), Code::kInvalidArgument, "PID 101"));
+  Add(card(kStranger));
+  EXPECT_EQ(ValueOf(registry_.Find(kA, "here")).key.id, first.id);
+
+  registry_.Leave(kOwner);
+  EXPECT_TRUE(Refused(registry_.Find(kA, "here"), Code::kStale, "nobody"));
+  const Object second = Add(card(kB));
+  EXPECT_EQ(ValueOf(registry_.Find(kA, "here")).key.id, second.id);
+}
+
 }  // namespace
 }  // namespace peermap::internal

@@ -33,6 +33,7 @@ TEST_F(ChannelLoad, AHundredThousandMessagesOverEightStreamsArriveInOrder) {
         Fill(slice(index), kEach * sizeof(uint32_t), sends(index) ? index << 20 : 1U << 31);
       }
       std::vector<std::future<void>> threads;
+      threads.reserve(kStreams);
       for (size_t index = 0; index < kStreams; ++index) {
         threads.push_back(std::async(std::launch::async, [&, index] {
           const auto tag = static_cast<int32_t>(index);
@@ -79,15 +80,24 @@ TEST_F(ChannelLoad, The513thUnmatchedTransferWaitsAndLosesNothing) {
   constexpr int kOpen = 512;
   RunEnds(
       [](Peer& receiver, End& end) {
-        for (int tag = 0; tag < kOpen; ++tag) end.channel.Send(nullptr, 0, tag, end.stream, {});
+        for (int tag = 0; tag < kOpen; ++tag) {
+          end.channel.StartSend(nullptr, 0, tag, end.stream, {}).Close();
+        }
         EXPECT_REFUSED(TIMEOUT, "512 sends and receives",
                        end.channel.Send(nullptr, 0, kOpen, end.stream, kMoment));
+        auto last = std::async(std::launch::async,
+                               [&] { end.channel.Send(nullptr, 0, kOpen, end.stream); });
+        // One that takes an offer needs no room, and is not held up.
+        std::this_thread::sleep_for(kMoment);
         receiver.Sync();
-        end.channel.Send(nullptr, 0, kOpen, end.stream);
+        end.channel.Receive(nullptr, 0, 0, end.stream);
+        last.get();
         end.stream.Synchronize(kPatience);
       },
       [](Peer& sender, End& end) {
+        const Request first = end.channel.Send(nullptr, 0, 0, end.stream);
         sender.Sync();
+        first.Synchronize(kPatience);
         for (int tag = 0; tag <= kOpen; ++tag) {
           ASSERT_EQ(end.channel.Receive(nullptr, 0, kAnyTag, end.stream).Synchronize(kPatience).tag,
                     tag);
@@ -118,6 +128,7 @@ void ExpectServedInReverse(size_t count,
         const Memory memory;
         sender.Sync();
         std::vector<Request> requests;
+        requests.reserve(count);
         for (size_t i = 0; i < count; ++i)
           requests.push_back(receive(end, i, At(memory.data(), i * kPage)));
         sender.Sync();

@@ -1,4 +1,7 @@
 // Channels whose other end dies, leaves or fails.
+#include <bit>
+#include <thread>
+
 #include "tests/conformance/ordering.h"
 
 namespace peermap::testing {
@@ -136,10 +139,34 @@ TEST_F(ChannelLoss, ABufferThatWasRetiredBeforeItsMatchFailsBothSides) {
       [](Peer& sender, End& end) {
         const Memory memory;
         sender.Sync();
-        EXPECT_REFUSED(STALE, "other end",
+        EXPECT_REFUSED(PEER_LOST, "cannot be opened.*stale",
                        end.channel.Receive(memory.data(), kChunk, 0, end.stream));
         end.stream.Synchronize(kPatience);
         sender.AwaitExit();
+      });
+}
+
+using GpuChannelLoss = GpuTest;
+
+TEST_F(GpuChannelLoss, AStagedReceiveWhoseContextFailsBeforeItHasItsBytesIsNoSuccess) {
+  RunEnds(
+      [](Peer& sender, End& end) {
+        std::vector<char> pageable(kPage);
+        const Request request = end.channel.Receive(pageable.data(), kPage, 0, end.stream);
+        const Stream other = MakeStream();
+        std::this_thread::sleep_for(kMoment);
+        EnqueueAdd(other, std::bit_cast<void*>(kPage), kPage, 1);
+        EXPECT_REFUSED(DRIVER_ERROR, "", other.Synchronize(kPatience));
+        sender.Sync();
+        EXPECT_REFUSED(PEER_LOST, "has failed", request.Synchronize(kPatience));
+        sender.Sync();
+      },
+      [](Peer& receiver, End& end) {
+        const Memory memory;
+        receiver.Sync();
+        const Request request = end.channel.Send(memory.data(), kPage, 0, end.stream);
+        EXPECT_NE(peermap_request_synchronize(request.get(), kPatient, nullptr), PEERMAP_TIMEOUT);
+        receiver.Sync();
       });
 }
 

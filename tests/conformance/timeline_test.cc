@@ -317,6 +317,36 @@ TEST_F(Timelines, ItEndsWithItsLastSignallerButAfterThatOnesQueuedSignals) {
   });
 }
 
+TEST_F(Timelines, ASignallerThatExitsAfterDestroyingItsHandleIsLostOnlyIfItOwesASignal) {
+  for (const bool delivers : {true, false}) {
+    RunPair(
+        [&](Peer& leaver) {
+          const Client client = Client::Connect();
+          const Timeline timeline = client.CreateTimeline();
+          leaver.Send(timeline.Export());
+          leaver.AwaitExit();
+          if (delivers) {
+            EXPECT_REFUSED(TIMEOUT, "at 1", timeline.Wait(2, kMoment));
+          } else {
+            EXPECT_REFUSED(PEER_LOST, "died", timeline.Wait(1, kPatience));
+          }
+        },
+        [&](Peer& creator) {
+          const Client client = Attach();
+          const Stream stream = MakeStream();
+          const auto token = creator.Receive<Token>();
+          const Timeline waiter = client.OpenTimeline(token);
+          Gate gate(stream);
+          client.OpenTimeline(token, PEERMAP_SIGNALLER).Signal(stream, 1);
+          if (delivers) {
+            gate.Open();
+            waiter.Wait(1, kPatience);
+          }
+          DieNow();
+        });
+  }
+}
+
 TEST_F(Timelines, OneWhoseCreatorLeavesBeforeAnySignallerCameEnds) {
   RunAlone([] {
     const Client client = Attach();
@@ -405,8 +435,6 @@ TEST_F(GpuTimelines, ReclaimingInTheBackgroundDoesNotDeadlockWithAPendingWait) {
 TEST_F(GpuTimelines, ASignalThatAFailedContextWillNeverMakeEndsTheTimeline) {
   RunPair(
       [](Peer& waiter) {
-        if (Backend() == PEERMAP_BACKEND_HIP)
-          SkipTest("HIP does not say that a context has failed");
         const Client client = Attach();
         const Stream stream = MakeStream();
         const Timeline timeline = client.CreateTimeline();

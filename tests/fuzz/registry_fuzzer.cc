@@ -90,6 +90,7 @@ class Session {
       case 10: object.reservation_size = input_.Take<uint64_t>(); break;
       case 11: object.handle.assign(input_.Take<uint8_t>() * 2, 'h'); break;
       case 12: object.slot = input_.Take<uint32_t>(); break;
+      case 13: object.rendezvous.assign(input_.Take<uint8_t>() * 3, 'r'); break;
       default: break;
     }
     // clang-format on
@@ -228,6 +229,8 @@ class Session {
     if (op == kInquire) Require(registry_->Inquire(id, ids()).holders.size() <= records_.size());
     if (op == kWatch) registry_->Watch(id, std::array{TakeId() >> (input_.Below(2) * 40)});
     if (op == kFetch) {
+      const Result<Found> found = registry_->Find(id, "rrr");
+      Require(!found.ok() || OwnerOf(found->key.id) % 2 == id % 2);
       const ObjectId object = TakeId();
       const ClientId owner = OwnerOf(object);
       Require(!registry_->DescriptorOf(id, object) || records_.contains(owner));

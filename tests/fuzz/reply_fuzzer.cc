@@ -89,6 +89,7 @@ struct Checker {
   void operator()(const Notice& notice) const {
     Require(notice.reason <= Notice::Reason::kClientGone);
   }
+  void operator()(const Found& /*found*/) const {}
   void operator()(const Holders& holders) const {
     for (const auto* list : {&holders.holders, &holders.absent}) {
       for (const Process& process : *list) Require(Printable(process.name) == process.name);

@@ -106,6 +106,8 @@ static_assert(kDriverNoDevice == hipErrorNoDevice);
 static_assert(kDriverInvalidContext == hipErrorInvalidContext);
 static_assert(kDriverMapFailed == hipErrorMapFailed);
 static_assert(kDriverOperatingSystem == hipErrorOperatingSystem);
+static_assert(kDriverIllegalAddress == hipErrorIllegalAddress);
+static_assert(kDriverLaunchFailed == hipErrorLaunchFailure);
 static_assert(kDriverNotReady == hipErrorNotReady);
 static_assert(kDriverNotSupported == hipErrorNotSupported);
 
