@@ -39,7 +39,6 @@ inline constexpr unsigned kRegisterDeviceMap = 2;
 inline constexpr int kOperationWait = 4;
 inline constexpr int kOperationWrite = 5;
 inline constexpr unsigned kWaitAtLeast = 0;
-inline constexpr unsigned kWriteUnfenced = 1;
 inline constexpr DriverCode kCaptureImplicit = 906;
 
 struct Location {

@@ -53,7 +53,6 @@ FIELD(WordOperation, flags, CUstreamBatchMemOpParams, writeValue.flags);
 static_assert(kRegisterDeviceMap == CU_MEMHOSTREGISTER_DEVICEMAP);
 static_assert(kOperationWait == CU_STREAM_MEM_OP_WAIT_VALUE_64);
 static_assert(kOperationWrite == CU_STREAM_MEM_OP_WRITE_VALUE_64);
-static_assert(kWriteUnfenced == CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER);
 static_assert(kWaitAtLeast == CU_STREAM_WAIT_VALUE_GEQ);
 
 static_assert(kAttributeContext == CU_POINTER_ATTRIBUTE_CONTEXT);

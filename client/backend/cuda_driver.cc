@@ -99,15 +99,15 @@ DriverCode IsCapturing(bool* capturing, void* stream) {
   return *capturing ? kDriverOk : code;
 }
 
-// One batch takes one place in the stream's queue, and little more time than one step.
+// One batch takes one place in the stream's queue, and little more time than one step. The driver
+// refuses the flag that would spare a write its memory barrier.
 DriverCode EnqueueSteps(void* stream, const CellStep* steps, size_t count) {
   std::array<WordOperation, kMaxCellSteps> batch{};
   for (size_t i = 0; i < count; ++i) {
-    const unsigned write_flags = steps[i].fenced ? 0 : kWriteUnfenced;
     batch.at(i) = {.operation = steps[i].waits ? kOperationWait : kOperationWrite,
                    .address = steps[i].address,
                    .value = steps[i].value,
-                   .flags = steps[i].waits ? kWaitAtLeast : write_flags};
+                   .flags = steps[i].waits ? kWaitAtLeast : 0};
   }
   return cuStreamBatchMemOp_v2(stream, count, batch.data(), 0);
 }

@@ -62,8 +62,6 @@ struct CellStep {
   uintptr_t address = 0;
   uint64_t value = 0;
   bool waits = false;
-  // For a write: whoever sees it must also see what the stream has written before.
-  bool fenced = true;
 };
 inline constexpr size_t kMaxCellSteps = 16;
 

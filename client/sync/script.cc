@@ -48,11 +48,7 @@ void Script::Call(void (*function)(void*), void* argument) {
 }
 
 Status Script::End() {
-  if (passed_cell_ != nullptr) {
-    // A wait has written nothing that must be seen first.
-    const bool behind_wait = count_ != 0 && steps_.at(count_ - 1).waits;
-    Add({.address = passed_address_, .value = 1, .fenced = !behind_wait});
-  }
+  if (passed_cell_ != nullptr) Add({passed_address_, 1});
   if (Flush()) return {};
   // Its earlier steps may be in the stream, so it is over only behind those, if the stream will say
   // so.

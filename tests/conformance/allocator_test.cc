@@ -119,7 +119,8 @@ TEST_F(Allocators, AnUnmappedChunkTakesItsRangesWithItAndLeavesAHole) {
       });
 }
 
-TEST_F(Allocators, HundredsOfChunksNeedFewDescriptors) {
+// Alone, since each change of a mapping waits its turn on a busy GPU.
+TEST_F(Allocators, HundredsOfChunksAloneNeedFewDescriptors) {
   constexpr size_t kChunks = 800;
   // Every kernel costs a context switch on a busy GPU. This reaches the last chunk.
   constexpr size_t kStride = 47;

@@ -33,9 +33,9 @@ CUresult cuStreamBatchMemOp(CUstream stream, unsigned count, CUstreamBatchMemOpP
   std::vector<gpu::WordStep> steps;
   for (const CUstreamBatchMemOpParams& step : std::span(batch, count)) {
     const bool waits = step.operation == CU_STREAM_MEM_OP_WAIT_VALUE_64;
-    if (waits ? step.waitValue.flags != CU_STREAM_WAIT_VALUE_GEQ
-              : step.operation != CU_STREAM_MEM_OP_WRITE_VALUE_64) {
-      return CUDA_ERROR_NOT_SUPPORTED;
+    if ((!waits && step.operation != CU_STREAM_MEM_OP_WRITE_VALUE_64) ||
+        step.waitValue.flags != 0) {
+      return CUDA_ERROR_INVALID_VALUE;
     }
     steps.push_back({step.waitValue.address, step.waitValue.value64, waits});
   }
