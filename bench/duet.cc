@@ -30,7 +30,7 @@ Player::Player(const Setup& setup, const cli::Link& other, bool leads, void* wor
       largest_(largest),
       rank_(setup),
       stream_(Stream::Create(setup.device)),
-      memory_(Allocate(setup, Piece::kWindow * largest)),
+      memory_(Allocate(setup, Piece::kBuffers * largest)),
       own_(rank_.client().CreateTimeline()) {
   const Client& client = rank_.client();
   other.Send(own_.Export());
@@ -58,6 +58,7 @@ Player::Player(const Setup& setup, const cli::Link& other, bool leads, void* wor
 }
 
 void Player::Play(const Piece& piece) {
+  in_flight_.resize(piece.window);
   for (int i = 0; i < piece.count; ++i) {
     if (piece.work == Piece::kStream) Message(piece, false, i);
     if (piece.work == Piece::kWindowed) Window(piece, i);
@@ -73,7 +74,7 @@ void Player::Play(const Piece& piece) {
 }
 
 char* Player::Slot(void* base, int index) const {
-  return static_cast<char*>(base) + (index % Piece::kWindow * largest_);
+  return static_cast<char*>(base) + (index % Piece::kBuffers * largest_);
 }
 
 void Player::Message(const Piece& piece, bool from_leader, int index) {
@@ -108,7 +109,7 @@ void Player::BareMessage(const Piece& piece, bool from_leader, int index) {
 }
 
 void Player::Window(const Piece& piece, int index) {
-  Request& request = in_flight_.at(index % Piece::kWindow);
+  Request& request = in_flight_.at(index % piece.window);
   if (request) request.Wait(stream_);
   char* data = Slot(memory_.get(), index);
   request = leads_ ? channel_.StartReceive(data, piece.size, 0, stream_)

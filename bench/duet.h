@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "bench/rank.h"
 #include "cli/worker.h"
@@ -19,7 +20,7 @@ struct Piece {
     kPingPong,
     // A message from the partner, behind the one before.
     kStream,
-    // The same, but started without waiting, as soon as fewer than kWindow are in flight.
+    // The same, but started without waiting, as soon as fewer than `window` are in flight.
     kWindowed,
     // A signal each way.
     kHops,
@@ -27,13 +28,15 @@ struct Piece {
   // What each process does after each message.
   enum Then : uint8_t { kNothing, kSynchronize, kKernel };
 
-  static constexpr size_t kWindow = 7;
+  // Messages take turns at this many buffers, so that no cache holds them.
+  static constexpr size_t kBuffers = 7;
 
   Work work = kPingPong;
   Then then = kNothing;
   bool bare = false;
   size_t size = 0;
   int count = 0;
+  int window = 0;
 };
 
 // One of the two. The leader creates the channel, and makes all the bare driver's copies.
@@ -65,7 +68,7 @@ class Player {
   Timeline own_;
   Timeline others_;
   std::array<uint64_t, 2> hops_{};
-  std::array<Request, Piece::kWindow> in_flight_;
+  std::vector<Request> in_flight_;
 
   CUdeviceptr words_ = 0;
   CUdeviceptr partners_memory_ = 0;

@@ -61,12 +61,14 @@ std::vector<Row> MeasureChannel(const Setup& setup) {
          "each process launches a kernel after each message, so the GPU switches contexts"});
   }
   const Piece stream{.work = Piece::kStream, .size = largest, .count = setup.on_gpu() ? 200 : 7};
-  rows.push_back(
-      {cli::HumanSize(largest) + ", 7 in flight",
-       Compare(setup, duet, {.work = Piece::kWindowed, .size = largest, .count = stream.count},
-               stream, TimesFloor(1 / 0.95)),
-       "the time for one message; the floor is bare copies from a peer mapping, back to back on "
-       "one stream"});
+  for (const int window : {32, stream.count}) {
+    const Piece windowed{
+        .work = Piece::kWindowed, .size = largest, .count = stream.count, .window = window};
+    rows.push_back({cli::Concat(cli::HumanSize(largest), ", ", window, " in flight"),
+                    Compare(setup, duet, windowed, stream, TimesFloor(1 / 0.95)),
+                    "the time for one message; the floor is bare copies from a peer mapping, back "
+                    "to back on one stream"});
+  }
   rows.push_back({cli::HumanSize(largest) + ", one at a time", Compare(setup, duet, stream)});
   return rows;
 }

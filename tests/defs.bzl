@@ -63,6 +63,6 @@ def platform_test(name, shims = SHIMS.keys(), data = [], env = {}, size = "mediu
                 "PEERMAP_TEST_BACKEND": backend,
             },
             size = size,
-            # One ROCm release is enough for the slow runs.
-            tags = tags + (["no-sanitizer"] if shim in ("rocm5", "rocm6") else []),
+            # ASan on one ROCm release is enough of the slow runs.
+            tags = tags + {"rocm5": ["no-sanitizer"], "rocm6": ["no-sanitizer"], "rocm7": ["no-tsan"]}.get(shim, []),
         )

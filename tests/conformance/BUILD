@@ -18,6 +18,11 @@ platform_test(
     # Optimising the tests themselves only slows the build.
     copts = ["-O0"],
     linkopts = ["-ldl"],
+    local_defines = select({
+        "//tests:asan": ["PEERMAP_TEST_MESSAGES=10000"],
+        "//tools/bazel:tsan": ["PEERMAP_TEST_MESSAGES=4000"],
+        "//conditions:default": ["PEERMAP_TEST_MESSAGES=100000"],
+    }),
     deps = [
         "//client:peermap",
         "//common:protocol",

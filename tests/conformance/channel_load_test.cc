@@ -18,9 +18,10 @@ std::vector<Stream> MakeStreams() {
   return streams;
 }
 
-// Each message is one word of a pattern, so that a lost, doubled or crossed one shows.
+// Each message is one word of a pattern, so that a lost, doubled or crossed one shows. Under a
+// sanitizer there are fewer.
 TEST_F(ChannelLoad, AHundredThousandMessagesOverEightStreamsArriveInOrder) {
-  constexpr size_t kEach = 100'000 / kStreams;
+  constexpr size_t kEach = PEERMAP_TEST_MESSAGES / kStreams;
   const auto rank = [=](bool creates) {
     return [=](Peer& peer, End& end) {
       const std::vector<Stream> streams = MakeStreams();

@@ -29,17 +29,19 @@ TEST_F(ChannelLoss, ADeathReleasesEveryKindOfPendingTransferEvenWithoutADaemon) 
         survivor.AwaitExit();
       },
       [&](Peer& victim, End& end) {
-        const Memory memory(kLong);
+        const Memory memory(4 * kLong);
         std::vector<char> pageable(kLong);
         const Request done = end.channel.Receive(memory.data(), kLong, 0, end.stream);
         end.stream.Synchronize(kPatience);
         victim.Sync();
         std::vector<Request> requests;
         requests.push_back(end.channel.StartReceive(memory.data(), kLong, 1, end.stream));
-        requests.push_back(end.channel.StartReceive(memory.data(), kLong, 2, end.stream));
-        requests.push_back(end.channel.StartSend(memory.data(), kLong, 3, end.stream));
+        requests.push_back(
+            end.channel.StartReceive(At(memory.data(), kLong), kLong, 2, end.stream));
+        requests.push_back(
+            end.channel.StartSend(At(memory.data(), 3 * kLong), kLong, 3, end.stream));
         requests.push_back(end.channel.StartSend(pageable.data(), kLong, 4, end.stream));
-        requests.push_back(end.channel.Receive(memory.data(), kLong, 5, end.stream));
+        requests.push_back(end.channel.Receive(At(memory.data(), 2 * kLong), kLong, 5, end.stream));
         WaitAll(end.stream, requests);
         const LostWordReading lost(end.stream);
         victim.Sync();

@@ -382,7 +382,10 @@ TEST_F(Timelines, BadInputIsNamedAndHarmsNothing) {
     const peermap_timeline closed = waiters.back().get();
     waiters.pop_back();
     EXPECT_REFUSED(INVALID_ARGUMENT, "timeline handle", peermap_timeline_destroy(closed));
-    EXPECT_EQ(client.OpenTimeline(token).GetValue(), 5);
+    peermap_timeline reopened{};
+    EXPECT_EVENTUALLY(peermap_timeline_open(client.get(), &token, PEERMAP_WAITER, kPatient,
+                                            &reopened) == PEERMAP_OK);
+    EXPECT_EQ(Timeline(reopened).GetValue(), 5);
   });
 }
 

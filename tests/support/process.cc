@@ -18,6 +18,11 @@
 #include <system_error>
 #include <thread>
 
+// The fake GPU's streams signal through a second mapping of a word, so ThreadSanitizer cannot see
+// that a host which reads the first comes after them. The host backend's streams are checked in
+// full. NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming,cert-dcl*)
+extern "C" const char* __tsan_default_suppressions() { return "race:tests/fake_gpu/stream.cc"; }
+
 namespace peermap::testing {
 namespace {
 
