@@ -73,7 +73,6 @@ class Supervisor {
                 << " s\n"
                 << std::flush;
     }
-    if (board_.counts.messages == 0) throw std::runtime_error("no message got through a channel");
     std::cout << "After the warm-up -> at the end:\n" << comparison;
     crew_->Dismiss();
     std::cout << "Before the first worker -> after the last:\n"
@@ -183,6 +182,10 @@ class Supervisor {
     board_.phase = Phase::kCalm;
     crew_->Recount();
     TickUntilAll([&](size_t index) { return crew_->Steps(index) >= steps; });
+    while (board_.counts.messages == 0) {
+      if (Elapsed().count() > plan_.seconds) throw std::runtime_error("no message gets through");
+      Tick();
+    }
     board_.phase = Phase::kSettle;
     TickUntilAll([&](size_t index) { return board_.seats[index].settled == board_.round; });
   }

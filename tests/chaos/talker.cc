@@ -1,5 +1,6 @@
 // A worker's thread that holds conversations on channels: stamped messages in both directions, each
 // followed by a signal that must not come if the message has not.
+#include <algorithm>
 #include <functional>
 #include <numeric>
 #include <optional>
@@ -14,6 +15,7 @@ namespace {
 using std::chrono_literals::operator""ms;
 
 constexpr size_t kMostMessages = 24;
+constexpr Timeout kLeastPatience = 100ms;
 
 struct Identity {
   uint32_t seat = 0;
@@ -40,8 +42,9 @@ class Talker {
       auto options = detail::Sized<peermap_channel_options>();
       options.device = TestDevice();
       peermap_channel opened{};
-      if (!worker_.Check(peermap_channel_open(worker_.client.get(), &offer->token, &options,
-                                              Worker::ShortTimeout(dice_), &opened),
+      if (!worker_.Check(peermap_channel_open(
+                             worker_.client.get(), &offer->token, &options,
+                             dice_.OneIn(2) ? kPatient : Worker::ShortTimeout(dice_), &opened),
                          "opening a channel",
                          {PEERMAP_STALE, PEERMAP_TIMEOUT, PEERMAP_UNAVAILABLE})) {
         return false;
@@ -67,8 +70,10 @@ class Talker {
     worker_.seat.invitation.Write(offer);
     Identity peer;
     const bool greeted =
-        Greet([&] { return channel.Receive(&peer, sizeof peer, 0, stream_, 100ms); });
+        Greet([&] { return channel.Receive(&peer, sizeof peer, 0, stream_, patience_); });
     worker_.seat.invitation.Write({});
+    // On a busy machine an answer takes longer.
+    patience_ = greeted ? kLeastPatience : std::min<Timeout>(2 * patience_, 16 * kLeastPatience);
     if (greeted) Talk(channel, peer, offer.stamp, true);
   }
 
@@ -150,6 +155,7 @@ class Talker {
   const Worker& worker_;
   Board& board_ = worker_.board;
   Dice dice_;
+  Timeout patience_ = kLeastPatience;
   Stamper stamper_;
   const Stream& stream_ = stamper_.stream();
   Allocator allocator_;

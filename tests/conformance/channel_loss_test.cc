@@ -162,6 +162,8 @@ TEST_F(GpuChannelLoss, AStagedReceiveWhoseContextFailsBeforeItHasItsBytesIsNoSuc
         sender.Sync();
         EXPECT_REFUSED(PEER_LOST, "has failed", request.Synchronize(kPatience));
         sender.Sync();
+        // The calls that a failed context skips leak their arguments.
+        if (!HasFailure()) DieNow();
       },
       [](Peer& receiver, End& end) {
         const Memory memory;
