@@ -26,9 +26,10 @@ std::mutex telling;
 void Tell(Kind kind, int number, std::string_view file = "", std::string_view text = "") {
   if (the_supervisor == nullptr) throw std::logic_error("only a rank may call this");
   const std::scoped_lock lock(telling);
-  the_supervisor->Send(RankMessage{.kind = kind, .number = number});
-  the_supervisor->SendText(file);
-  the_supervisor->SendText(text);
+  const RankMessage message{.kind = kind, .number = number};
+  // In one piece, or the supervisor could pause the rank halfway, and wait for the rest for ever.
+  std::string whole(reinterpret_cast<const char*>(&message), sizeof message);
+  the_supervisor->SendText(whole.append(file).append(1, '\0').append(text));
 }
 
 pid_t Ask(Kind kind, int rank) {

@@ -140,9 +140,12 @@ class Supervisor {
 
   void Handle(size_t index) {
     Child& child = children_[index];
-    const auto message = child.link.Receive<RankMessage>();
-    const std::string file = child.link.ReceiveText();
-    const std::string text = child.link.ReceiveText();
+    const std::string whole = child.link.ReceiveText();
+    RankMessage message{};
+    whole.copy(reinterpret_cast<char*>(&message), sizeof message);
+    const size_t file_end = whole.find('\0', sizeof message);
+    const std::string file = whole.substr(sizeof message, file_end - sizeof message);
+    const std::string text = whole.substr(file_end + 1);
     switch (message.kind) {
       case Kind::kFailure:
         Fail(index, text, file, message.number);
