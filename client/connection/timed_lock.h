@@ -2,6 +2,7 @@
 #define PEERMAP_CLIENT_CONNECTION_TIMED_LOCK_H_
 
 #include <condition_variable>
+#include <list>
 #include <memory>
 #include <mutex>
 
@@ -27,9 +28,13 @@ class TimedLock {
   // `worker` is one whose tasks the holder may be waiting for.
   Result<Held> Take(Deadline deadline, Worker* worker = nullptr) {
     std::unique_lock guard(mutex_);
-    const auto free = [this] { return !held_; };
-    if (!(worker != nullptr ? worker->Await(released_, guard, deadline, free)
-                            : deadline.Await(released_, guard, free))) {
+    const auto place = waiting_.insert(waiting_.end(), 0);
+    const auto free = [&] { return !held_ && place == waiting_.begin(); };
+    const bool taken = worker != nullptr ? worker->Await(released_, guard, deadline, free)
+                                         : deadline.Await(released_, guard, free);
+    waiting_.erase(place);
+    if (!taken) {
+      released_.notify_all();
       return Fail(Code::kTimeout, "another thread's call is still waiting for the daemon");
     }
     held_ = true;
@@ -39,6 +44,9 @@ class TimedLock {
  private:
   std::mutex mutex_;
   std::condition_variable released_;
+  // Callers are served in turn, or on a busy machine one that takes it again and again wins for
+  // ever.
+  std::list<char> waiting_;
   bool held_ = false;
 };
 

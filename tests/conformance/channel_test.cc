@@ -1,4 +1,5 @@
 // Channels between living ranks: matching, ordering, and the ways that a payload takes.
+#include <cstring>
 #include <numeric>
 #include <thread>
 
@@ -108,13 +109,23 @@ TEST_F(Channels, TagsMatchInPostingOrder) {
 // What a rank sends from or receives into.
 enum class Sort : uint8_t { kShareable, kPageable, kUnshareable };
 
+// Made once, since a sanitizer takes seconds over each loop through so many words.
+const uint32_t* Pattern(uint32_t seed) {
+  static const std::vector<uint32_t> kWords = [] {
+    std::vector<uint32_t> words(size_t{2} << 20);
+    std::iota(words.begin(), words.end(), 0);
+    return words;
+  }();
+  return &kWords.at(seed);
+}
+
 class AnyBuffer {
  public:
   AnyBuffer(Sort sort, size_t size, uint32_t seed)
       : sort_(OnHost() && sort != Sort::kShareable ? Sort::kPageable : sort) {
     if (sort_ == Sort::kPageable) {
       words_.resize(size / sizeof(uint32_t));
-      std::iota(words_.begin(), words_.end(), seed);
+      std::memcpy(words_.data(), Pattern(seed), size);
       return;
     }
     if (sort_ == Sort::kShareable) {
@@ -130,10 +141,7 @@ class AnyBuffer {
   bool Has(size_t offset, size_t size, uint32_t seed) {
     if (sort_ != Sort::kPageable)
       return size == 0 || Holds(At(data(), offset), size, SeedAt(seed, offset));
-    for (size_t i = offset / sizeof seed; i < (offset + size) / sizeof seed; ++i) {
-      if (words_[i] != seed + i) return false;
-    }
-    return true;
+    return std::memcmp(At(data(), offset), Pattern(SeedAt(seed, offset)), size) == 0;
   }
 
  private:
