@@ -137,7 +137,8 @@ class Talker {
     worker_.Check(status, "enqueuing behind a message", {PEERMAP_PEER_LOST});
     const TransferInfo info = request.Synchronize(kHang);
     heard.Wait(number, kHang);
-    // ThreadSanitizer sees only this order, and would crawl through a suppressed race on every word.
+    // ThreadSanitizer sees only this order, and would crawl through a suppressed race on every
+    // word.
     stream_.Synchronize(kHang);
     if (sends) return;
     const bool intact = words == 0 || (pageable ? IsStamp({data, words}, stamp)
