@@ -28,6 +28,7 @@ enum class Code : uint8_t {
   kExhausted,
   kDriverError,
   kInternal,
+  kNotFound,
 };
 
 class [[nodiscard]] Status {

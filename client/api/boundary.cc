@@ -25,7 +25,7 @@ peermap_status Remember(Code code, std::string_view message) {
 }
 
 static_assert(static_cast<int>(Code::kStale) == PEERMAP_STALE &&
-              static_cast<int>(Code::kInternal) == PEERMAP_INTERNAL);
+              static_cast<int>(Code::kNotFound) == PEERMAP_NOT_FOUND);
 static_assert(static_cast<int>(BackendKind::kHip) == PEERMAP_BACKEND_HIP);
 static_assert(static_cast<int>(Kind::kPool) == PEERMAP_MEMORY_POOL);
 
@@ -97,7 +97,8 @@ Result<Backends::Device> ReadDevice(const peermap_device& device) {
 const char* peermap_status_name(peermap_status status) {
   constexpr std::array kNames{"OK",          "INVALID_ARGUMENT", "STALE",        "DENIED",
                               "TIMEOUT",     "PEER_LOST",        "UNAVAILABLE",  "UNREACHABLE",
-                              "UNSUPPORTED", "EXHAUSTED",        "DRIVER_ERROR", "INTERNAL"};
+                              "UNSUPPORTED", "EXHAUSTED",        "DRIVER_ERROR", "INTERNAL",
+                              "NOT_FOUND"};
   const auto number = static_cast<size_t>(peermap::internal::NumberOf(status));
   return number < kNames.size() ? kNames[number] : "UNKNOWN";
 }

@@ -4,7 +4,7 @@ cc_library(
     hdrs = [
         "peermap.h",
         "peermap.hpp",
-    ],
+    ] + glob(["peermap/*"]),
     includes = ["."],
     visibility = ["//client:__subpackages__"],
 )

@@ -147,7 +147,7 @@ struct RequestWriter {
 
 Status Read(const peermap_v1_Refusal* wire) {
   if (wire == nullptr) return Fail(Code::kInternal, "the daemon refused, and gave no reason");
-  return {FromNumber(peermap_v1_Refusal_code(wire), Code::kInternal, Code::kInternal),
+  return {FromNumber(peermap_v1_Refusal_code(wire), Code::kNotFound, Code::kInternal),
           Printable(Text(peermap_v1_Refusal_message(wire)))};
 }
 

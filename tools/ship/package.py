@@ -32,9 +32,8 @@ def main() -> None:
     argparse.ArgumentParser(prog="./dev package", description=__doc__).parse_args()
     tree = install_programs(workspace.DIST / "peermap")
     (tree.root / "lib" / "libpeermap.so").symlink_to(LIBRARY)
-    (tree.root / "include").mkdir()
-    for header in ("peermap.h", "peermap.hpp"):
-        shutil.copy(workspace.ROOT / "client" / "include" / header, tree.root / "include")
+    headers = workspace.ROOT / "client" / "include"
+    shutil.copytree(headers, tree.root / "include", ignore=shutil.ignore_patterns("BUILD"))
 
     version = _version(tree.root / "bin" / "peermap")
     tarball = workspace.DIST / f"peermap-{version}-linux-x86_64.tar.gz"

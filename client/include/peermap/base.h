@@ -1,0 +1,106 @@
+/* Statuses, devices and tokens. A part of peermap.h. */
+#ifndef PEERMAP_BASE_H_
+#define PEERMAP_BASE_H_
+
+/* This header is C. NOLINTBEGIN(modernize-*,performance-enum-size,readability-identifier-naming) */
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define PEERMAP_API __attribute__((visibility("default")))
+
+/* ---- Statuses ---- */
+
+typedef enum peermap_status {
+  PEERMAP_OK = 0,
+  PEERMAP_INVALID_ARGUMENT = 1,
+  PEERMAP_STALE = 2,       /* What the token named was freed or replaced, or its owner is gone. */
+  PEERMAP_DENIED = 3,      /* The owner has not admitted this user. */
+  PEERMAP_TIMEOUT = 4,     /* Not finished yet; the call may be repeated. */
+  PEERMAP_PEER_LOST = 5,   /* The process that was waited for has died. */
+  PEERMAP_UNAVAILABLE = 6, /* There is no daemon. */
+  PEERMAP_UNREACHABLE = 7, /* The token is of another node, boot or daemon, or of an unseen GPU. */
+  PEERMAP_UNSUPPORTED = 8, /* This memory, device or driver cannot do it. */
+  PEERMAP_EXHAUSTED = 9,   /* Out of memory, descriptors, or some other limit. */
+  PEERMAP_DRIVER_ERROR = 10,
+  PEERMAP_INTERNAL = 11,
+  PEERMAP_NOT_FOUND = 12 /* There is no such name. */
+} peermap_status;
+
+/* "STALE" for PEERMAP_STALE, and so on. The text is static. */
+PEERMAP_API const char* peermap_status_name(peermap_status status);
+
+/* Why the calling thread's last failed call failed. Valid until its next call into peermap. */
+PEERMAP_API const char* peermap_last_error(void);
+
+/* The library's release, as "major.minor.patch". */
+PEERMAP_API const char* peermap_version(void);
+
+/* Nanoseconds. Negative values never expire. */
+typedef int64_t peermap_timeout;
+#define PEERMAP_FOREVER ((peermap_timeout) - 1)
+#define PEERMAP_MILLISECONDS(n) ((peermap_timeout)(n) * 1000000)
+#define PEERMAP_SECONDS(n) ((peermap_timeout)(n) * 1000000000)
+
+/* ---- Devices ---- */
+
+typedef enum peermap_backend {
+  PEERMAP_BACKEND_DEFAULT = 0, /* As an argument: the current GPU, else the first, else the host. */
+  PEERMAP_BACKEND_HOST = 1,
+  PEERMAP_BACKEND_CUDA = 2,
+  PEERMAP_BACKEND_HIP = 3
+} peermap_backend;
+
+/* A device as the calling process numbers them. The host is ordinal 0 of its backend.
+ * Naming a GPU in a call uses the calling thread's context if that is on this GPU, and otherwise
+ * asks for the GPU's primary context, the one that the runtime API uses. */
+typedef struct peermap_device {
+  peermap_backend backend;
+  int32_t ordinal;
+} peermap_device;
+
+typedef struct peermap_device_info {
+  size_t struct_size; /* Set by the caller. */
+  peermap_device device;
+  uint8_t uuid[16]; /* The same in every process; zero for the host. */
+  char name[128];
+} peermap_device_info;
+
+/* Counts a backend's devices. PEERMAP_UNSUPPORTED if its driver is missing or finds none. */
+PEERMAP_API peermap_status peermap_device_count(peermap_backend backend, int32_t* count);
+
+/* Describes a device, without making a context on it. */
+PEERMAP_API peermap_status peermap_device_get_info(peermap_device device,
+                                                   peermap_device_info* info);
+
+/* ---- Tokens ---- */
+
+/* Names a range of one life of one allocation, an event, a timeline or a channel. Plain bytes: copy
+ * and send it freely, but only to those who may use the memory. */
+typedef struct peermap_token {
+  uint8_t bytes[64];
+} peermap_token;
+
+/* Room for a token's text and its terminating NUL. */
+#define PEERMAP_TOKEN_TEXT_SIZE 96
+
+/* Writes the token as text that is safe in JSON, a URL or a command line. */
+PEERMAP_API peermap_status peermap_token_to_text(const peermap_token* token,
+                                                 char text[PEERMAP_TOKEN_TEXT_SIZE]);
+
+/* Reads such text. White space and quotes round it are ignored. */
+PEERMAP_API peermap_status peermap_token_from_text(const char* text, peermap_token* token);
+
+/* Checks `size` received bytes, and copies them if they are one whole token. */
+PEERMAP_API peermap_status peermap_token_from_bytes(const void* bytes, size_t size,
+                                                    peermap_token* token);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*,performance-enum-size,readability-identifier-naming) */
+
+#endif /* PEERMAP_BASE_H_ */

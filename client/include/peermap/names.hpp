@@ -1,0 +1,153 @@
+// Names, attachments and claims. A part of peermap.hpp.
+#ifndef PEERMAP_NAMES_HPP_
+#define PEERMAP_NAMES_HPP_
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "memory.hpp"
+
+namespace peermap {
+
+using NameInfo = peermap_name_info;
+using AttachedRange = peermap_attached_range;
+// It must not throw.
+using OnNameChange = std::function<void(const NameInfo&)>;
+
+struct PublishOptions {
+  std::string_view metadata;
+  bool persistent = false;
+  // Zero for ever.
+  Timeout time_to_live{};
+  Access access;
+  Timeout timeout = kDefaultTimeout;
+};
+
+struct NameOptions {
+  std::optional<uint32_t> user;
+  Timeout timeout = kDefaultTimeout;
+};
+
+struct AttachOptions {
+  std::optional<uint32_t> user;
+  Device device = kDefaultDevice;
+  bool writable = false;
+  bool wait = false;
+  bool unready = false;
+  OnNameChange on_change;
+  Timeout timeout = kDefaultTimeout;
+};
+
+namespace detail {
+
+// A handle, and the function that its C callback points to.
+template <typename Handle>
+struct Listening : Handle {
+  std::shared_ptr<OnNameChange> on_change;
+};
+
+inline void CallWithName(const NameInfo* info, void* argument) {
+  // A copy, since it may destroy its own handle.
+  const OnNameChange call = *static_cast<const OnNameChange*>(argument);
+  call(*info);
+}
+
+inline peermap_status Close(const Listening<peermap_watch>& watch) {
+  return peermap_watch_destroy(watch);
+}
+inline peermap_status Close(const Listening<peermap_attachment>& attachment) {
+  return peermap_attachment_destroy(attachment);
+}
+inline peermap_status Close(const peermap_claim& claim) { return peermap_claim_destroy(claim); }
+
+// A C string would end at a NUL, and so be another name.
+inline const char* Plain(const std::string& name) {
+  if (name.find('\0') != std::string::npos) {
+    throw Error(PEERMAP_INVALID_ARGUMENT, "a name may not contain a NUL");
+  }
+  return name.c_str();
+}
+inline peermap_name_options Plain(const NameOptions& options) {
+  auto plain = Sized<peermap_name_options>();
+  plain.user = options.user ? &*options.user : nullptr;
+  return plain;
+}
+inline peermap_attach_options Plain(const AttachOptions& options,
+                                    Listening<peermap_attachment>* attachment) {
+  auto plain = Sized<peermap_attach_options>();
+  plain.user = options.user ? &*options.user : nullptr;
+  plain.device = options.device;
+  plain.flags = (options.writable ? PEERMAP_ATTACH_WRITABLE : 0) |
+                (options.wait ? PEERMAP_ATTACH_WAIT : 0) |
+                (options.unready ? PEERMAP_ATTACH_UNREADY : 0);
+  if (options.on_change) {
+    attachment->on_change = std::make_shared<OnNameChange>(options.on_change);
+    plain.on_change = CallWithName;
+    plain.argument = attachment->on_change.get();
+  }
+  return plain;
+}
+
+}  // namespace detail
+
+class Watch : public detail::Owner<detail::Listening<peermap_watch>, detail::Close> {
+ public:
+  using Owner::Owner;
+};
+
+class Attachment : public detail::Owner<detail::Listening<peermap_attachment>, detail::Close> {
+ public:
+  using Owner::Owner;
+  std::vector<AttachedRange> GetRanges() const {
+    const AttachedRange* ranges = nullptr;
+    size_t count = 0;
+    detail::Check(peermap_attachment_get_ranges(get(), &ranges, &count));
+    return {ranges, ranges + count};
+  }
+  std::string_view GetMetadata() const {
+    const void* metadata = nullptr;
+    size_t size = 0;
+    detail::Check(peermap_attachment_get_metadata(get(), &metadata, &size));
+    return {static_cast<const char*>(metadata), size};
+  }
+  NameInfo GetInfo() const {
+    auto info = detail::Sized<NameInfo>();
+    detail::Check(peermap_attachment_get_info(get(), &info));
+    return info;
+  }
+  void ReleaseMemory() const { detail::Check(peermap_attachment_release(get())); }
+  void Remap(Timeout timeout = kDefaultTimeout) const {
+    detail::Check(peermap_attachment_remap(get(), timeout.count()));
+  }
+};
+
+class Claim : public detail::Owner<peermap_claim, detail::Close> {
+ public:
+  using Owner::Owner;
+  // Gives the generation.
+  uint64_t Commit(std::optional<std::string_view> metadata = std::nullopt,
+                  Timeout timeout = kDefaultTimeout) const {
+    auto plain = detail::Sized<peermap_commit_options>();
+    if (metadata) {
+      plain.metadata = metadata->empty() ? "" : metadata->data();
+      plain.metadata_size = metadata->size();
+    }
+    uint64_t generation = 0;
+    detail::Check(peermap_update_commit(get(), &plain, timeout.count(), &generation));
+    return generation;
+  }
+};
+
+// One of the two is empty.
+struct AttachmentOrClaim {
+  Attachment attachment;
+  Claim claim;
+};
+
+}  // namespace peermap
+
+#endif  // PEERMAP_NAMES_HPP_

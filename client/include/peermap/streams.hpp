@@ -1,0 +1,87 @@
+// Streams and events. A part of peermap.hpp.
+#ifndef PEERMAP_STREAMS_HPP_
+#define PEERMAP_STREAMS_HPP_
+
+#include "base.hpp"
+
+// What cudaStream_t and hipStream_t point to.
+struct CUstream_st;   // NOLINT(readability-identifier-naming)
+struct ihipStream_t;  // NOLINT(readability-identifier-naming)
+
+namespace peermap {
+
+class Stream;
+
+// Any stream, borrowed: a peermap::Stream, a cudaStream_t or a hipStream_t.
+// NOLINTBEGIN(google-explicit-constructor)
+class StreamRef {
+ public:
+  StreamRef(const peermap_stream& stream) : stream_(stream) {}
+  StreamRef(const Stream& stream);
+  StreamRef(CUstream_st* stream) : stream_(peermap_native_stream(PEERMAP_BACKEND_CUDA, stream)) {}
+  StreamRef(ihipStream_t* stream) : stream_(peermap_native_stream(PEERMAP_BACKEND_HIP, stream)) {}
+  const peermap_stream& get() const noexcept { return stream_; }
+
+  void Synchronize(Timeout timeout = kForever) const {
+    detail::Check(peermap_stream_synchronize(stream_, timeout.count()));
+  }
+  // For the stream's kernels to read.
+  const volatile uint64_t* GetLostWord() const {
+    const volatile uint64_t* word = nullptr;
+    detail::Check(peermap_stream_get_lost_word(stream_, &word));
+    return word;
+  }
+
+ private:
+  peermap_stream stream_;
+};
+// NOLINTEND(google-explicit-constructor)
+
+class Stream : public detail::Owner<peermap_stream, detail::Close> {
+ public:
+  using Owner::Owner;
+  static Stream Create(Device device = kDefaultDevice) {
+    peermap_stream stream{};
+    detail::Check(peermap_stream_create(device, &stream));
+    return Stream(stream);
+  }
+  // The cudaStream_t or hipStream_t.
+  void* native() const noexcept { return get().native; }
+  void Copy(void* to, const void* from, size_t size) const {
+    detail::Check(peermap_stream_copy(get(), to, from, size));
+  }
+  void Call(void (*function)(void*), void* argument) const {
+    detail::Check(peermap_stream_call(get(), function, argument));
+  }
+  void Synchronize(Timeout timeout = kForever) const { StreamRef(get()).Synchronize(timeout); }
+  const volatile uint64_t* GetLostWord() const { return StreamRef(get()).GetLostWord(); }
+};
+
+inline StreamRef::StreamRef(const Stream& stream) : stream_(stream.get()) {}
+
+class Event : public detail::Owner<peermap_event, detail::Close> {
+ public:
+  using Owner::Owner;
+  static Event Create(Device device = kDefaultDevice) {
+    peermap_event event{};
+    detail::Check(peermap_event_create(device, &event));
+    return Event(event);
+  }
+  void Record(StreamRef stream) const { detail::Check(peermap_event_record(get(), stream.get())); }
+  // Makes the stream wait for the event.
+  void Wait(StreamRef stream) const {
+    detail::Check(peermap_stream_wait_event(stream.get(), get()));
+  }
+  bool Query() const {
+    int complete = 0;
+    detail::Check(peermap_event_query(get(), &complete));
+    return complete != 0;
+  }
+  void Synchronize(Timeout timeout = kForever) const {
+    detail::Check(peermap_event_synchronize(get(), timeout.count()));
+  }
+};
+
+}  // namespace peermap
+
+#endif  // PEERMAP_STREAMS_HPP_
