@@ -21,6 +21,9 @@ struct CommonOptions {
 
 int DumpCommand(const CommonOptions& options, const DumpFilter& filter);
 int RevokeCommand(const CommonOptions& options, const std::string& id);
+int ListCommand(const CommonOptions& options, std::optional<uint32_t> user);
+int RemoveCommand(const CommonOptions& options, const std::vector<std::string>& names,
+                  std::optional<uint32_t> user, bool force);
 int RunCommand(const CommonOptions& options, const std::vector<std::string>& command);
 int DemoCommand(const CommonOptions& options, const std::optional<std::string>& device);
 int DoctorCommand(const CommonOptions& options, const std::optional<std::string>& device);

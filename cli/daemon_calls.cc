@@ -86,7 +86,11 @@ Object ToObject(const v1::DumpResponse::ObjectEntry& entry) {
                 .base = entry.base(),
                 .size = entry.size(),
                 .owner = ToProcess(entry.owner()),
-                .parts = {entry.parts().begin(), entry.parts().end()}};
+                .parts = {entry.parts().begin(), entry.parts().end()},
+                .names = {entry.names().begin(), entry.names().end()}};
+  for (const auto& loan : entry.loans()) {
+    object.loans.push_back({loan.offset(), loan.size(), loan.untaken(), loan.taken()});
+  }
   for (const auto& holder : entry.holders()) {
     object.holders.push_back({ToProcess(holder.process()), holder.views()});
   }

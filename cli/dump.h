@@ -20,6 +20,13 @@ struct Holder {
   uint64_t views = 0;
 };
 
+struct LoanEntry {
+  uint64_t offset = 0;
+  uint64_t size = 0;
+  uint32_t untaken = 0;
+  uint32_t taken = 0;
+};
+
 // Kinds and states are words, so that those of a newer daemon need no case of their own.
 struct Object {
   uint64_t id = 0;
@@ -32,6 +39,8 @@ struct Object {
   Process owner;
   std::vector<Holder> holders;
   std::vector<uint64_t> parts;
+  std::vector<std::string> names;
+  std::vector<LoanEntry> loans;
 };
 
 struct ClientEntry {

@@ -22,6 +22,14 @@ Json HolderJson(const Holder& holder) {
   return ProcessJson(holder.process).Set("views", holder.views);
 }
 
+Json LoanJson(const LoanEntry& loan) {
+  return Json::Object()
+      .Set("offset", loan.offset)
+      .Set("size", loan.size)
+      .Set("untaken", loan.untaken)
+      .Set("taken", loan.taken);
+}
+
 Json ObjectJson(const Object& object) {
   return Json::Object()
       .Set("id", IdJson(object.id))
@@ -36,7 +44,9 @@ Json AllocationJson(const Object& object) {
   return ObjectJson(object)
       .Set("base", object.base)
       .Set("size", object.size)
-      .Set("kind", object.kind);
+      .Set("kind", object.kind)
+      .Set("names", JsonArray(object.names, Json::Exact))
+      .Set("loans", JsonArray(object.loans, LoanJson));
 }
 
 Json RangeJson(const Object& object) {

@@ -1,4 +1,5 @@
 #include <map>
+#include <set>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -36,6 +37,28 @@ std::string HoldersText(const Object& object) {
   return text.empty() ? "-" : text;
 }
 
+// What else keeps an owner's memory from reuse.
+std::string UsesText(const Group& group) {
+  std::set<std::string> names;
+  size_t loans = 0;
+  size_t untaken = 0;
+  uint64_t untaken_bytes = 0;
+  for (const Object* object : group.objects) {
+    names.insert(object->names.begin(), object->names.end());
+    loans += object->loans.size();
+    for (const LoanEntry& loan : object->loans) {
+      untaken += loan.untaken != 0 ? 1 : 0;
+      untaken_bytes += loan.untaken != 0 ? loan.size : 0;
+    }
+  }
+  std::string text;
+  for (const std::string& name : names) text += Paragraph("named " + Printable(name), 2);
+  if (loans == 0) return text;
+  return text + Paragraph(Concat(Count(loans, "loan"), " out, ", untaken, " (",
+                                 HumanSize(untaken_bytes), ") not yet received"),
+                          2);
+}
+
 std::string GroupText(const Group& group) {
   const Object& first = *group.objects.front();
   std::string heading = Printable(first.device) + ", owner " + PidText(first.owner);
@@ -51,7 +74,7 @@ std::string GroupText(const Group& group) {
                   is_memory ? HumanSize(object->size) : "-", object->kind, object->state,
                   HoldersText(*object)});
   }
-  return Paragraph(heading) + table.Render(2) + "\n";
+  return Paragraph(heading) + table.Render(2) + UsesText(group) + "\n";
 }
 
 std::string ClientsText(const std::vector<ClientEntry>& clients) {

@@ -16,6 +16,19 @@ Json::Json(std::string_view value) : text_("\"") {
   text_ += '"';
 }
 
+Json Json::Exact(std::string_view text) {
+  std::string quoted = "\"";
+  while (!text.empty()) {
+    const internal::Character first =
+        internal::FirstCharacter(text).value_or(internal::Character{0xfffd, 1});
+    if (first.point == '"' || first.point == '\\') quoted += '\\';
+    quoted +=
+        first.harmless ? std::string(text.substr(0, first.length)) : "\\u" + Hex(first.point, 4);
+    text.remove_prefix(first.length);
+  }
+  return FromText(quoted + '"');
+}
+
 Json::Json(double value) {
   if (!std::isfinite(value)) return;
   std::array<char, 32> digits{};

@@ -17,6 +17,8 @@ class Json {
   static Json Object() { return FromText("{}"); }
   static Json Array() { return FromText("[]"); }
   static Json TextOrNull(std::string_view text) { return text.empty() ? Json() : Json(text); }
+  // For text that a script may have to give back: control characters are escaped.
+  static Json Exact(std::string_view text);
 
   // NOLINTBEGIN(google-explicit-constructor)
   // Control characters and bytes that are not UTF-8 become question marks.

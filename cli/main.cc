@@ -1,5 +1,7 @@
 // The command line of `peermap`. This is the only file that includes CLI11, which is slow to
 // compile. A subcommand is a function in commands.h and an Add function here.
+#include <pwd.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <chrono>
@@ -45,12 +47,15 @@ class CommandLine {
   peermap run -- mpirun -n 4 ./app    give one job a daemon of its own
   peermap dump --device cuda:0        who owns and holds what on a GPU
   peermap revoke 0000010000000001     let nobody open an object again
+  peermap ls                          the memory that has names
   peermap doctor                      what can be shared on this machine
 
 Exit codes: 0 done, 1 failed, 2 bad usage, 3 no daemon, 4 no answer in time,
-5 no such object, 6 not allowed.)");
+5 no such object or name, 6 not allowed.)");
     AddDump();
     AddRevoke();
+    AddList();
+    AddRemove();
     AddRun();
     AddDemo();
     AddDoctor();
@@ -69,7 +74,8 @@ Exit codes: 0 done, 1 failed, 2 bad usage, 3 no daemon, 4 no answer in time,
     }
     for (const auto& [command, action] : actions_) {
       if (!command->parsed()) continue;
-      if (from_dashes_.size() > 1 && !command->get_prefix_command()) {
+      if (from_dashes_.size() > 1 && !command->get_prefix_command() &&
+          command->get_name() != "rm") {
         throw UsageError(command->get_name() + " takes nothing after --");
       }
       return action();
@@ -145,6 +151,55 @@ Examples:
   peermap revoke 0000010000000001 --json | jq '.holders[].pid')");
   }
 
+  void AddUser(CLI::App* command, const std::string& help) {
+    const auto store = [this](const std::string& text) {
+      // NOLINTNEXTLINE(concurrency-mt-unsafe): there is no other thread yet
+      const passwd* named = getpwnam(text.c_str());
+      if (named != nullptr) {
+        user_ = named->pw_uid;
+      } else if (!CLI::detail::lexical_cast(text, user_.emplace())) {
+        throw CLI::ValidationError("--user", "there is no user " + text);
+      }
+    };
+    command->add_option_function<std::string>("--user", store, help)->option_text("NAME|UID");
+  }
+
+  void AddList() {
+    CLI::App* list = Add("ls", "List the names", [this] { return ListCommand(common_, user_); });
+    AddUser(list, "Only this user's");
+    AddJson(list);
+    AddTimeout(list, 10);
+    list->footer(R"(UNTIL says what ends a name: its owner's exit, rm, or the time that is left.
+
+Examples:
+  peermap ls
+  peermap ls --json | jq -r '.names[] | select(.state == "torn") | .name')");
+  }
+
+  void AddRemove() {
+    CLI::App* remove = Add("rm", "Remove names, and let their memory go", [this] {
+      if (!from_dashes_.empty())
+        names_.insert(names_.end(), from_dashes_.begin() + 1, from_dashes_.end());
+      if (names_.empty()) throw UsageError("rm needs a name");
+      return RemoveCommand(common_, names_, user_, force_);
+    });
+    // Not as a list, which CLI11 would also read in a name such as "[a,b]".
+    remove->add_option("NAME", names_, "As `peermap ls` shows it")
+        ->allow_extra_args(false)
+        ->expected(0, -1)
+        ->take_all()
+        ->option_text(" ");
+    AddUser(remove, "Whose names they are (default: yours)");
+    remove->add_flag("-f,--force", force_, "Say nothing of names that do not exist");
+    AddTimeout(remove, 10);
+    remove->footer(R"(Attachments stay mapped, and the memory goes with the last of them. Only root
+and the daemon's admin group may remove another user's names.
+
+Examples:
+  peermap rm llama-8b
+  peermap rm --user 1001 -- -name-with-a-dash)");
+  }
+
   // The dashes may be left out, and any that follow the command's name are the job's own.
   std::vector<std::string> Job() const {
     std::vector<std::string> job = app_.get_subcommand("run")->remaining();
@@ -204,6 +259,9 @@ Examples:
   std::optional<std::string> device_;
   int32_t pid_ = 0;
   std::string id_;
+  std::optional<uint32_t> user_;
+  std::vector<std::string> names_;
+  bool force_ = false;
   std::vector<std::string> from_dashes_;
 };
 

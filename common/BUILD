@@ -46,12 +46,17 @@ cc_library(
     name = "protocol",
     srcs = [
         "frame.cc",
+        "ledger.cc",
+        "names.cc",
         "page.cc",
         "protocol.cc",
         "token.cc",
     ],
     hdrs = [
         "frame.h",
+        "ledger.h",
+        "messages.h",
+        "names.h",
         "page.h",
         "protocol.h",
         "token.h",

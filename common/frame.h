@@ -27,7 +27,9 @@ struct Frame {
     // pidfd.
     // The answer carries its life lock.
     kAttach = 1,
-    // A descriptor for each key, which is the id of an object about to be registered.
+    // A descriptor for each key, which is the id of an object about to be registered, or of one
+    // whose
+    // descriptor a restart has lost.
     kPut = 2,
     // Keys: ids of held objects. The answer has the keys that have a descriptor, and those.
     kGet = 3,

@@ -8,7 +8,6 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <variant>
 #include <vector>
 
 #include "common/status.h"
@@ -161,9 +160,6 @@ struct Find {
   std::string rendezvous;
 };
 
-using Request = std::variant<Hello, Ping, Register, Acquire, Withdraw, Release, Goodbye, Reclaim,
-                             Resumed, Inquire, Watch, Find>;
-
 struct Welcome {
   uint32_t version = 0;
   ClientId client = 0;
@@ -197,18 +193,13 @@ struct Notice {
 struct Holders {
   std::vector<Process> holders;
   std::vector<Process> absent;
+  std::vector<std::string> names;
 };
 
 struct Found {
   Key key;
   uint32_t slot = 0;
   uint64_t size = 0;
-};
-
-struct Response {
-  uint64_t serial = 0;
-  // A Status is a refusal or, if it is ok, an empty reply.
-  std::variant<Status, Welcome, Acquired, Notice, Holders, Found> body;
 };
 
 // The bytes of a Secret or a Uuid, and back. Bytes of another length read as zeros.

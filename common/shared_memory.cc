@@ -9,6 +9,21 @@
 #include <limits>
 
 namespace peermap::internal {
+namespace {
+
+constexpr int kNothing = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+
+Result<void*> MapUninherited(void* at, size_t size, int protection, int flags,
+                             const Descriptor& file) {
+  const Descriptor::ForkGuard guard;
+  void* data = mmap(at, size, protection, flags, file.get(), 0);
+  if (data != MAP_FAILED && madvise(data, size, MADV_DONTFORK) == 0) return data;
+  Status failure = SystemFailure("cannot map shared memory");
+  if (data != MAP_FAILED && at == nullptr) munmap(data, size);
+  return failure;
+}
+
+}  // namespace
 
 Result<Descriptor> CreateSharedMemory(const char* name, size_t size) {
   if (std::cmp_greater(size, std::numeric_limits<off_t>::max())) {
@@ -35,14 +50,23 @@ Status CheckSharedMemory(const Descriptor& memory, size_t size) {
 }
 
 Result<FileMapping> FileMapping::Map(const Descriptor& file, size_t size, int protection) {
-  const Descriptor::ForkGuard guard;
-  void* data = mmap(nullptr, size, protection, MAP_SHARED, file.get(), 0);
-  if (data == MAP_FAILED) return SystemFailure("cannot map shared memory");
   FileMapping mapping;
-  mapping.data_ = data;
+  PEERMAP_LET(mapping.data_, MapUninherited(nullptr, size, protection, MAP_SHARED, file));
   mapping.size_ = size;
-  if (madvise(data, size, MADV_DONTFORK) != 0) return SystemFailure("cannot map shared memory");
   return mapping;
+}
+
+Result<FileMapping> FileMapping::Reserve(size_t size) {
+  FileMapping mapping;
+  PEERMAP_LET(mapping.data_, MapUninherited(nullptr, size, PROT_NONE, kNothing, {}));
+  mapping.size_ = size;
+  return mapping;
+}
+
+Status FileMapping::Replace(size_t offset, size_t size, const Descriptor& file,
+                            int protection) const {
+  const int flags = MAP_FIXED | (file ? MAP_SHARED : kNothing);
+  return MapUninherited(As<char>() + offset, size, protection, flags, file).status();
 }
 
 Result<FileMapping> FileMapping::Alias(uintptr_t pages, size_t size, size_t lead) {

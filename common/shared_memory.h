@@ -23,6 +23,9 @@ class FileMapping {
  public:
   static Result<FileMapping> Map(const Descriptor& file, size_t size, int protection);
 
+  // Addresses that fault, until they are replaced.
+  static Result<FileMapping> Reserve(size_t size);
+
   // A second mapping of whole pages of a shared one, behind `lead` bytes of private memory.
   static Result<FileMapping> Alias(uintptr_t pages, size_t size, size_t lead = 0);
 
@@ -35,6 +38,9 @@ class FileMapping {
     return *this;
   }
   ~FileMapping();
+
+  // Maps the start of the file, or with an empty one nothing, over whole pages of this.
+  Status Replace(size_t offset, size_t size, const Descriptor& file, int protection) const;
 
   explicit operator bool() const { return data_ != nullptr; }
   uintptr_t address() const { return reinterpret_cast<uintptr_t>(data_); }

@@ -16,6 +16,22 @@ std::optional<std::string> Variable(const char* name) {
   return value;
 }
 
+std::string UserFolder() {
+  // A batch job inherits the variable from a login on another node.
+  const std::optional<std::string> runtime = Variable("XDG_RUNTIME_DIR");
+  if (runtime && access(runtime->c_str(), F_OK) == 0) return *runtime + "/peermap/";
+  return Concat("/tmp/peermap-", geteuid(), "/");
+}
+
+// Slurm ends a job's processes with it, so jobs do not share a daemon that one of them started.
+std::optional<std::string> JobSocketPath() {
+  const std::optional<std::string> job = Variable("SLURM_JOB_ID");
+  if (!job || job->find_first_not_of("0123456789") != std::string::npos) return std::nullopt;
+  return Concat(UserFolder(), "job-", *job, ".sock");
+}
+
+bool Exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
+
 Status NoDaemon(const std::string& path, int error) {
   const std::string shown = Printable(path);
   if (error == ENOENT || error == ECONNREFUSED || error == ENOTDIR) {
@@ -28,17 +44,24 @@ Status NoDaemon(const std::string& path, int error) {
 
 }  // namespace
 
-std::string UserSocketPath() {
-  if (const auto runtime = Variable("XDG_RUNTIME_DIR")) return *runtime + "/peermap/peermap.sock";
-  return Concat("/tmp/peermap-", geteuid(), "/peermap.sock");
+std::string UserSocketPath() { return UserFolder() + "peermap.sock"; }
+
+bool InUserFolder(const std::string& path) {
+  return path.substr(0, path.rfind('/') + 1) == UserFolder();
 }
 
 std::string DefaultSocketPath() {
   if (const auto path = Variable("PEERMAP_SOCKET")) return *path;
-  const std::string user = UserSocketPath();
-  if (access(kNodeSocketPath, F_OK) == 0) return kNodeSocketPath;
-  // With neither there, name the one on which this user's daemon would listen.
-  return access(user.c_str(), F_OK) == 0 ? user : DefaultListenPath();
+  if (Exists(kNodeSocketPath)) return kNodeSocketPath;
+  if (const auto job = JobSocketPath(); job && Exists(*job)) return *job;
+  // With none there, name the one on which this user's daemon would listen.
+  return Exists(UserSocketPath()) ? UserSocketPath() : DefaultListenPath();
+}
+
+std::optional<std::string> AutostartSocketPath() {
+  if (Variable("PEERMAP_SOCKET") || Exists(kNodeSocketPath)) return std::nullopt;
+  const std::optional<std::string> job = JobSocketPath();
+  return job && (Exists(*job) || !ConnectSocket(UserSocketPath()).ok()) ? job : UserSocketPath();
 }
 
 std::string DefaultListenPath() {
@@ -68,7 +91,7 @@ Result<Descriptor> ConnectSocket(const std::string& path) {
   }
   ucred listener{};
   socklen_t size = sizeof listener;
-  if (path.starts_with("/tmp/") && path == UserSocketPath() &&
+  if (path.starts_with("/tmp/") && InUserFolder(path) &&
       (getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &listener, &size) != 0 ||
        (listener.uid != geteuid() && listener.uid != 0))) {
     return Fail(Code::kDenied, "the daemon on ", Printable(path), " is run by user ", listener.uid,

@@ -4,6 +4,7 @@
 
 #include <sys/un.h>
 
+#include <optional>
 #include <string>
 
 #include "common/descriptor.h"
@@ -16,8 +17,16 @@ inline constexpr const char* kNodeSocketPath = "/run/peermap/peermap.sock";
 // In $XDG_RUNTIME_DIR, else in a folder of the user's under /tmp.
 std::string UserSocketPath();
 
-// For a client: $PEERMAP_SOCKET, else the node's socket if there is one, else the user's.
+// Whether the socket lies beside that one.
+bool InUserFolder(const std::string& path);
+
+// For a client: $PEERMAP_SOCKET, else the first there is of the node's socket, the Slurm job's and
+// the user's.
 std::string DefaultSocketPath();
+
+// Where a client that was given no socket may start a daemon: nothing if $PEERMAP_SOCKET or the
+// node's socket decides, else the job's socket or the user's.
+std::optional<std::string> AutostartSocketPath();
 
 // For the daemon: $PEERMAP_SOCKET, else the node's socket for root, else the user's.
 std::string DefaultListenPath();

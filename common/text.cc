@@ -10,28 +10,41 @@ namespace {
 
 constexpr std::string_view kUnits = "KMGTPE";
 
-// The length of the harmless character at the start of `text`, or 0.
-size_t PrintableLength(std::string_view text) {
-  const auto lead = static_cast<uint8_t>(text[0]);
-  if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
-  if (lead < 0xc2 || lead > 0xf4) return 0;
-  const size_t length = 2 + (lead >= 0xe0 ? 1 : 0) + (lead >= 0xf0 ? 1 : 0);
-  if (text.size() < length) return 0;
-  uint32_t point = lead & (0x7fU >> length);
-  for (size_t i = 1; i < length; ++i) {
-    const auto next = static_cast<uint8_t>(text[i]);
-    if ((next & 0xc0) != 0x80) return 0;
-    point = point << 6 | (next & 0x3f);
-  }
-  // The least for two bytes leaves out the C1 controls.
-  constexpr std::array<uint32_t, 5> kLeast{0, 0, 0xa0, 0x800, 0x10000};
-  const bool surrogate = point >= 0xd800 && point <= 0xdfff;
+bool IsHarmless(uint32_t point) {
+  const bool control = point < 0x20 || (point >= 0x7f && point < 0xa0);
   // Line separators, and the marks that reorder the text round them.
   const bool layout = (point >= 0x2028 && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
-  return point >= kLeast.at(length) && point <= 0x10ffff && !surrogate && !layout ? length : 0;
+  return !control && !layout;
 }
 
 }  // namespace
+
+std::optional<Character> FirstCharacter(std::string_view text) {
+  const auto lead = static_cast<uint8_t>(text[0]);
+  if (lead < 0x80) return Character{lead, 1, IsHarmless(lead)};
+  if (lead < 0xc2 || lead > 0xf4) return std::nullopt;
+  const size_t length = 2 + (lead >= 0xe0 ? 1 : 0) + (lead >= 0xf0 ? 1 : 0);
+  if (text.size() < length) return std::nullopt;
+  uint32_t point = lead & (0x7fU >> length);
+  for (size_t i = 1; i < length; ++i) {
+    const auto next = static_cast<uint8_t>(text[i]);
+    if ((next & 0xc0) != 0x80) return std::nullopt;
+    point = point << 6 | (next & 0x3f);
+  }
+  constexpr std::array<uint32_t, 5> kLeast{0, 0, 0x80, 0x800, 0x10000};
+  const bool surrogate = point >= 0xd800 && point <= 0xdfff;
+  if (point < kLeast.at(length) || point > 0x10ffff || surrogate) return std::nullopt;
+  return Character{point, length, IsHarmless(point)};
+}
+
+bool IsUtf8(std::string_view text) {
+  while (!text.empty()) {
+    const std::optional<Character> first = FirstCharacter(text);
+    if (!first) return false;
+    text.remove_prefix(first->length);
+  }
+  return true;
+}
 
 std::string Hex(uint64_t value, int width) {
   std::array<char, 16> digits{};
@@ -70,7 +83,8 @@ std::optional<uint64_t> ParseSize(std::string_view text) {
 std::string Printable(std::string_view text) {
   std::string safe;
   while (!text.empty()) {
-    const size_t length = PrintableLength(text);
+    const std::optional<Character> first = FirstCharacter(text);
+    const size_t length = first && first->harmless ? first->length : 0;
     safe += length == 0 ? "?" : text.substr(0, length);
     text.remove_prefix(std::max<size_t>(length, 1));
   }

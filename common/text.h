@@ -30,6 +30,16 @@ std::string HumanSize(uint64_t bytes);
 // Reads "4096", "4G", "4GiB" or "4 gb", all in powers of 1024.
 std::optional<uint64_t> ParseSize(std::string_view text);
 
+struct Character {
+  uint32_t point = 0;
+  size_t length = 0;
+  // Whether Printable keeps it.
+  bool harmless = false;
+};
+// Nothing if the text, which must not be empty, does not start with UTF-8.
+std::optional<Character> FirstCharacter(std::string_view text);
+bool IsUtf8(std::string_view text);
+
 // Replaces control characters and whatever is not UTF-8, so that a user's text can neither drive a
 // terminal nor spoil a protobuf string.
 std::string Printable(std::string_view text);

@@ -8,6 +8,7 @@ cc_library(
         "event_loop.cc",
         "liveness.cc",
         "log.cc",
+        "name_store.cc",
         "runtime_folder.cc",
     ],
     hdrs = [
@@ -16,6 +17,7 @@ cc_library(
         "dump.h",
         "event_loop.h",
         "log.h",
+        "name_store.h",
         "runtime_folder.h",
     ],
     deps = [
@@ -32,6 +34,7 @@ cc_library(
         "listener.cc",
         "wire.cc",
         "wire.h",
+        "wire_names.cc",
     ],
     hdrs = [
         "grpc_connection.h",
@@ -47,6 +50,8 @@ cc_library(
 cc_binary(
     name = "peermapd",
     srcs = [
+        "detach.cc",
+        "detach.h",
         "main.cc",
         "options.cc",
         "options.h",

@@ -1,6 +1,11 @@
 // Requests and notices on the Attach stream.
 #include "daemon/broker.h"
 
+#include <unistd.h>
+
+#include <csignal>
+
+#include "common/ledger.h"
 #include "common/random.h"
 #include "daemon/log.h"
 
@@ -74,7 +79,10 @@ Result<std::vector<Process>> Broker::Revoke(const Credentials& caller, ObjectId 
   const ClientId owner = OwnerOf(id);
   const size_t earlier = registry_.CountRevoked(owner);
   PEERMAP_LET(auto holders, registry_.Revoke(caller, id));
-  if (registry_.CountRevoked(owner) == earlier) return holders;
+  if (registry_.CountRevoked(owner) == earlier) {
+    Deliver();
+    return holders;
+  }
   Log(Level::kInfo, "user ", caller.uid, " (PID ", caller.pid, ") revoked object ", Hex(id, 16));
   std::vector<Charge>& lines = ties_.at(owner).revocations;
   if (earlier == 0) lines.clear();
@@ -104,6 +112,14 @@ std::optional<Response> Broker::Serve(ClientId client, Request request) {
   if (const auto* find = std::get_if<Find>(&request)) {
     return Reply(registry_.Find(client, find->rendezvous));
   }
+  if (auto* about_names = std::get_if<NameRequest>(&request)) {
+    registry_.SetTime(MonotonicNow());
+    return Reply(registry_.Serve(client, std::move(*about_names)));
+  }
+  if (const auto* restake = std::get_if<Restake>(&request)) {
+    registry_.SetTime(MonotonicNow());
+    return Response{.body = registry_.Restake(client, restake->stakes)};
+  }
   if (const auto* withdraw = std::get_if<Withdraw>(&request)) {
     ServeDescriptors(client);
     registry_.Withdraw(client, withdraw->ids);
@@ -111,6 +127,12 @@ std::optional<Response> Broker::Serve(ClientId client, Request request) {
     registry_.Release(client, release->ids);
   } else if (const auto* watch = std::get_if<Watch>(&request)) {
     registry_.Watch(client, watch->clients);
+  } else if (const auto* piece = std::get_if<PutMetadata>(&request)) {
+    registry_.StageMetadata(client, *piece);
+  } else if (const auto* drop = std::get_if<DropStake>(&request)) {
+    // The descriptors that it was the last to have may still be unread.
+    ServeDescriptors(client);
+    registry_.DropStake(client, drop->id, drop->untouched);
   } else if (std::holds_alternative<Resumed>(request)) {
     registry_.Resumed(client);
   } else if (std::holds_alternative<Goodbye>(request)) {
@@ -122,11 +144,52 @@ std::optional<Response> Broker::Serve(ClientId client, Request request) {
 }
 
 void Broker::Deliver() {
+  // Before anyone can hear of them.
+  names_.Apply(registry_.TakeNameChanges());
+  for (NameDelivery& delivery : registry_.TakeNameNotices()) {
+    const auto found = ties_.find(OwnerOf(delivery.notice.stake));
+    if (found == ties_.end() || found->second.attachment == nullptr) continue;
+    if (delivery.overflows) {
+      Disconnect(found->first);
+    } else {
+      found->second.attachment->Send({.body = std::move(delivery.notice)},
+                                     std::move(delivery.charge));
+    }
+  }
   for (Delivery& delivery : registry_.TakeNotices()) {
     const auto found = ties_.find(delivery.to);
     if (found == ties_.end() || found->second.attachment == nullptr) continue;
     found->second.attachment->Send({.body = std::move(delivery.notice)},
                                    std::move(delivery.charge));
+  }
+  SetTimers();
+}
+
+void Broker::QuitWhenIdle(Deadline::Duration time) {
+  const std::scoped_lock lock(mutex_);
+  idle_time_ = time;
+  SetTimers();
+}
+
+void Broker::SetTimers() {
+  if (const auto next = registry_.NextExpiry(); next && (!expiry_ || *next < *expiry_)) {
+    expiry_ = next;
+    timers_.PostAfter(Deadline::Duration(std::max<int64_t>(*next - MonotonicNow(), 0)), [=, this] {
+      const std::scoped_lock lock(mutex_);
+      if (expiry_ != next) return;
+      expiry_.reset();
+      registry_.SetTime(MonotonicNow());
+      Deliver();
+    });
+  }
+  if (!registry_.empty()) {
+    quit_at_.reset();
+  } else if (idle_time_ && !quit_at_) {
+    quit_at_ = Deadline::In(*idle_time_);
+    timers_.PostAfter(*idle_time_, [this] {
+      const std::scoped_lock lock(mutex_);
+      if (quit_at_ && quit_at_->passed()) kill(getpid(), SIGTERM);
+    });
   }
 }
 

@@ -8,9 +8,10 @@
 #include <unordered_map>
 
 #include "common/frame.h"
-#include "common/protocol.h"
+#include "common/messages.h"
 #include "common/worker.h"
 #include "daemon/event_loop.h"
+#include "daemon/name_store.h"
 #include "daemon/registry/registry.h"
 #include "daemon/runtime_folder.h"
 
@@ -40,10 +41,12 @@ class Attachment {
 class Broker {
  public:
   Broker(RuntimeFolder& folder, EventLoop& loop, const Policy& policy)
-      : folder_(folder), loop_(loop), registry_(policy) {}
+      : folder_(folder), loop_(loop), names_(folder.names_path()), registry_(policy) {}
 
-  // Before the first connection: takes over the living clients of earlier daemons.
+  // Before the first connection: takes over the living clients and the names of earlier daemons.
   Status AwaitSurvivors();
+  // Stops the daemon once there has been no client and no name for that long.
+  void QuitWhenIdle(Deadline::Duration time);
   Quotas& quotas() { return registry_.quotas(); }
   Result<std::vector<Process>> Revoke(const Credentials& caller, ObjectId id);
 
@@ -81,11 +84,16 @@ class Broker {
   Result<Welcome> Join(const Credentials& credentials, const Hello& hello);
   Result<Welcome> Resume(const Credentials& credentials, const Hello& hello);
   std::optional<Response> Serve(ClientId client, Request request);
+  // Acts on what the registry's calls have brought about: stores it, tells clients, and sets
+  // timers.
   void Deliver();
+  void SetTimers();
 
   // ---- liveness.cc ----
   // Parts the client from its stream, if it has one.
   static void Untie(Ties& ties);
+  // The same, and starts to watch its life lock.
+  void Disconnect(ClientId client);
   void WatchPidfd(ClientId client, Descriptor pidfd);
   void PollLifeLock(ClientId client, Deadline::Duration interval);
   void Remove(ClientId client, std::string_view why);
@@ -106,9 +114,15 @@ class Broker {
 
   RuntimeFolder& folder_;
   EventLoop& loop_;
+  const NameStore names_;
   std::mutex mutex_;
   Registry registry_;
   std::unordered_map<ClientId, Ties> ties_;
+  // The earliest expiry that a timer is set for.
+  std::optional<int64_t> expiry_;
+  std::optional<Deadline::Duration> idle_time_;
+  // Set while the registry is empty.
+  std::optional<Deadline> quit_at_;
   Worker timers_{"peermapd-timers"};
 };
 

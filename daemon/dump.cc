@@ -23,9 +23,21 @@ std::optional<DumpPiece> Dump::Next() {
     });
   } while (piece.objects.empty() && cursor_ != 0);
   for (ObjectListing& listing : piece.objects) {
-    for (Holder& holder : listing.holders) holder.views = ViewsOf(holder, listing.object.id);
+    for (Holder& holder : listing.holders) holder.views += ViewsOf(holder, listing.object.id);
+    ReadLoansOf(&listing);
   }
   return piece;
+}
+
+void Dump::ReadLoansOf(ObjectListing* listing) {
+  // An owner's objects are listed together.
+  const ClientId owner = OwnerOf(listing->object.id);
+  if (!listing->ledgers[0] || !listing->ledgers[1]) return;
+  if (std::exchange(lender_, owner) != owner) {
+    loans_.clear();
+    for (const auto& ledger : listing->ledgers) ReadLoans(*ledger, &loans_);
+  }
+  if (auto found = loans_.extract(listing->object.id)) listing->loans = std::move(found.mapped());
 }
 
 uint64_t Dump::ViewsOf(const Holder& holder, ObjectId id) {

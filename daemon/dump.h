@@ -27,6 +27,7 @@ class Dump {
 
  private:
   uint64_t ViewsOf(const Holder& holder, ObjectId id);
+  void ReadLoansOf(ObjectListing* listing);
 
   Broker& broker_;
   Credentials viewer_;
@@ -34,6 +35,8 @@ class Dump {
   bool started_ = false;
   ObjectId cursor_ = 0;
   std::unordered_map<ClientId, std::unordered_map<uint64_t, uint64_t>> view_counts_;
+  ClientId lender_ = 0;
+  LoansByObject loans_;
 };
 
 }  // namespace peermap::internal

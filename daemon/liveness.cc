@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "common/ledger.h"
 #include "daemon/broker.h"
 #include "daemon/log.h"
 
@@ -26,6 +27,7 @@ constexpr Deadline::Duration kGrace = 500ms;
 
 Status Broker::AwaitSurvivors() {
   PEERMAP_LET(const auto survivors, folder_.ReadSurvivors());
+  PEERMAP_LET(NameStore::Stored names, names_.Load());
   const std::scoped_lock lock(mutex_);
   for (const ClientRecord& record : survivors) {
     registry_.Expect(record);
@@ -33,6 +35,9 @@ Status Broker::AwaitSurvivors() {
     PollLifeLock(record.client, kFirstPoll);
   }
   if (!survivors.empty()) Log(Level::kInfo, "awaiting ", survivors.size(), " earlier clients");
+  registry_.RestoreNames(std::move(names.floors), std::move(names.records));
+  registry_.SetTime(MonotonicNow());
+  Deliver();
   return {};
 }
 
@@ -42,14 +47,20 @@ void Broker::Detach(Attachment& attachment) {
   if (client == 0) return;
   Ties& ties = ties_.at(client);
   ties.attachment = nullptr;
-  Untie(ties);
-  registry_.Disconnect(client);
   if (ties.has_life_lock) {
-    PollLifeLock(client, kFirstPoll);
+    Disconnect(client);
   } else {
     Remove(client, "closed its stream");
   }
   Deliver();
+}
+
+void Broker::Disconnect(ClientId client) {
+  Ties& ties = ties_.at(client);
+  Untie(ties);
+  registry_.Disconnect(client);
+  ++ties.streams;
+  PollLifeLock(client, kFirstPoll);
 }
 
 void Broker::Untie(Ties& ties) {
@@ -67,10 +78,7 @@ void Broker::WatchPidfd(ClientId client, Descriptor pidfd) {
       if (!folder_.IsLifeLockHeld(client)) return Remove(client, "exited");
       Log(Level::kDebug, "client ", Hex(client, 6), " exited, but its address space lives on");
       ties.pidfd = nullptr;
-      Untie(ties);
-      registry_.Disconnect(client);
-      ++ties.streams;
-      PollLifeLock(client, kFirstPoll);
+      Disconnect(client);
     });
   });
   if (watch.ok()) ties_.at(client).pidfd = std::move(*watch);

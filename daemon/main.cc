@@ -7,9 +7,11 @@
 
 #include <algorithm>
 #include <csignal>
+#include <filesystem>
 
 #include "common/version.h"
 #include "daemon/broker.h"
+#include "daemon/detach.h"
 #include "daemon/event_loop.h"
 #include "daemon/grpc_connection.h"
 #include "daemon/listener.h"
@@ -46,6 +48,12 @@ Limits DefaultLimits() {
   return limits;
 }
 
+void SayReady(const Options& options) {
+  if (options.ready_fd < 0) return;
+  if (write(options.ready_fd, "\n", 1) != 1) Log(Level::kWarning, "nobody reads --ready-fd");
+  close(options.ready_fd);
+}
+
 Status Serve(const Options& options) {
   if (options.ready_fd >= 0 && fcntl(options.ready_fd, F_GETFD) < 0) {
     return SystemFailure(Concat("--ready-fd ", options.ready_fd));
@@ -62,9 +70,11 @@ Status Serve(const Options& options) {
   PEERMAP_TRY(listener.Start(std::move(socket)));
 
   Log(Level::kInfo, "version ", kVersion, " is listening on ", options.socket);
-  if (options.ready_fd >= 0) {
-    if (write(options.ready_fd, "\n", 1) != 1) Log(Level::kWarning, "nobody reads --ready-fd");
-    close(options.ready_fd);
+  if (options.detach) PEERMAP_TRY(LogTo(options.socket + ".log"));
+  SayReady(options);
+  if (options.idle_exit) {
+    broker.QuitWhenIdle(std::chrono::duration_cast<Deadline::Duration>(
+        std::chrono::duration<double>(*options.idle_exit)));
   }
   loop->Run();
   Log(Level::kInfo, "stopping");
@@ -75,7 +85,16 @@ int Main(int argc, char** argv) {
   Options options{.policy = {.limits = DefaultLimits()}};
   if (const auto exit_status = ParseOptions(argc, argv, &options)) return *exit_status;
   StartLog(options.log_level);
+  if (options.detach) {
+    if (!options.socket.empty()) options.socket = std::filesystem::absolute(options.socket);
+    if (const auto exit_status = Detach(&options.ready_fd)) return *exit_status;
+  }
   const Status status = Serve(options);
+  if (options.detach && status.code() == Code::kUnavailable) {
+    // Another was first.
+    SayReady(options);
+    return 0;
+  }
   if (!status.ok()) Log(Level::kError, status.message());
   return status.ok() ? 0 : 1;
 }

@@ -37,6 +37,13 @@ std::optional<int> ParseOptions(int argc, char** argv, Options* options) {
   app.add_option("--ready-fd", options->ready_fd,
                  "Once serving, write a newline to this descriptor and close it")
       ->check(CLI::NonNegativeNumber);
+  app.add_flag("--detach", options->detach,
+               "Go into the background, logging to SOCKET.log; succeed if a daemon runs already")
+      ->excludes("--ready-fd");
+  app.add_option("--idle-exit", options->idle_exit,
+                 "Exit after this long with no client and no name")
+      ->check(CLI::Range(0.001, 1e6).description(""))
+      ->type_name("SECONDS");
   app.add_option_function<std::string>(
          "--admin-group",
          [options](const std::string& text) { options->policy.admin_group = ReadGroup(text); },
@@ -52,6 +59,20 @@ std::optional<int> ParseOptions(int argc, char** argv, Options* options) {
     app.add_option(Concat("--max-", name, "-per-user"), *limit, what)
         ->check(CLI::PositiveNumber.description(""))
         ->capture_default_str()
+        ->group("QUOTAS");
+  }
+  for (const auto& [name, limit, what] :
+       {std::tuple("persistent", &limits.persistent_bytes, "Memory that persistent names keep"),
+        std::tuple("metadata", &limits.metadata_bytes, "The metadata of names")}) {
+    const std::string flag = Concat("--max-", name, "-bytes-per-user");
+    const auto store = [flag, limit](const std::string& text) {
+      const std::optional<uint64_t> size = ParseSize(text);
+      if (!size) throw CLI::ValidationError(flag, "give a size, such as 4096 or 80GiB");
+      *limit = *size;
+    };
+    app.add_option_function<std::string>(flag, store, what)
+        ->type_name("SIZE")
+        ->default_str(HumanSize(*limit))
         ->group("QUOTAS");
   }
   try {

@@ -12,6 +12,9 @@ struct Options {
   std::string socket;
   std::string log_level = "info";
   int ready_fd = -1;
+  bool detach = false;
+  // In seconds.
+  std::optional<double> idle_exit;
   Policy policy;
 };
 

@@ -43,7 +43,7 @@ Status CheckOwnFolder(const std::string& path) {
 Status MakeFolder(const std::string& socket_path) {
   const std::filesystem::path folder = std::filesystem::path(socket_path).parent_path();
   if (folder.empty()) return {};
-  const bool personal = socket_path == UserSocketPath();
+  const bool personal = InUserFolder(socket_path);
   std::error_code error;
   if (std::filesystem::create_directories(folder, error)) {
     chmod(folder.c_str(), personal ? 0700 : 0755);
@@ -92,6 +92,8 @@ Result<std::unique_ptr<RuntimeFolder>> RuntimeFolder::Claim(const std::string& s
   folder->socket_path_ = socket_path;
   PEERMAP_TRY(folder->TakeLock());
   PEERMAP_TRY(folder->OpenClients());
+  mkdir(folder->names_path().c_str(), 0700);
+  PEERMAP_TRY(CheckOwnFolder(folder->names_path()));
   PEERMAP_LET(folder->realm_, Realm(socket_path));
   return folder;
 }

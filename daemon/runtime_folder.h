@@ -1,4 +1,5 @@
-// The daemon's files: its socket, and beside it <socket>.lock and the folder <socket>.clients.
+// The daemon's files: its socket, and beside it <socket>.lock and the folders <socket>.clients and
+// <socket>.names.
 #ifndef PEERMAP_DAEMON_RUNTIME_FOLDER_H_
 #define PEERMAP_DAEMON_RUNTIME_FOLDER_H_
 
@@ -28,6 +29,7 @@ class RuntimeFolder {
 
   // Which boot and socket this is. A restart does not change it.
   uint64_t realm() const { return realm_; }
+  std::string names_path() const { return socket_path_ + ".names"; }
 
   // A client's life lock is an OFD lock on a file of its own, taken here and handed over. The
   // client keeps it through a mapping that neither fork nor exec carries on, so the kernel drops it

@@ -38,22 +38,6 @@ std::vector<Object> Objects(const google::protobuf::RepeatedPtrField<v1::Object>
   return objects;
 }
 
-void Fill(const Object& object, v1::Object* wire) {
-  wire->set_id(object.id);
-  wire->set_kind(static_cast<v1::Kind>(object.kind));
-  wire->set_backend(static_cast<v1::Backend>(object.backend));
-  wire->set_has_descriptor(object.has_descriptor);
-  wire->set_device_ordinal(object.device_ordinal);
-  if (object.backend != BackendKind::kHost) wire->set_device_uuid(AsBytes(object.device_uuid));
-  wire->set_base(object.base);
-  wire->set_size(object.size);
-  wire->set_reservation_base(object.reservation_base);
-  wire->set_reservation_size(object.reservation_size);
-  wire->set_handle(object.handle);
-  wire->mutable_parts()->Assign(object.parts.begin(), object.parts.end());
-  wire->set_slot(object.slot);
-}
-
 void Fill(const Status& status, v1::Refusal* wire) {
   wire->set_code(static_cast<v1::Code>(status.code()));
   wire->set_message(status.message());
@@ -83,11 +67,12 @@ void Fill(const Holders& holders, v1::AttachResponse* response) {
   v1::Holders* wire = response->mutable_holders();
   for (const Process& process : holders.holders) Fill(process, wire->add_holders());
   for (const Process& process : holders.absent) Fill(process, wire->add_absent());
+  for (const std::string& name : holders.names) wire->add_names(name);
 }
 
 void Fill(const Acquired& acquired, v1::AttachResponse* response) {
   v1::Acquired* wire = response->mutable_acquired();
-  for (const Object& object : acquired.objects) Fill(object, wire->add_objects());
+  for (const Object& object : acquired.objects) ToWire(object, wire->add_objects());
   for (const Owner& owner : acquired.owners) {
     v1::Acquired::Owner* added = wire->add_owners();
     added->set_client(owner.client);
@@ -112,6 +97,14 @@ void Fill(const Found& found, v1::AttachResponse* response) {
   wire->set_size(found.size);
 }
 
+void Fill(const Named& named, v1::AttachResponse* response) {
+  ToWire(named, response->mutable_named());
+}
+
+void Fill(const NameNotice& notice, v1::AttachResponse* response) {
+  ToWire(notice, response->mutable_name_notice());
+}
+
 void Fill(const Notice& notice, v1::AttachResponse* response) {
   v1::Notice* wire = response->mutable_notice();
   wire->set_reason(static_cast<v1::Notice::Reason>(notice.reason));
@@ -119,6 +112,22 @@ void Fill(const Notice& notice, v1::AttachResponse* response) {
 }
 
 }  // namespace
+
+void ToWire(const Object& object, v1::Object* wire) {
+  wire->set_id(object.id);
+  wire->set_kind(static_cast<v1::Kind>(object.kind));
+  wire->set_backend(static_cast<v1::Backend>(object.backend));
+  wire->set_has_descriptor(object.has_descriptor);
+  wire->set_device_ordinal(object.device_ordinal);
+  if (object.backend != BackendKind::kHost) wire->set_device_uuid(AsBytes(object.device_uuid));
+  wire->set_base(object.base);
+  wire->set_size(object.size);
+  wire->set_reservation_base(object.reservation_base);
+  wire->set_reservation_size(object.reservation_size);
+  wire->set_handle(object.handle);
+  wire->mutable_parts()->Assign(object.parts.begin(), object.parts.end());
+  wire->set_slot(object.slot);
+}
 
 Result<Request> FromWire(const v1::AttachRequest& wire) {
   switch (wire.request_case()) {
@@ -158,10 +167,9 @@ Result<Request> FromWire(const v1::AttachRequest& wire) {
       return Find{wire.find().rendezvous()};
     case v1::AttachRequest::kGoodbye:
       return Goodbye{};
-    case v1::AttachRequest::REQUEST_NOT_SET:
-      break;
+    default:
+      return NameRequestFromWire(wire);
   }
-  return Fail(Code::kUnsupported, "the request is empty, or newer than this daemon");
 }
 
 void ToWire(const Response& response, v1::AttachResponse* wire) {
@@ -194,6 +202,14 @@ void ToWire(const DumpPiece& piece, v1::DumpResponse* wire) {
     entry->set_base(object.base);
     entry->set_size(object.size);
     entry->mutable_parts()->Assign(object.parts.begin(), object.parts.end());
+    for (const std::string& name : listing.names) entry->add_names(name);
+    for (const LoanListing& loan : listing.loans) {
+      v1::DumpResponse::Loan* added = entry->add_loans();
+      added->set_offset(loan.offset);
+      added->set_size(loan.size);
+      added->set_untaken(loan.untaken);
+      added->set_taken(loan.taken);
+    }
     Fill(*listing.owner, entry->mutable_owner());
     for (const Holder& holder : listing.holders) {
       v1::DumpResponse::Holder* added = entry->add_holders();

@@ -2,13 +2,16 @@
 #ifndef PEERMAP_DAEMON_WIRE_H_
 #define PEERMAP_DAEMON_WIRE_H_
 
-#include "common/protocol.h"
+#include "common/messages.h"
 #include "daemon/dump.h"
 
 namespace peermap::v1 {
 class AttachRequest;
 class AttachResponse;
 class DumpResponse;
+class Named;
+class NameNotice;
+class Object;
 class RevokeResponse;
 }  // namespace peermap::v1
 
@@ -18,6 +21,14 @@ Result<Request> FromWire(const v1::AttachRequest& wire);
 void ToWire(const Response& response, v1::AttachResponse* wire);
 void ToWire(const std::vector<Process>& holders, v1::RevokeResponse* wire);
 void ToWire(const DumpPiece& piece, v1::DumpResponse* wire);
+// Without its secret and its access.
+void ToWire(const Object& object, v1::Object* wire);
+
+// ---- wire_names.cc ----
+
+Result<Request> NameRequestFromWire(const v1::AttachRequest& wire);
+void ToWire(const Named& named, v1::Named* wire);
+void ToWire(const NameNotice& notice, v1::NameNotice* wire);
 
 }  // namespace peermap::internal
 

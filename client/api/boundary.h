@@ -32,6 +32,11 @@ inline Status CheckGiven(const void* pointer, const char* name) {
   return pointer != nullptr ? Status() : Fail(Code::kInvalidArgument, name, " is null");
 }
 
+inline Status CheckFlags(uint32_t flags, uint32_t known) {
+  if ((flags & ~known) == 0) return {};
+  return Fail(Code::kInvalidArgument, "the flags 0x", Hex(flags), " are unknown");
+}
+
 inline Deadline After(peermap_timeout timeout) { return Deadline::In(Deadline::Duration(timeout)); }
 
 // `size` is what the caller says that it has; `known` is how much of it this release reads.

@@ -48,8 +48,16 @@ peermap_status peermap_connect(const peermap_connect_options* options, peermap_t
     PEERMAP_LET(const auto given, ReadOptions(options));
     PEERMAP_LET(const auto count, ReadCacheBound(given.cache_max_count, "PEERMAP_CACHE_MAX_COUNT"));
     PEERMAP_LET(const auto bytes, ReadCacheBound(given.cache_max_bytes, "PEERMAP_CACHE_MAX_BYTES"));
-    const std::string path = given.socket != nullptr ? given.socket : DefaultSocketPath();
-    PEERMAP_LET(const auto connected, PerProcess<Clients>().Connect(path, After(timeout)));
+    PEERMAP_TRY(CheckFlags(given.flags, PEERMAP_AUTOSTART));
+    std::string path = given.socket != nullptr ? given.socket : DefaultSocketPath();
+    std::string daemon;
+    const bool may_start = (given.flags & PEERMAP_AUTOSTART) != 0 && given.socket == nullptr;
+    if (const auto own = may_start ? AutostartSocketPath() : std::nullopt) {
+      path = *own;
+      daemon = given.daemon != nullptr && *given.daemon != '\0' ? given.daemon : FindDaemon();
+      PEERMAP_TRY(PrepareAutostart(path));
+    }
+    PEERMAP_LET(const auto connected, PerProcess<Clients>().Connect(path, daemon, After(timeout)));
     const Result<peermap_client> handle = PerProcess<ClientHandles>().Add(connected);
     if (!handle.ok()) {
       PerProcess<Clients>().Disconnect(*connected);

@@ -54,6 +54,12 @@ peermap_status peermap_export(peermap_client client, const void* data, size_t si
       *token = std::bit_cast<peermap_token>(minted);
       return PEERMAP_OK;
     }
+    // The table may only have been busy, as with the watch for frees.
+    const std::shared_ptr<Client> self = PerProcess<ClientHandles>().Find(client);
+    if (self && self->exporter().TryExport(range, {}, &minted)) {
+      *token = std::bit_cast<peermap_token>(minted);
+      return PEERMAP_OK;
+    }
   }
   const peermap_range range{data, size};
   return peermap_export_batch(client, &range, 1, options, timeout, token);
@@ -68,12 +74,8 @@ peermap_status peermap_export_batch(peermap_client client, const peermap_range* 
     PEERMAP_LET(const auto self, ReadClient(client));
     PEERMAP_LET(const Access access, ReadExportOptions(options));
     if (count == 0) return {};
-    PEERMAP_TRY(CheckGiven(ranges, "the array of ranges"));
+    PEERMAP_LET(const std::vector<Range> wanted, ReadRanges(ranges, count));
     if (tokens == nullptr) return CheckGiven(nullptr, "the output");
-    std::vector<Range> wanted(count);
-    for (size_t i = 0; i < count; ++i) {
-      wanted[i] = {std::bit_cast<uintptr_t>(ranges[i].data), ranges[i].size};
-    }
     PEERMAP_LET(const auto minted, self->exporter().ExportRanges(wanted, access, After(timeout)));
     for (size_t i = 0; i < count; ++i) tokens[i] = std::bit_cast<peermap_token>(minted[i]);
     return {};

@@ -45,6 +45,15 @@ Result<std::shared_ptr<Client>> ReadClient(peermap_client handle) {
   return NoSuchHandle("client");
 }
 
+Result<std::vector<Range>> ReadRanges(const peermap_range* ranges, size_t count) {
+  if (count != 0 && ranges == nullptr) return CheckGiven(nullptr, "the array of ranges");
+  std::vector<Range> read(count);
+  for (size_t i = 0; i < count; ++i) {
+    read[i] = {reinterpret_cast<uintptr_t>(ranges[i].data), ranges[i].size};
+  }
+  return read;
+}
+
 Result<std::shared_ptr<Stream>> ReadStream(const peermap_stream& handle) {
   if (handle.id != 0) return ReadHandle<Stream>(handle.id, "stream");
   PEERMAP_LET(const BackendKind kind, ReadBackend(handle.backend));

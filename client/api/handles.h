@@ -96,6 +96,7 @@ Result<std::shared_ptr<T>> ReadHandle(uint64_t id, const char* what) {
 
 Result<std::shared_ptr<Client>> ReadClient(peermap_client handle);
 Result<std::shared_ptr<Stream>> ReadStream(const peermap_stream& handle);
+Result<std::vector<Range>> ReadRanges(const peermap_range* ranges, size_t count);
 
 }  // namespace peermap::internal
 

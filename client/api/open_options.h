@@ -25,7 +25,7 @@ inline Result<OpenRequest> ReadOpenOptions(const peermap_open_options* options) 
   PEERMAP_LET(const auto given, ReadOptions(options));
   if (HasGoodFields(given)) return RequestOf(given);
   PEERMAP_TRY(ReadDevice(given.device).status());
-  return Fail(Code::kInvalidArgument, "the flags 0x", Hex(given.flags), " are unknown");
+  return CheckFlags(given.flags, 0);
 }
 
 }  // namespace peermap::internal

@@ -134,6 +134,21 @@ class Imported {
                                 const Descriptor& descriptor) = 0;
 };
 
+// Addresses that stay reserved while memory comes and goes in them. Its one owner locks it.
+class Window {
+ public:
+  struct Pane {
+    size_t offset = 0;
+    size_t size = 0;
+    const Descriptor* descriptor = nullptr;
+  };
+  virtual ~Window() = default;
+  virtual uintptr_t base() const = 0;
+  // The panes must follow each other in the window, each rounded up to whole pages.
+  virtual Status Map(std::span<const Pane> panes) = 0;
+  virtual void Clear() = 0;
+};
+
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -169,6 +184,9 @@ class Backend {
   // `device` is where the object lies, as this process numbers them. The parts must outlive it.
   virtual Result<std::unique_ptr<Imported>> Import(const Object& object, const Owner& owner,
                                                    int device, std::vector<Imported*> parts) = 0;
+  // For that device's host or VMM memory, to be used at the place and on the device.
+  virtual Result<std::unique_ptr<Window>> Reserve(const Place& place, int device, size_t size,
+                                                  bool read_only) = 0;
   // How many objects have been opened in the driver.
   virtual uint64_t imports() const = 0;
 

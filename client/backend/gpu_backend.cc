@@ -120,6 +120,11 @@ class GpuBackend final : public Backend {
     }
   }
 
+  Result<std::unique_ptr<Window>> Reserve(const Place& place, int device, size_t size,
+                                          bool read_only) override {
+    return ReserveVmm(gpu_, place, device, size, read_only);
+  }
+
   Result<std::unique_ptr<Stream>> CreateStream(const Place& place) override {
     return CreateGpuStream(gpu_, spare_events_, place);
   }

@@ -39,6 +39,8 @@ Result<std::unique_ptr<Memory>> AllocVmm(Gpu& gpu, const Place& place, size_t si
 std::unique_ptr<Imported> ImportChunk(Gpu& gpu, Mirrors& mirrors, const Object& object, int device);
 // The parts must have come from ImportChunk.
 std::unique_ptr<Imported> ImportRange(Gpu& gpu, const std::vector<Imported*>& parts);
+Result<std::unique_ptr<Window>> ReserveVmm(Gpu& gpu, const Place& place, int device, size_t size,
+                                           bool read_only);
 
 // ---- gpu_pool.cc ----
 

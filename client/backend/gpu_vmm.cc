@@ -10,6 +10,13 @@ namespace {
 // Owns a chunk's handle.
 class Chunk {
  public:
+  static Result<std::unique_ptr<Chunk>> Import(Gpu& gpu, const Descriptor& descriptor,
+                                               size_t size) {
+    uint64_t handle = 0;
+    PEERMAP_TRY(gpu.Check(gpu->vmm_import(&handle, descriptor.get()), "import a chunk"));
+    ++gpu.imports;
+    return std::make_unique<Chunk>(gpu, handle, size);
+  }
   Chunk(Gpu& gpu, uint64_t handle, size_t size) : gpu_(gpu), handle_(handle), size_(size) {}
   Chunk(const Chunk&) = delete;
   Chunk& operator=(const Chunk&) = delete;
@@ -202,10 +209,7 @@ class ChunkImported final : public Imported {
     PEERMAP_TRY(gpu_.CheckPeerAccess(place, device_));
     const Gpu::Scope scope(gpu_, place.context);
     if (!chunk_) {
-      uint64_t handle = 0;
-      PEERMAP_TRY(gpu_.Check(gpu_->vmm_import(&handle, descriptor.get()), "import a chunk"));
-      chunk_ = std::make_unique<Chunk>(gpu_, handle, object_.size);
-      ++gpu_.imports;
+      PEERMAP_LET(chunk_, Chunk::Import(gpu_, descriptor, object_.size));
     }
     Site& site = sites_.at(read_only ? 1 : 0);
     if (!site.mapped) {
@@ -267,6 +271,48 @@ class RangeImported final : public Imported {
   std::array<std::unique_ptr<Row>, 2> rows_;
 };
 
+class VmmWindow final : public Window {
+ public:
+  VmmWindow(Gpu& gpu, std::unique_ptr<Reservation> reservation, std::array<int, 2> devices,
+            bool read_only)
+      : gpu_(gpu), reservation_(std::move(reservation)), devices_(devices), read_only_(read_only) {}
+
+  uintptr_t base() const override { return reservation_->base(); }
+
+  Status Map(std::span<const Pane> panes) override {
+    const Gpu::Scope scope(gpu_, nullptr);
+    for (const Pane& pane : panes) {
+      PEERMAP_LET(auto chunk, Chunk::Import(gpu_, *pane.descriptor, pane.size));
+      PEERMAP_LET(auto mapped, Mapped::Make(gpu_, *chunk, base() + pane.offset));
+      filled_.push_back({std::move(chunk), std::move(mapped)});
+    }
+    const size_t start = panes.front().offset;
+    const size_t size = panes.back().offset + panes.back().size - start;
+    Access access;
+    for (const int device : devices_) {
+      PEERMAP_TRY(access.Admit(gpu_, base() + start, size, device, read_only_));
+    }
+    return {};
+  }
+
+  void Clear() override {
+    const Gpu::Scope scope(gpu_, nullptr);
+    filled_.clear();
+  }
+
+ private:
+  struct Filled {
+    std::unique_ptr<Chunk> chunk;
+    std::unique_ptr<Mapped> mapped;
+  };
+
+  Gpu& gpu_;
+  std::unique_ptr<Reservation> reservation_;
+  std::array<int, 2> devices_;
+  bool read_only_;
+  std::vector<Filled> filled_;
+};
+
 }  // namespace
 
 Result<std::unique_ptr<Memory>> AllocVmm(Gpu& gpu, const Place& place, size_t size) {
@@ -284,6 +330,15 @@ Result<std::unique_ptr<Memory>> AllocVmm(Gpu& gpu, const Place& place, size_t si
     return Fail(Code::kUnsupported, "this release of ", gpu->name, " cannot share VMM memory");
   }
   return memory;
+}
+
+Result<std::unique_ptr<Window>> ReserveVmm(Gpu& gpu, const Place& place, int device, size_t size,
+                                           bool read_only) {
+  PEERMAP_TRY(gpu.CheckPeerAccess(place, device));
+  const Gpu::Scope scope(gpu, place.context);
+  PEERMAP_LET(auto reservation, Reservation::Make(gpu, size));
+  return std::make_unique<VmmWindow>(gpu, std::move(reservation), std::array{place.device, device},
+                                     read_only);
 }
 
 std::unique_ptr<Imported> ImportChunk(Gpu& gpu, Mirrors& mirrors, const Object& object,

@@ -54,6 +54,32 @@ class HostImportedEvent final : public Imported {
   std::unique_ptr<Event> event_;
 };
 
+class HostWindow final : public Window {
+ public:
+  HostWindow(FileMapping addresses, size_t size, bool read_only, std::atomic<uint64_t>& imports)
+      : addresses_(std::move(addresses)), size_(size), read_only_(read_only), imports_(imports) {}
+
+  uintptr_t base() const override { return addresses_.address(); }
+
+  Status Map(std::span<const Pane> panes) override {
+    for (const Pane& pane : panes) {
+      PEERMAP_TRY(CheckSharedMemory(*pane.descriptor, pane.size));
+      PEERMAP_TRY(addresses_.Replace(pane.offset, pane.size, *pane.descriptor,
+                                     PROT_READ | (read_only_ ? 0 : PROT_WRITE)));
+      ++imports_;
+    }
+    return {};
+  }
+
+  void Clear() override { static_cast<void>(addresses_.Replace(0, size_, {}, PROT_NONE)); }
+
+ private:
+  FileMapping addresses_;
+  size_t size_;
+  bool read_only_;
+  std::atomic<uint64_t>& imports_;
+};
+
 class HostBackend final : public Backend {
  public:
   BackendKind kind() const override { return BackendKind::kHost; }
@@ -121,6 +147,12 @@ class HostBackend final : public Backend {
                                            std::vector<Imported*> /*parts*/) override {
     if (object.kind == Kind::kEvent) return std::make_unique<HostImportedEvent>();
     return std::make_unique<HostImported>(object.size, imports_);
+  }
+
+  Result<std::unique_ptr<Window>> Reserve(const Place& /*place*/, int /*device*/, size_t size,
+                                          bool read_only) override {
+    PEERMAP_LET(FileMapping addresses, FileMapping::Reserve(size));
+    return std::make_unique<HostWindow>(std::move(addresses), size, read_only, imports_);
   }
 
   Result<std::unique_ptr<Stream>> CreateStream(const Place& /*place*/) override {

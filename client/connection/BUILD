@@ -17,6 +17,7 @@ cc_library(
 cc_library(
     name = "connection",
     srcs = [
+        "autostart.cc",
         "connection.cc",
         "io_thread.cc",
         "process.cc",
@@ -24,6 +25,7 @@ cc_library(
         "session.h",
     ],
     hdrs = [
+        "autostart.h",
         "connection.h",
         "process.h",
         "timed_lock.h",

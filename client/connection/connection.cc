@@ -124,7 +124,7 @@ void Connection::Lead(Lock& lock, const Call& call, Deadline deadline) {
 void Connection::Pump(Lock& lock) {
   std::vector<std::string> messages;
   Status status = session_->stream->Read(&messages);
-  std::vector<Notice> notices;
+  std::vector<std::variant<Notice, NameNotice>> notices;
   std::vector<std::shared_ptr<Call>> answered;
   for (const std::string& message : messages) {
     Result<Response> response = DecodeResponse(message);
@@ -133,7 +133,9 @@ void Connection::Pump(Lock& lock) {
       break;
     }
     if (auto* notice = std::get_if<Notice>(&response->body)) {
-      notices.push_back(std::move(*notice));
+      notices.emplace_back(std::move(*notice));
+    } else if (auto* of_name = std::get_if<NameNotice>(&response->body)) {
+      notices.emplace_back(std::move(*of_name));
     } else if (const auto call = calls_.find(response->serial); call != calls_.end()) {
       call->second->response = std::move(*response);
       answered.push_back(std::move(calls_.extract(call).mapped()));
@@ -147,7 +149,9 @@ void Connection::Pump(Lock& lock) {
     const bool led = std::exchange(has_leader_, true);
     lock.unlock();
     WithListener([&](Listener& listener) {
-      for (const Notice& notice : notices) listener.OnNotice(notice);
+      for (const auto& notice : notices) {
+        std::visit([&](const auto& each) { listener.OnNotice(each); }, notice);
+      }
     });
     lock.lock();
     has_leader_ = led;

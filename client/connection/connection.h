@@ -14,10 +14,11 @@
 #include <unordered_map>
 #include <vector>
 
+#include "client/connection/autostart.h"
 #include "client/connection/pages.h"
 #include "common/deadline.h"
 #include "common/frame.h"
-#include "common/protocol.h"
+#include "common/messages.h"
 
 namespace peermap::internal {
 
@@ -30,6 +31,8 @@ struct Call {
   Response response;
 };
 
+inline Status Senseless() { return Fail(Code::kInternal, "the daemon's answer makes no sense"); }
+
 // Thread-safe.
 class Connection {
  public:
@@ -39,6 +42,7 @@ class Connection {
    public:
     virtual ~Listener() = default;
     virtual void OnNotice(const Notice& notice) = 0;
+    virtual void OnNotice(const NameNotice& notice) = 0;
     // Every 50 ms or so, daemon or no daemon.
     virtual void OnTick() = 0;
     // A new stream has begun, and all that the client has must be declared on it.
@@ -46,8 +50,9 @@ class Connection {
     virtual void OnResumed() = 0;
   };
 
-  // Starts connecting.
-  static Result<std::unique_ptr<Connection>> Open(const std::string& path);
+  // Starts connecting. `daemon` is as for Autostart.
+  static Result<std::unique_ptr<Connection>> Open(const std::string& path,
+                                                  const std::string& daemon);
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
   // Tells the daemon that the client holds nothing any more.
@@ -61,6 +66,9 @@ class Connection {
   ClientId client() const { return welcome_.client; }
   uint64_t realm() const { return welcome_.realm; }
   OwnPage& page() const { return *page_; }
+
+  // From now on it runs this program whenever there is no daemon. An empty one changes nothing.
+  void Autostart(const std::string& daemon);
 
   // Returns when no call of the old listener is under way.
   void SetListener(Listener* listener);
@@ -121,6 +129,8 @@ class Connection {
   void Run();
   Status Establish();
   Status Resume();
+  // Whether a daemon may be about to come. If starting it has failed, `why` says so.
+  bool StartDaemon(Status* why);
   // Handles what is ready, or waits for that until the deadline or the next tick.
   void Serve(Deadline deadline);
   // Whether to go on.
@@ -162,6 +172,7 @@ class Connection {
   // The I/O thread's own.
   Deadline next_tick_ = Deadline::In({});
   std::vector<std::shared_ptr<Call>> declarations_;
+  Starter starter_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -170,6 +181,7 @@ class Connection {
   // It has a session, and has declared all that it has. If not, `failure_` may give the reason.
   bool ready_ = false;
   Status failure_;
+  std::string daemon_;
   uint64_t last_serial_ = 1;
   std::unordered_map<uint64_t, std::shared_ptr<Call>> calls_;
   // A caller that waits reads the socket itself, which saves waking the I/O thread and being woken.

@@ -19,6 +19,8 @@ using std::chrono_literals::operator""us;
 constexpr Deadline::Duration kTick = 50ms;
 constexpr Deadline::Duration kFirstPause = 2ms;
 constexpr Deadline::Duration kLongestPause = 100ms;
+// How long a first connection waits for a daemon that it has started.
+constexpr Deadline::Duration kStartTime = 30'000ms;
 
 // The working folder may have changed by the time that the daemon restarts.
 std::string Anchored(const std::string& path) {
@@ -29,8 +31,10 @@ std::string Anchored(const std::string& path) {
 
 }  // namespace
 
-Result<std::unique_ptr<Connection>> Connection::Open(const std::string& path) {
+Result<std::unique_ptr<Connection>> Connection::Open(const std::string& path,
+                                                     const std::string& daemon) {
   std::unique_ptr<Connection> connection(new Connection(Anchored(path)));
+  connection->daemon_ = daemon;
   PEERMAP_LET(connection->page_, OwnPage::Create());
   connection->epoll_ = Descriptor::From([] { return epoll_create1(EPOLL_CLOEXEC); });
   if (connection->epoll_) {
@@ -57,26 +61,43 @@ Connection::~Connection() {
 void Connection::Run() {
   page_->pulses().BeatWithThisThread();
   Deadline::Duration pause = kFirstPause;
+  const Deadline start_by = Deadline::In(kStartTime);
   // The thread stays even without a daemon, since its end tells importers that the client is gone.
   while (!stopping_) {
     const uint64_t losses = losses_;
     if (abandoned_) {
       Serve(Deadline::Never());
-    } else if (const Status status = Establish(); status.ok()) {
+    } else if (Status status = Establish(); status.ok()) {
       while (!stopping_ && losses_ == losses) Serve(Deadline::Never());
       pause = kFirstPause;
     } else {
+      const bool starting = status.code() == Code::kUnavailable && StartDaemon(&status);
       Lock lock(mutex_);
       if (session_) Lose(status);
       const bool first = welcome_.client == 0;
-      abandoned_ = first || status.code() == Code::kStale;
+      abandoned_ = (first && (!starting || start_by.passed())) || status.code() == Code::kStale;
       failure_ = first ? status : Status(Code::kUnavailable, status.message());
       changed_.notify_all();
       lock.unlock();
       Serve(Deadline::In(pause));
-      pause = std::min(2 * pause, kLongestPause);
+      pause = std::min(2 * pause, starting ? kLongestPause / 10 : kLongestPause);
     }
   }
+}
+
+void Connection::Autostart(const std::string& daemon) {
+  const Lock lock(mutex_);
+  if (!daemon.empty()) daemon_ = daemon;
+}
+
+bool Connection::StartDaemon(Status* why) {
+  Lock lock(mutex_);
+  const std::string daemon = daemon_;
+  lock.unlock();
+  if (daemon.empty() || stopping_) return false;
+  const Status started = starter_.Start(daemon, path_);
+  if (!started.ok()) *why = started;
+  return started.ok();
 }
 
 Status Connection::Establish() {
@@ -133,6 +154,7 @@ void Connection::Serve(Deadline deadline) {
 bool Connection::Tick() {
   if (next_tick_.passed()) {
     next_tick_ = Deadline::In(kTick);
+    starter_.Reap();
     WithListener([](Listener& listener) { listener.OnTick(); });
   }
   return !stopping_;

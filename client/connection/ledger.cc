@@ -5,29 +5,25 @@
 #include "common/futex.h"
 
 namespace peermap::internal {
-namespace {
-
-int64_t Now() { return Deadline::Duration(Deadline::Clock::now().time_since_epoch()).count(); }
-
-}  // namespace
 
 uint32_t LoanCode::SizeClassFor(uint32_t opens) {
   uint32_t size_class = 0;
-  const size_t bytes = sizeof(Tickets::Header) + (size_t{2} * opens * sizeof(Tickets::Ticket));
-  while (kUnitBytes << size_class < bytes) ++size_class;
+  const size_t bytes = sizeof(LoanHeader) + (size_t{2} * opens * sizeof(Tickets::Ticket));
+  while (kLedgerUnitBytes << size_class < bytes) ++size_class;
   return size_class;
 }
 
 std::optional<Tickets> Tickets::At(void* ledger, LoanCode code) {
-  const size_t offset = code.unit * LoanCode::kUnitBytes;
-  const size_t bytes = LoanCode::kUnitBytes << code.size_class;
+  const size_t offset = code.unit * kLedgerUnitBytes;
+  const size_t bytes = kLedgerUnitBytes << code.size_class;
   if (ledger == nullptr || code.generation == 0 || offset + bytes > kLedgerBytes) {
     return std::nullopt;
   }
-  auto* header = reinterpret_cast<Header*>(static_cast<char*>(ledger) + offset);
-  return Tickets(header,
-                 {reinterpret_cast<Ticket*>(header + 1), (bytes - sizeof(Header)) / sizeof(Ticket)},
-                 code.generation);
+  auto* header = reinterpret_cast<LoanHeader*>(static_cast<char*>(ledger) + offset);
+  return Tickets(
+      header,
+      {reinterpret_cast<Ticket*>(header + 1), (bytes - sizeof(LoanHeader)) / sizeof(Ticket)},
+      code.generation);
 }
 
 bool Tickets::Swap(Ticket& ticket, uint32_t from, uint32_t to) const {
@@ -37,7 +33,7 @@ bool Tickets::Swap(Ticket& ticket, uint32_t from, uint32_t to) const {
 
 bool Tickets::IsOpen() const {
   const int64_t lapses_at = header_->lapses_at;
-  return header_->open == generation_ && (lapses_at == 0 || Now() < lapses_at);
+  return header_->open == generation_ && (lapses_at == 0 || MonotonicNow() < lapses_at);
 }
 
 void Tickets::Announce() const {
@@ -74,14 +70,19 @@ Status Tickets::Mint() const {
   return {};
 }
 
-void Tickets::Issue(uint32_t opens, std::optional<Deadline::Duration> take_within) const {
+void Tickets::Issue(const Token& lent, uint32_t opens,
+                    std::optional<Deadline::Duration> take_within) const {
   // Nobody has the token yet, and whoever has an older one finds another generation.
   constexpr auto kOrder = std::memory_order_relaxed;
   for (size_t i = 0; i < tickets_.size(); ++i) {
     tickets_[i].store(Word(i < opens ? kUntaken : 0), kOrder);
   }
-  header_->lapses_at.store(take_within ? Now() + take_within->count() : 0, kOrder);
+  header_->lapses_at.store(take_within ? MonotonicNow() + take_within->count() : 0, kOrder);
   header_->hint.store(0, kOrder);
+  header_->units.store((sizeof(LoanHeader) + tickets_.size_bytes()) / kLedgerUnitBytes, kOrder);
+  header_->object.store(lent.id, kOrder);
+  header_->offset.store(lent.offset, kOrder);
+  header_->length.store(lent.length, kOrder);
   header_->open.store(generation_, std::memory_order_release);
 }
 
@@ -111,7 +112,7 @@ Tickets::Standing Tickets::Look() const {
 }
 
 void Tickets::Doze(const Standing& seen, Deadline deadline) const {
-  const int64_t now = Now();
+  const int64_t now = MonotonicNow();
   if (const int64_t lapses_at = header_->lapses_at; lapses_at > now) {
     deadline = std::min(deadline, Deadline::In(Deadline::Duration(lapses_at - now)));
   }

@@ -12,8 +12,9 @@
 #include <vector>
 
 #include "common/deadline.h"
+#include "common/ledger.h"
 #include "common/page.h"
-#include "common/protocol.h"
+#include "common/token.h"
 
 namespace peermap::internal {
 
@@ -21,9 +22,6 @@ inline constexpr uint32_t kMaxOpens = 65536;
 
 // Where a loan lies: the 64 bits of a token's `loan`, which are never 0.
 struct LoanCode {
-  // A ledger is handed out in runs of 2^size_class units.
-  static constexpr size_t kUnitBytes = 128;
-
   uint32_t unit : 26 = 0;
   uint32_t size_class : 5 = 0;
   uint32_t for_guests : 1 = 0;
@@ -56,7 +54,8 @@ class Tickets {
 
   // ---- For the owner ----
 
-  void Issue(uint32_t opens, std::optional<Deadline::Duration> take_within) const;
+  void Issue(const Token& lent, uint32_t opens,
+             std::optional<Deadline::Duration> take_within) const;
   void Withdraw() const;
   void ReturnAllOf(ClientId dead) const;
 
@@ -70,30 +69,16 @@ class Tickets {
   void Doze(const Standing& seen, Deadline deadline) const;
 
  private:
-  struct Header {
-    // The generation while tickets may be taken or minted, else 0.
-    std::atomic<uint64_t> open;
-    // On the monotonic clock, in nanoseconds; 0 for never.
-    std::atomic<int64_t> lapses_at;
-    // Where to start looking for a ticket.
-    std::atomic<uint64_t> hint;
-    std::atomic<uint32_t> changes;
-    std::atomic<uint32_t> sleepers;
-  };
-  friend struct LoanCode;
-
-  Tickets(Header* header, std::span<Ticket> tickets, uint32_t generation)
+  Tickets(LoanHeader* header, std::span<Ticket> tickets, uint32_t generation)
       : header_(header), tickets_(tickets), generation_(generation) {}
 
-  // A ticket holds the generation, and in its low half 0 when it is spare or returned, kUntaken,
-  // or its borrower's number.
-  static constexpr uint32_t kUntaken = ~uint32_t{0};
+  static constexpr uint32_t kUntaken = LoanHeader::kUntaken;
   uint64_t Word(uint32_t state) const { return uint64_t{generation_} << 32 | state; }
   bool Swap(Ticket& ticket, uint32_t from, uint32_t to) const;
   bool IsOpen() const;
   void Announce() const;
 
-  Header* header_;
+  LoanHeader* header_;
   std::span<Ticket> tickets_;
   uint32_t generation_;
 };

@@ -87,8 +87,7 @@ Status Importer::ColdOpen::Describe(Mapping& mapping, const Grants& grants) {
   if (const auto miss = grants.misses.find(id); miss != grants.misses.end()) return *miss->second;
   const auto granted = grants.objects.find(id);
   const auto owner = grants.owners.find(OwnerOf(id));
-  Status nonsense = Fail(Code::kInternal, "the daemon's answer makes no sense");
-  if (granted == grants.objects.end() || owner == grants.owners.end()) return nonsense;
+  if (granted == grants.objects.end() || owner == grants.owners.end()) return Senseless();
   if (mapping.object.kind != Kind::kNone) return {};
 
   const Object& object = *granted->second;
@@ -97,15 +96,17 @@ Status Importer::ColdOpen::Describe(Mapping& mapping, const Grants& grants) {
   uint64_t size = 0;
   for (const ObjectId part_id : object.parts) {
     const auto described = grants.objects.find(part_id);
-    if (described == grants.objects.end() || described->second->kind != part_kind) return nonsense;
+    if (described == grants.objects.end() || described->second->kind != part_kind)
+      return Senseless();
     PEERMAP_LET(MappingPtr part, importer_.FindOrAdd(part_id, deadline_));
     // It may have been asked for in its own right too, with a wrong secret.
     if (part->object.kind == Kind::kNone) PEERMAP_TRY(Describe(*part, grants));
-    if (part->object.kind != part_kind || part->object.backend != object.backend) return nonsense;
+    if (part->object.kind != part_kind || part->object.backend != object.backend)
+      return Senseless();
     size += part->object.size;
     parts.push_back(std::move(part));
   }
-  if (object.kind == Kind::kRange && size != object.size) return nonsense;
+  if (object.kind == Kind::kRange && size != object.size) return Senseless();
   const Secret secret = mapping.object.secret;
   mapping.object = object;
   mapping.object.secret = secret;

@@ -10,10 +10,11 @@ Client::Client(std::unique_ptr<Connection> connection)
                 [this](const Range& range) { return importer_.TokenFor(range); }),
       importer_(*connection_, exporter_, self_,
                 [this](const ViewNotice& notice) { Publish(notice); }),
-      lender_(*connection_, self_) {}
+      lender_(*connection_, self_),
+      names_(*connection_, exporter_, self_) {}
 
-Result<std::shared_ptr<Client>> Client::Open(const std::string& path) {
-  PEERMAP_LET(auto connection, Connection::Open(path));
+Result<std::shared_ptr<Client>> Client::Open(const std::string& path, const std::string& daemon) {
+  PEERMAP_LET(auto connection, Connection::Open(path, daemon));
   std::shared_ptr<Client> client(new Client(std::move(connection)));
   client->self_ = client;
   client->connection_->SetListener(client.get());
@@ -50,6 +51,12 @@ void Client::OnResuming() {
   exporter_.OnResuming();
   importer_.OnResuming();
   lender_.OnResuming();
+  names_.stakes().OnResuming();
+}
+
+void Client::OnResumed() {
+  exporter_.RestoreDescriptorsLater();
+  names_.stakes().OnResumed();
 }
 
 Status Client::Ping(Deadline deadline) {
@@ -109,7 +116,7 @@ Result<Token> Client::Find(const std::string& rendezvous, Deadline deadline) {
     const std::shared_ptr<Call> call = connection_->Start(internal::Find{rendezvous});
     PEERMAP_TRY(connection_->Wait(*call, deadline));
     const auto* found = std::get_if<Found>(&call->response.body);
-    if (found == nullptr) return Fail(Code::kInternal, "the daemon's answer makes no sense");
+    if (found == nullptr) return Senseless();
     const Object object{.id = found->key.id,
                         .secret = found->key.secret,
                         .kind = Kind::kHost,
@@ -120,8 +127,7 @@ Result<Token> Client::Find(const std::string& rendezvous, Deadline deadline) {
 }
 
 void Client::Subscribe(uint64_t handle, Importer::OnNotice callback) {
-  auto subscriber = std::make_shared<Subscriber>();
-  subscriber->callback = std::move(callback);
+  auto subscriber = std::make_shared<Subscriber<ViewNotice>>(std::move(callback));
   const std::scoped_lock lock(mutex_);
   subscribers_.emplace(handle, std::move(subscriber));
 }
@@ -130,19 +136,12 @@ void Client::Unsubscribe(uint64_t handle) {
   std::unique_lock lock(mutex_);
   const auto removed = subscribers_.extract(handle);
   lock.unlock();
-  if (!removed) return;
-  const std::scoped_lock calling(removed.mapped()->mutex);
-  removed.mapped()->active = false;
+  if (removed) removed.mapped()->Cancel();
 }
 
 void Client::Publish(const ViewNotice& notice) {
   const std::scoped_lock lock(mutex_);
-  for (const auto& [handle, subscriber] : subscribers_) {
-    Background().PostCallback([subscriber, notice] {
-      const std::scoped_lock calling(subscriber->mutex);
-      if (subscriber->active) subscriber->callback(notice);
-    });
-  }
+  for (const auto& [handle, subscriber] : subscribers_) subscriber->Tell(notice);
 }
 
 }  // namespace peermap::internal

@@ -12,14 +12,15 @@
 #include "client/memory/exporter.h"
 #include "client/memory/importer.h"
 #include "client/memory/lender.h"
+#include "client/memory/names.h"
 
 namespace peermap::internal {
 
-// This process, attached to one daemon. It lasts while it has a handle, a mapping, a loan, or an
-// export that others still hold.
+// This process, attached to one daemon. It lasts while it has a handle, a mapping, a loan, a stake,
+// or an export that others still hold.
 class Client final : private Connection::Listener {
  public:
-  static Result<std::shared_ptr<Client>> Open(const std::string& path);
+  static Result<std::shared_ptr<Client>> Open(const std::string& path, const std::string& daemon);
   Client(const Client&) = delete;
   Client& operator=(const Client&) = delete;
   ~Client() override { connection_->SetListener(nullptr); }
@@ -27,6 +28,7 @@ class Client final : private Connection::Listener {
   Connection& connection() const { return *connection_; }
   Exporter& exporter() { return exporter_; }
   Importer& importer() { return importer_; }
+  Names& names() { return names_; }
 
   Status Ping(Deadline deadline);
   Status Trim(Deadline deadline);
@@ -48,17 +50,11 @@ class Client final : private Connection::Listener {
   friend class Clients;
   explicit Client(std::unique_ptr<Connection> connection);
 
-  struct Subscriber {
-    // Held during a call, which may itself unsubscribe.
-    std::recursive_mutex mutex;
-    bool active = true;
-    Importer::OnNotice callback;
-  };
-
   void OnNotice(const Notice& notice) override;
+  void OnNotice(const NameNotice& notice) override { names_.stakes().OnNotice(notice); }
   void OnTick() override;
   void OnResuming() override;
-  void OnResumed() override { exporter_.RestoreDescriptorsLater(); }
+  void OnResumed() override;
   void Publish(const ViewNotice& notice);
   Status TryPing(Deadline deadline);
 
@@ -67,12 +63,13 @@ class Client final : private Connection::Listener {
   Exporter exporter_;
   Importer importer_;
   Lender lender_;
+  Names names_;
   std::atomic<void (*)()> ticker_ = nullptr;
   // Under the lock of Clients.
   size_t handles_ = 0;
 
   std::mutex mutex_;
-  std::map<uint64_t, std::shared_ptr<Subscriber>> subscribers_;
+  std::map<uint64_t, std::shared_ptr<Subscriber<ViewNotice>>> subscribers_;
   // A ping that timed out, which the next one waits for if nothing was sent in between.
   std::shared_ptr<Call> ping_;
 };
@@ -80,8 +77,9 @@ class Client final : private Connection::Listener {
 // The process's clients, one for each daemon. Thread-safe.
 class Clients {
  public:
-  // Each counts a handle.
-  Result<std::shared_ptr<Client>> Connect(const std::string& path, Deadline deadline);
+  // Each counts a handle. `daemon` is the program to start if none runs, or empty.
+  Result<std::shared_ptr<Client>> Connect(const std::string& path, const std::string& daemon,
+                                          Deadline deadline);
   void Disconnect(Client& client);
 
   std::vector<std::shared_ptr<Client>> All();
@@ -98,7 +96,8 @@ class Clients {
   };
   using Retiring = std::vector<std::pair<std::shared_ptr<Client>, std::vector<ObjectId>>>;
 
-  Result<std::shared_ptr<Client>> FindOrOpen(const std::string& path, bool* found);
+  Result<std::shared_ptr<Client>> FindOrOpen(const std::string& path, const std::string& daemon,
+                                             bool* found);
   void KeepConnecting(const std::shared_ptr<Client>& client, bool keep);
   Result<Retiring> BeginRetiring(const Range& range, const std::shared_ptr<void>& until_safe);
 

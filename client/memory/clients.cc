@@ -15,15 +15,17 @@ constexpr Deadline::Duration kLongestInquiry = std::chrono::seconds(1);
 
 }  // namespace
 
-Result<std::shared_ptr<Client>> Clients::Connect(const std::string& path, Deadline deadline) {
+Result<std::shared_ptr<Client>> Clients::Connect(const std::string& path, const std::string& daemon,
+                                                 Deadline deadline) {
   while (true) {
     bool joined = false;
-    PEERMAP_LET(std::shared_ptr<Client> client, FindOrOpen(path, &joined));
+    PEERMAP_LET(std::shared_ptr<Client> client, FindOrOpen(path, daemon, &joined));
     Connection& connection = client->connection();
+    connection.Autostart(daemon);
     Status ready = connection.AwaitReady(Deadline::In({}));
     // One that has been connected before would wait for a daemon to come.
     const bool resuming = !ready.ok() && connection.losses() > 0;
-    if (resuming) {
+    if (resuming && daemon.empty()) {
       const Status listening = ConnectSocket(path).status();
       if (listening.code() != Code::kTimeout) PEERMAP_TRY(listening);
     }
@@ -38,7 +40,8 @@ Result<std::shared_ptr<Client>> Clients::Connect(const std::string& path, Deadli
   }
 }
 
-Result<std::shared_ptr<Client>> Clients::FindOrOpen(const std::string& path, bool* found) {
+Result<std::shared_ptr<Client>> Clients::FindOrOpen(const std::string& path,
+                                                    const std::string& daemon, bool* found) {
   PEERMAP_LET(const std::string socket, SocketIdentity(path));
   const std::scoped_lock lock(mutex_);
   std::erase_if(by_socket_, [](const auto& known) { return known.second.client.expired(); });
@@ -48,7 +51,7 @@ Result<std::shared_ptr<Client>> Clients::FindOrOpen(const std::string& path, boo
     *found = client && (!client->connection().abandoned() || known->second.connecting);
     if (*found) return client;
   }
-  PEERMAP_LET(std::shared_ptr<Client> client, Client::Open(path));
+  PEERMAP_LET(std::shared_ptr<Client> client, Client::Open(path, daemon));
   by_socket_.emplace(socket, Known{.client = client});
   return client;
 }

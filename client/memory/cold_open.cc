@@ -45,6 +45,14 @@ Status Stale(const PeerPage* owner) {
               "; ask for a new one");
 }
 
+Result<Backend*> LoadBackendOf(BackendKind kind, const Uuid& device) {
+  Result<Backend*> backend = PerProcess<Backends>().Load(kind);
+  const Status seen = backend.ok() ? (*backend)->DeviceCount().status() : backend.status();
+  if (seen.ok()) return backend;
+  return Fail(Code::kUnreachable, "this process cannot see ", UuidText(device), ": ",
+              seen.message());
+}
+
 Result<Place> ResolvePlace(Backend& backend, const OpenRequest& request) {
   if (request.place != nullptr) return *request.place;
   if (request.backend == backend.kind()) return backend.Resolve(request.device);
@@ -126,12 +134,9 @@ Status Importer::ColdOpen::Prepare(Wanted& wanted) {
     return {};
   }
 
-  const Result<Backend*> backend = PerProcess<Backends>().Load(mapping.object.backend);
-  const Status seen = backend.ok() ? (*backend)->DeviceCount().status() : backend.status();
-  if (!seen.ok()) {
-    return CannotOpen(mapping, Fail(Code::kUnreachable, "this process cannot see ",
-                                    UuidText(mapping.object.device_uuid), ": ", seen.message()));
-  }
+  const Result<Backend*> backend =
+      LoadBackendOf(mapping.object.backend, mapping.object.device_uuid);
+  PEERMAP_TRY(CannotOpen(mapping, backend.status()));
   PEERMAP_TRY(CannotOpen(mapping, Import(mapping, **backend)));
   std::optional<Place>& place = places_.at(static_cast<size_t>(mapping.object.backend));
   if (!place) {

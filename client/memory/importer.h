@@ -33,6 +33,9 @@ struct OpenRequest {
 // Where a token opened in its own process is used: it is the original, wherever that may be used.
 inline constexpr uint64_t kOwnPlace = ~uint64_t{0};
 
+// The backend for a peer's object on that device, with its driver started.
+Result<Backend*> LoadBackendOf(BackendKind kind, const Uuid& device);
+
 // Where a request wants a peer's object of that backend.
 Result<Place> ResolvePlace(Backend& backend, const OpenRequest& request);
 

@@ -51,8 +51,7 @@ Result<std::shared_ptr<Loan>> Lender::Lend(Token token, const Terms& terms) {
                 .for_guests = terms.for_guests ? 1U : 0U};
   Lock lock(mutex_);
   Ledger& ledger = ledgers_.at(code.for_guests);
-  if (((ledger.units_used + (size_t{1} << code.size_class)) * LoanCode::kUnitBytes) >
-      kLedgerBytes) {
+  if (((ledger.units_used + (size_t{1} << code.size_class)) * kLedgerUnitBytes) > kLedgerBytes) {
     // A spare place of a larger class will do.
     while (code.size_class + 1U < ledger.spare.size() && ledger.spare.at(code.size_class).empty()) {
       ++code.size_class;
@@ -77,7 +76,7 @@ Result<std::shared_ptr<Loan>> Lender::Lend(Token token, const Terms& terms) {
     ledger.units_used += 1U << code.size_class;
   }
   lock.unlock();
-  tickets->Issue(terms.opens, terms.take_within);
+  tickets->Issue(token, terms.opens, terms.take_within);
   return std::make_shared<Loan>(std::shared_ptr<Lender>(client_.lock(), this), *tickets, token);
 }
 

@@ -9,7 +9,7 @@ namespace {
 
 constexpr size_t kMostNamed = 8;
 
-std::string Names(const std::vector<Process>& processes) {
+std::string Listed(const std::vector<Process>& processes) {
   std::string names;
   for (size_t i = 0; i < std::min(processes.size(), kMostNamed); ++i) {
     const Process& process = processes[i];
@@ -74,11 +74,15 @@ Status Exporter::AwaitRetired(std::vector<ObjectId> ids, Deadline deadline,
   const auto* holders = std::get_if<Holders>(&call->response.body);
   std::string why;
   if (holders != nullptr && !holders->holders.empty()) {
-    why = Concat(": it is held by ", Names(holders->holders));
+    why = Concat(": it is held by ", Listed(holders->holders));
   }
   if (holders != nullptr && !holders->absent.empty()) {
-    why += Concat(why.empty() ? ": it" : ", and", " may be held by ", Names(holders->absent),
+    why += Concat(why.empty() ? ": it" : ", and", " may be held by ", Listed(holders->absent),
                   ", not heard from since the daemon's restart");
+  }
+  if (holders != nullptr && !holders->names.empty()) {
+    why += Concat(why.empty() ? ": it" : ", and", " is kept by ",
+                  Describe(Name{.text = holders->names[0]}), " until that is removed");
   }
   return Fail(Code::kTimeout, what, why, "; its tokens stay stale, so call again later");
 }

@@ -4,6 +4,8 @@ cc_library(
         "descriptor_link.cc",
         "grpc_stream.cc",
         "messages.cc",
+        "name_messages.cc",
+        "upb.h",
     ],
     hdrs = [
         "descriptor_link.h",

@@ -1,21 +1,12 @@
 #include "client/transport/messages.h"
 
-#include <algorithm>
-#include <memory>
-#include <new>
+#include <array>
 #include <span>
 
-#include "peermap/v1/peermap.upb.h"
+#include "client/transport/upb.h"
 
 namespace peermap::internal {
 namespace {
-
-// upb says that it is out of memory with a null.
-template <typename T>
-T* Made(T* pointer) {
-  if (pointer == nullptr) throw std::bad_alloc();
-  return pointer;
-}
 
 // Small messages fit in its first block, which is on the stack.
 class Arena {
@@ -30,32 +21,6 @@ class Arena {
   alignas(std::max_align_t) std::array<char, 4096> block_;
   upb_Arena* arena_;
 };
-
-upb_StringView ToUpb(std::string_view text) {
-  return upb_StringView_FromDataAndSize(text.data(), text.size());
-}
-
-std::string_view Text(upb_StringView text) { return {text.data, text.size}; }
-
-template <typename Message, typename Element>
-std::span<Element> Repeated(Element* (*field)(const Message*, size_t*), const Message* message) {
-  size_t size = 0;
-  Element* first = field(message, &size);
-  return {first, size};
-}
-
-template <typename Message, typename Id>
-void SetIds(Id* (*resize)(Message*, size_t, upb_Arena*), Message* message,
-            const std::vector<Id>& ids, upb_Arena* arena) {
-  if (!ids.empty()) std::ranges::copy(ids, Made(resize(message, ids.size(), arena)));
-}
-
-template <typename Message>
-std::vector<ObjectId> GetIds(const uint64_t* (*field)(const Message*, size_t*),
-                             const Message* message) {
-  const auto ids = Repeated(field, message);
-  return {ids.begin(), ids.end()};
-}
 
 void Fill(const Object& object, peermap_v1_Object* wire, upb_Arena* arena) {
   peermap_v1_Object_set_id(wire, object.id);
@@ -143,6 +108,7 @@ struct RequestWriter {
   void operator()(const Goodbye& /*goodbye*/) const {
     Made(peermap_v1_AttachRequest_mutable_goodbye(request, arena));
   }
+  void operator()(const auto& about_names) const { Write(about_names, request, arena); }
 };
 
 Status Read(const peermap_v1_Refusal* wire) {
@@ -171,8 +137,12 @@ std::vector<Process> Read(std::span<const peermap_v1_Process* const> wire) {
 }
 
 Holders Read(const peermap_v1_Holders* wire) {
-  return {.holders = Read(Repeated(peermap_v1_Holders_holders, wire)),
-          .absent = Read(Repeated(peermap_v1_Holders_absent, wire))};
+  Holders holders{.holders = Read(Repeated(peermap_v1_Holders_holders, wire)),
+                  .absent = Read(Repeated(peermap_v1_Holders_absent, wire))};
+  for (const upb_StringView name : Repeated(peermap_v1_Holders_names, wire)) {
+    holders.names.emplace_back(Text(name));
+  }
+  return holders;
 }
 
 Found Read(const peermap_v1_Found* wire) {
@@ -187,26 +157,10 @@ Notice Read(const peermap_v1_Notice* wire) {
           .ids = GetIds(peermap_v1_Notice_ids, wire)};
 }
 
-Object Read(const peermap_v1_Object* wire) {
-  return {.id = peermap_v1_Object_id(wire),
-          .kind = FromNumber(peermap_v1_Object_kind(wire), Kind::kEvent),
-          .backend = FromNumber(peermap_v1_Object_backend(wire), BackendKind::kHip),
-          .has_descriptor = peermap_v1_Object_has_descriptor(wire),
-          .device_ordinal = peermap_v1_Object_device_ordinal(wire),
-          .device_uuid = FromBytes<Uuid>(Text(peermap_v1_Object_device_uuid(wire))),
-          .base = peermap_v1_Object_base(wire),
-          .size = peermap_v1_Object_size(wire),
-          .reservation_base = peermap_v1_Object_reservation_base(wire),
-          .reservation_size = peermap_v1_Object_reservation_size(wire),
-          .handle = std::string(Text(peermap_v1_Object_handle(wire))),
-          .parts = GetIds(peermap_v1_Object_parts, wire),
-          .slot = peermap_v1_Object_slot(wire)};
-}
-
 Acquired Read(const peermap_v1_Acquired* wire) {
   Acquired acquired;
   for (const auto* granted : Repeated(peermap_v1_Acquired_objects, wire)) {
-    Object object = Read(granted);
+    Object object = ReadObject(granted);
     if (const Status checked = CheckObject(object); checked.ok()) {
       acquired.objects.push_back(std::move(object));
     } else {
@@ -231,6 +185,22 @@ Acquired Read(const peermap_v1_Acquired* wire) {
 
 }  // namespace
 
+Object ReadObject(const peermap_v1_Object* wire) {
+  return {.id = peermap_v1_Object_id(wire),
+          .kind = FromNumber(peermap_v1_Object_kind(wire), Kind::kEvent),
+          .backend = FromNumber(peermap_v1_Object_backend(wire), BackendKind::kHip),
+          .has_descriptor = peermap_v1_Object_has_descriptor(wire),
+          .device_ordinal = peermap_v1_Object_device_ordinal(wire),
+          .device_uuid = FromBytes<Uuid>(Text(peermap_v1_Object_device_uuid(wire))),
+          .base = peermap_v1_Object_base(wire),
+          .size = peermap_v1_Object_size(wire),
+          .reservation_base = peermap_v1_Object_reservation_base(wire),
+          .reservation_size = peermap_v1_Object_reservation_size(wire),
+          .handle = std::string(Text(peermap_v1_Object_handle(wire))),
+          .parts = GetIds(peermap_v1_Object_parts, wire),
+          .slot = peermap_v1_Object_slot(wire)};
+}
+
 std::string EncodeRequest(uint64_t serial, const Request& request) {
   Arena arena;  // NOLINT(misc-const-correctness): upb writes to it
   auto* wire = Made(peermap_v1_AttachRequest_new(arena.get()));
@@ -252,6 +222,10 @@ Result<Response> DecodeResponse(std::string_view bytes) {
   if (const auto* notice = peermap_v1_AttachResponse_notice(wire)) response.body = Read(notice);
   if (const auto* holders = peermap_v1_AttachResponse_holders(wire)) response.body = Read(holders);
   if (const auto* found = peermap_v1_AttachResponse_found(wire)) response.body = Read(found);
+  if (const auto* named = peermap_v1_AttachResponse_named(wire)) response.body = ReadNamed(named);
+  if (const auto* notice = peermap_v1_AttachResponse_name_notice(wire)) {
+    response.body = ReadNameNotice(notice);
+  }
   return response;
 }
 

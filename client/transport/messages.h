@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "common/protocol.h"
+#include "common/messages.h"
 #include "common/status.h"
 
 namespace peermap::internal {

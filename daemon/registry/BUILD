@@ -3,14 +3,18 @@ cc_library(
     srcs = [
         "access.cc",
         "clients.cc",
+        "editions.cc",
         "holds.cc",
         "listing.cc",
+        "names.cc",
         "objects.cc",
         "quotas.cc",
         "rendezvous.cc",
         "resuming.cc",
+        "stakes.cc",
     ],
     hdrs = [
+        "edition.h",
         "listing.h",
         "quotas.h",
         "registry.h",

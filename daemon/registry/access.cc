@@ -9,18 +9,27 @@ bool Registry::IsAdmin(const Credentials& caller) const {
   return caller.uid == 0 || (admin_group_ && std::ranges::count(caller.groups, *admin_group_) != 0);
 }
 
-bool Registry::Admits(const Entry& entry, const Client& client) {
-  const Access& access = entry.object.access;
+bool Registry::IsAdmin(const Client& client) const {
+  return IsAdmin({.uid = client.process->uid, .groups = client.groups});
+}
+
+bool Registry::Admits(uint32_t user, const Access& access, const Client& client) {
   const uint32_t uid = client.process->uid;
-  return uid == entry.owner->uid || std::ranges::count(access.users, uid) != 0 ||
+  return uid == user || std::ranges::count(access.users, uid) != 0 ||
          std::ranges::find_first_of(access.groups, client.groups) != access.groups.end();
 }
 
 bool Registry::Sees(const Credentials& caller, const Entry& entry) const {
+  const auto of_caller = [&](const auto& hold) {
+    return clients_.at(hold.first).process->uid == caller.uid;
+  };
   return IsAdmin(caller) || caller.uid == entry.owner->uid ||
-         std::ranges::any_of(entry.holds, [&](const auto& hold) {
-           return clients_.at(hold.first).process->uid == caller.uid;
-         });
+         std::ranges::any_of(entry.holds, of_caller) ||
+         std::ranges::any_of(AttachersOf(entry.object.id), of_caller);
+}
+
+bool Registry::Sees(const Client& client, const Edition& edition) const {
+  return Admits(edition, client) || IsAdmin(client);
 }
 
 std::vector<ClientId> Registry::AwaitedBy(const Entry& entry) const {

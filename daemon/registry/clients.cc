@@ -7,8 +7,7 @@
 namespace peermap::internal {
 
 bool Registry::InUse(ClientId id) const {
-  const auto first = entries_.lower_bound(MakeObjectId(id, 0));
-  return clients_.contains(id) || (first != entries_.end() && OwnerOf(first->first) == id);
+  return clients_.contains(id) || !OwnedBy(id).empty() || !MintedBy(id, editions_).empty();
 }
 
 Result<uint32_t> Registry::Negotiate(const Hello& hello) {
@@ -38,6 +37,7 @@ Registry::Client& Registry::AddClient(const ClientRecord& record) {
               .name = Printable(std::string_view(record.name).substr(0, kMaxNameBytes))});
   client.groups = record.credentials.groups;
   client.key = record.key;
+  client.unsent_name_notices = std::make_shared<std::atomic<size_t>>(0);
   client.charge = quotas_.Use(record.credentials.uid, Resource::kClients, 1);
   return client;
 }
@@ -61,12 +61,14 @@ void Registry::Disconnect(ClientId id) {
   Client& client = clients_.at(id);
   client.connected = false;
   client.staged.clear();
+  StageMetadata(id, {});
 }
 
 void Registry::Leave(ClientId id) {
   Client& client = clients_.at(id);
   client.connected = false;
   client.resuming = false;
+  for (const StakeId stake : MintedBy(id, stakes_)) RemoveStake(stake);
   while (!client.claimed.empty()) DropClaim(id, *client.claimed.begin());
   for (const auto& [held, entry] : std::exchange(client.held, {})) DropHold(*entry, id, true);
 
@@ -81,17 +83,12 @@ void Registry::Leave(ClientId id) {
     if (left->second.state == State::kWithdrawn) left->second.state = State::kOrphaned;
     Collect(object);
   }
+  for (const EditionId edition : MintedBy(id, editions_)) {
+    AdoptPieces(editions_.at(edition));
+    Review(edition);
+  }
   JudgeClaims(MakeObjectId(id, 0), MakeObjectId(id, ~uint64_t{0}));
   for (auto& [other_id, other] : clients_) other.watchers.erase(id);
-}
-
-std::vector<ObjectId> Registry::OwnedBy(ClientId owner) const {
-  std::vector<ObjectId> owned;
-  for (auto next = entries_.lower_bound(MakeObjectId(owner, 0));
-       next != entries_.end() && OwnerOf(next->first) == owner; ++next) {
-    owned.push_back(next->first);
-  }
-  return owned;
 }
 
 void Registry::Watch(ClientId watcher, std::span<const uint64_t> clients) {

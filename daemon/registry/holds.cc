@@ -120,6 +120,11 @@ void Registry::DropHold(Entry& entry, ClientId holder, bool direct) {
 }
 
 SharedDescriptor Registry::DescriptorOf(ClientId holder, ObjectId id) const {
+  for (const EditionId naming : EditionsWith(id)) {
+    const Edition& edition = editions_.at(naming);
+    const auto kept = edition.descriptors.find(id);
+    if (kept != edition.descriptors.end() && edition.AttachedBy(holder)) return kept->second;
+  }
   const auto found = entries_.find(id);
   if (found == entries_.end() || !found->second.holds.contains(holder)) return nullptr;
   return found->second.descriptor;

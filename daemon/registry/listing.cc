@@ -68,6 +68,20 @@ std::vector<ClientListing> Registry::ListClients(const Credentials& viewer,
   return listings;
 }
 
+void Registry::ListUses(ObjectListing* listing) const {
+  const ObjectId id = listing->object.id;
+  for (const EditionId naming : EditionsWith(id)) {
+    const Edition& edition = editions_.at(naming);
+    if (!edition.listed()) continue;
+    listing->names.push_back(edition.name.text);
+    if (listing->state != State::kLive) listing->state = State::kPersistent;
+  }
+  if (const auto owner = clients_.find(OwnerOf(id)); owner != clients_.end()) {
+    listing->ledgers = {owner->second.files.at(static_cast<size_t>(ClientFile::kOwnLedger)),
+                        owner->second.files.at(static_cast<size_t>(ClientFile::kGuestLedger))};
+  }
+}
+
 std::vector<ObjectListing> Registry::ListObjects(const Credentials& viewer, const Filter& filter,
                                                  ObjectId* cursor, size_t most) const {
   std::vector<ObjectListing> listings;
@@ -82,11 +96,15 @@ std::vector<ObjectListing> Registry::ListObjects(const Credentials& viewer, cons
     // A guest is not shown the other guests.
     const bool sees_all = IsAdmin(viewer) || viewer.uid == entry.owner->uid;
     bool matches = filter.Matches(*entry.owner);
-    for (const auto& [holder, hold] : entry.holds) {
+    if (sees_all) ListUses(&listing);
+    std::map<ClientId, uint64_t> holding = AttachersOf(entry.object.id);
+    for (const auto& [holder, hold] : entry.holds) holding.try_emplace(holder);
+    for (const auto& [holder, attachments] : holding) {
       const Client& client = clients_.at(holder);
       if (!sees_all && client.process->uid != viewer.uid) continue;
       listing.holders.push_back({.process = client.process,
-                                 .page = client.files.at(static_cast<size_t>(ClientFile::kPage))});
+                                 .page = client.files.at(static_cast<size_t>(ClientFile::kPage)),
+                                 .views = attachments});
       matches |= filter.Matches(*client.process);
     }
     if (matches) listings.push_back(std::move(listing));

@@ -10,13 +10,14 @@
 #include <vector>
 
 #include "common/descriptor.h"
+#include "common/ledger.h"
 #include "common/protocol.h"
 #include "common/status.h"
 
 namespace peermap::internal {
 
 // The numbers of the protocol's State.
-enum class State : uint8_t { kLive = 1, kWithdrawn, kOrphaned, kRevoked };
+enum class State : uint8_t { kLive = 1, kWithdrawn, kOrphaned, kRevoked, kPersistent };
 
 class Filter {
  public:
@@ -42,7 +43,7 @@ struct ClientListing {
 
 struct Holder {
   std::shared_ptr<const Process> process;
-  // The registry does not count views. They are to be read from this page.
+  // The registry counts only attachments. The other views are to be read from this page.
   std::shared_ptr<const Descriptor> page;
   uint64_t views = 0;
 };
@@ -53,6 +54,10 @@ struct ObjectListing {
   State state = State::kLive;
   std::shared_ptr<const Process> owner;
   std::vector<Holder> holders;
+  std::vector<std::string> names;
+  // To be read from these ledgers.
+  std::vector<LoanListing> loans;
+  std::array<std::shared_ptr<const Descriptor>, 2> ledgers;
 };
 
 }  // namespace peermap::internal

@@ -6,6 +6,8 @@
 namespace peermap::internal {
 namespace {
 
+constexpr size_t kMostNames = 8;
+
 Status Refuse(const Object& object, std::string_view why) {
   return Fail(Code::kInvalidArgument, "cannot register object ", Hex(object.id, 16), ": ", why);
 }
@@ -21,11 +23,13 @@ Kind PartKind(const Object& whole) {
 
 void Registry::Stage(ClientId owner, ObjectId id, SharedDescriptor descriptor) {
   Client& client = clients_.at(owner);
-  const auto known = OwnerOf(id) == owner ? entries_.find(id) : entries_.end();
-  if (known != entries_.end() && (known->second.state != State::kLive || known->second.descriptor ||
-                                  !known->second.object.has_descriptor)) {
-    return;
-  }
+  const auto known = entries_.find(id);
+  const bool wanted =
+      OwnerOf(id) == owner && (known == entries_.end() ||
+                               (known->second.state == State::kLive &&
+                                known->second.object.has_descriptor && !known->second.descriptor));
+  const std::vector<Edition*> lacking = LackingDescriptor(owner, id);
+  if (!wanted && lacking.empty()) return;
   const uint32_t uid = client.process->uid;
   if (Status room = quotas_.Check(uid, Resource::kDescriptors, 1); !room.ok()) {
     client.unstaged = std::move(room);
@@ -33,8 +37,12 @@ void Registry::Stage(ClientId owner, ObjectId id, SharedDescriptor descriptor) {
   }
   const auto charged = std::make_shared<std::pair<SharedDescriptor, Charge>>(
       std::move(descriptor), quotas_.Use(uid, Resource::kDescriptors, 1));
-  (known != entries_.end() ? known->second.descriptor : client.staged[id]) =
-      SharedDescriptor(charged, charged->first.get());
+  const SharedDescriptor kept(charged, charged->first.get());
+  if (wanted) (known != entries_.end() ? known->second.descriptor : client.staged[id]) = kept;
+  for (Edition* edition : lacking) {
+    edition->descriptors.emplace(id, kept);
+    edition->missing.erase(id);
+  }
 }
 
 Status Registry::Register(ClientId owner, std::vector<Object> objects, bool withdrawn) {
@@ -202,10 +210,13 @@ Result<std::vector<Process>> Registry::Revoke(const Credentials& caller, ObjectI
     return Fail(Code::kDenied, Describe(entry.object), " belongs to user ", entry.owner->uid,
                 "; only that user, root and the admin group may revoke it");
   }
+  std::map<ClientId, uint64_t> holding = AttachersOf(id);
+  for (const auto& [holder, hold] : entry.holds) holding.try_emplace(holder);
   std::vector<Process> holders;
-  holders.reserve(entry.holds.size());
-  for (const auto& [holder, hold] : entry.holds) holders.push_back(*clients_.at(holder).process);
+  holders.reserve(holding.size());
+  for (const auto& [holder, count] : holding) holders.push_back(*clients_.at(holder).process);
   End(id, State::kRevoked);
+  for (const EditionId edition : EditionsWith(id)) Unlist(editions_.at(edition));
   return holders;
 }
 
@@ -217,10 +228,16 @@ size_t Registry::CountRevoked(ClientId owner) const {
 Holders Registry::Inquire(ClientId owner, std::span<const ObjectId> ids) const {
   std::set<ClientId> holding;
   std::set<ClientId> awaited;
+  std::set<std::string> names;
   std::unordered_set<ObjectId> seen;
   const auto note = [&](const Entry& entry) {
     if (!seen.insert(entry.object.id).second) return false;
     for (const auto& [holder, hold] : entry.holds) holding.insert(holder);
+    for (const auto& [attacher, count] : AttachersOf(entry.object.id)) holding.insert(attacher);
+    for (const EditionId edition : EditionsWith(entry.object.id)) {
+      const Edition& naming = editions_.at(edition);
+      if (naming.listed() && names.size() < kMostNames) names.insert(naming.name.text);
+    }
     for (const ClientId absent : AwaitedBy(entry)) awaited.insert(absent);
     return true;
   };
@@ -229,7 +246,7 @@ Holders Registry::Inquire(ClientId owner, std::span<const ObjectId> ids) const {
     if (found == entries_.end() || !note(found->second)) continue;
     for (const ObjectId whole : found->second.wholes) note(entries_.at(whole));
   }
-  Holders holders;
+  Holders holders{.names = {names.begin(), names.end()}};
   for (const ClientId id : holding) holders.holders.push_back(*clients_.at(id).process);
   for (const ClientId id : awaited) {
     if (!holding.contains(id)) holders.absent.push_back(*clients_.at(id).process);
@@ -259,6 +276,7 @@ void Registry::End(ObjectId id, State state) {
     if (hold.direct) TellEnd(holder, entry);
   }
   Collect(id);
+  for (const EditionId edition : EditionsWith(id)) Review(edition);
 }
 
 void Registry::TellEnd(ClientId holder, const Entry& entry) {
@@ -273,6 +291,7 @@ void Registry::Collect(ObjectId id) {
   if (found == entries_.end()) return;
   const Entry& entry = found->second;
   if (entry.state == State::kLive || !entry.holds.empty() || !entry.wholes.empty()) return;
+  if (!EditionsWith(id).empty()) return;
   if (const auto owner = clients_.find(OwnerOf(id)); owner != clients_.end()) {
     // What it is a part of may be yet to come.
     if (owner->second.resuming) return;

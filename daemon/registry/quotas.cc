@@ -12,13 +12,16 @@ struct Rule {
 };
 
 // By Resource.
-constexpr std::array<Rule, 7> kRules{{{&Limits::connections, "silent connections", "connections"},
-                                      {&Limits::connections, "connections", "connections"},
-                                      {&Limits::connections, "clients", "connections"},
-                                      {&Limits::objects, "objects", "objects"},
-                                      {&Limits::holds, "holds", "holds"},
-                                      {&Limits::descriptors, "descriptors", "descriptors"},
-                                      {&Limits::notices, "unread notices", "notices"}}};
+constexpr std::array<Rule, 9> kRules{
+    {{&Limits::connections, "silent connections", "connections"},
+     {&Limits::connections, "connections", "connections"},
+     {&Limits::connections, "clients", "connections"},
+     {&Limits::objects, "objects", "objects"},
+     {&Limits::holds, "holds", "holds"},
+     {&Limits::descriptors, "descriptors", "descriptors"},
+     {&Limits::notices, "unread notices", "notices"},
+     {&Limits::persistent_bytes, "bytes of persistent memory", "persistent-bytes"},
+     {&Limits::metadata_bytes, "bytes of metadata", "metadata-bytes"}}};
 
 }  // namespace
 

@@ -23,6 +23,8 @@ struct Limits {
   size_t descriptors = size_t{1} << 19;
   // A notice is never dropped. Past this, the user can take on nothing that might cause more.
   size_t notices = size_t{1} << 22;
+  size_t persistent_bytes = size_t{4} << 40;
+  size_t metadata_bytes = size_t{1} << 30;
 };
 
 enum class Resource : uint8_t {
@@ -33,7 +35,9 @@ enum class Resource : uint8_t {
   kObjects,
   kHolds,
   kDescriptors,
-  kNotices
+  kNotices,
+  kPersistentBytes,
+  kMetadataBytes
 };
 
 // Some use of a resource, which is refunded when this goes, on whichever thread.

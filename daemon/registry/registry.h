@@ -19,16 +19,14 @@
 #include <vector>
 
 #include "common/descriptor.h"
+#include "common/messages.h"
 #include "common/page.h"
-#include "common/protocol.h"
 #include "common/status.h"
+#include "daemon/registry/edition.h"
 #include "daemon/registry/listing.h"
 #include "daemon/registry/quotas.h"
 
 namespace peermap::internal {
-
-// The registry only keeps these and hands them out.
-using SharedDescriptor = std::shared_ptr<const Descriptor>;
 
 // What the kernel says of a connection's other end.
 struct Credentials {
@@ -68,6 +66,8 @@ class Registry {
       : admin_group_(policy.admin_group), quotas_(policy.limits) {}
 
   Quotas& quotas() { return quotas_; }
+  // Whether it has no client and keeps nothing.
+  bool empty() const { return clients_.empty() && editions_.empty(); }
 
   // ---- clients.cc ----
 
@@ -94,7 +94,7 @@ class Registry {
   void Stage(ClientId owner, ObjectId id, SharedDescriptor descriptor);
   Status Register(ClientId owner, std::vector<Object> objects, bool withdrawn = false);
   void Withdraw(ClientId owner, std::span<const ObjectId> ids);
-  // Gives those who still hold it. Revoking one that no longer lives changes nothing.
+  // Gives those who still hold it. Names that point to it are removed.
   Result<std::vector<Process>> Revoke(const Credentials& caller, ObjectId id);
   // How many of a client's objects have been revoked, and not yet withdrawn by it. Any id will do.
   size_t CountRevoked(ClientId owner) const;
@@ -104,7 +104,7 @@ class Registry {
 
   Result<Acquired> Acquire(ClientId holder, std::span<const Key> keys);
   void Release(ClientId holder, std::span<const ObjectId> ids);
-  // Null unless the client holds the object and it lives.
+  // Null unless the client has attached the object, or holds it and it lives.
   SharedDescriptor DescriptorOf(ClientId holder, ObjectId id) const;
   // Null unless the client holds one of that owner's objects, and may have that file.
   SharedDescriptor FileOf(ClientId holder, ClientId owner, ClientFile which) const;
@@ -112,6 +112,26 @@ class Registry {
   // ---- rendezvous.cc ----
 
   Result<Found> Find(ClientId caller, const std::string& rendezvous) const;
+
+  // ---- names.cc ----
+
+  Result<Named> Serve(ClientId client, NameRequest request);
+  void StageMetadata(ClientId client, const PutMetadata& piece);
+
+  // ---- stakes.cc ----
+
+  Status Restake(ClientId client, std::span<const Stake> stakes);
+  void DropStake(ClientId client, StakeId id, bool untouched);
+  std::vector<NameDelivery> TakeNameNotices() { return std::exchange(name_notices_, {}); }
+
+  // ---- editions.cc ----
+
+  // In nanoseconds, above 0. Removes the names whose time is up.
+  void SetTime(int64_t now);
+  std::optional<int64_t> NextExpiry() const;
+  NameChanges TakeNameChanges();
+  // After the calls of Expect, and before any other: what an earlier daemon had stored.
+  void RestoreNames(std::map<uint32_t, uint64_t> floors, std::vector<EditionRecord> records);
 
   // ---- resuming.cc: clients are the source of truth, and say again what they have ----
 
@@ -155,6 +175,15 @@ class Registry {
     Charge charge;
   };
 
+  struct Staked {
+    Stake stake;
+    Charge charge;
+    // What a watch or an attachment has been told.
+    std::optional<NameInfo> told;
+    // What an update leaves the name as if it writes nothing.
+    NameState before = NameState::kTorn;
+  };
+
   using Address = std::tuple<BackendKind, Uuid, uint64_t>;
 
   struct Client {
@@ -179,15 +208,33 @@ class Registry {
     // While resuming: what it has not declared again yet.
     std::unordered_set<ObjectId> doubted_holds;
     std::unordered_set<ObjectId> doubted_objects;
+    std::unordered_set<StakeId> doubted_stakes;
     // Revoked, and not yet withdrawn by this client.
     std::unordered_set<ObjectId> revoked;
     std::unordered_set<ClientId> watchers;
+    size_t stakes = 0;
+    std::shared_ptr<std::atomic<size_t>> unsent_name_notices;
+    std::string metadata;
+    Charge metadata_charge;
   };
 
   using Batch = std::unordered_map<ObjectId, const Object*>;
 
   static Address AddressOf(const Object& object) {
     return {object.backend, object.device_uuid, object.base};
+  }
+
+  static uint32_t UserOf(const Name& name) { return name.user.value_or(0); }
+
+  // The keys of a map by id that a client has minted.
+  template <typename Map>
+  static std::vector<uint64_t> MintedBy(ClientId client, const Map& map) {
+    std::vector<uint64_t> ids;
+    for (auto next = map.lower_bound(MakeObjectId(client, 0));
+         next != map.end() && OwnerOf(next->first) == client; ++next) {
+      ids.push_back(next->first);
+    }
+    return ids;
   }
 
   // A hold on a range is one on each of its chunks.
@@ -198,12 +245,20 @@ class Registry {
   // ---- clients.cc ----
   static Result<uint32_t> Negotiate(const Hello& hello);
   Client& AddClient(const ClientRecord& record);
-  std::vector<ObjectId> OwnedBy(ClientId owner) const;
+  std::vector<ObjectId> OwnedBy(ClientId owner) const { return MintedBy(owner, entries_); }
   void Tell(ClientId client, Notice::Reason reason, ObjectId id);
 
   // ---- access.cc ----
   bool IsAdmin(const Credentials& caller) const;
-  static bool Admits(const Entry& entry, const Client& client);
+  static bool Admits(uint32_t user, const Access& access, const Client& client);
+  static bool Admits(const Entry& entry, const Client& client) {
+    return Admits(entry.owner->uid, entry.object.access, client);
+  }
+  static bool Admits(const Edition& edition, const Client& client) {
+    return Admits(UserOf(edition.name), edition.access, client);
+  }
+  bool IsAdmin(const Client& client) const;
+  bool Sees(const Client& client, const Edition& edition) const;
   // Whether the caller's user owns or holds it, or the caller is an admin.
   bool Sees(const Credentials& caller, const Entry& entry) const;
   // The absent clients that might hold it.
@@ -231,6 +286,54 @@ class Registry {
   void AddRendezvous(const Entry& entry);
   void RemoveRendezvous(const Entry& entry);
 
+  // ---- names.cc ----
+  // Checks the text, and fills in the user.
+  Result<Name> Qualify(ClientId client, Name name) const;
+  Edition* Current(const Name& name);
+  Result<Edition*> FindVisible(ClientId client, const Name& name);
+  Result<Named> Answer(ClientId client, const GetName& request);
+  Result<Named> Answer(ClientId client, const ListNames& request);
+  Result<Named> Answer(ClientId client, const Publish& request);
+  Result<Named> Answer(ClientId client, const RemoveName& request);
+  Result<Named> Answer(ClientId client, const Commit& request);
+  Result<Contents> Gather(ClientId client, const Publish& request) const;
+  // `replaced` is how much metadata goes if this is used.
+  Result<Metadata> TakeMetadata(ClientId client, const PutMetadata& last, size_t replaced);
+
+  // ---- stakes.cc ----
+  Result<Named> Answer(ClientId client, Stake stake);
+  Result<Named> Attach(Edition& edition, Stake stake);
+  Result<Named> ClaimName(Edition* edition, const Stake& stake);
+  Staked& AddStake(const Stake& stake);
+  void RemoveStake(StakeId id, bool untouched = false);
+  // Ends the claim on the edition without a commit.
+  void Abandon(Edition& edition, NameState update_leaves);
+  // Tells its name's watches and its attachments how it stands, and has it stored.
+  void Announce(const Edition& edition);
+  void Inform(Staked& staked);
+
+  // ---- editions.cc ----
+  static size_t EditionWeight(const Contents& contents);
+  Edition& AddEdition(EditionRecord record);
+  void SetMetadata(Edition& edition, Metadata metadata);
+  NameInfo InfoOf(const Edition& edition) const;
+  // Parts it from its name, and may forget it.
+  void Unlist(Edition& edition);
+  // Unlists it if its memory is gone, and forgets it if it can no longer be attached.
+  void Review(EditionId id);
+  bool MayLive(ObjectId id) const;
+  std::vector<EditionId> EditionsWith(ObjectId id) const;
+  // The clients that have attached the object, each with its number of attachments.
+  std::map<ClientId, uint64_t> AttachersOf(ObjectId id) const;
+  // Gives entries to the pieces whose owner has gone without registering them again.
+  void AdoptPieces(const Edition& edition);
+  // Whether an edition lacks that descriptor and can take this client's word for it.
+  std::vector<Edition*> LackingDescriptor(ClientId giver, ObjectId id);
+
+  // ---- listing.cc ----
+  // Adds the object's names, and where its loans are.
+  void ListUses(ObjectListing* listing) const;
+
   // ---- resuming.cc ----
   void Judge(ClientId holder, Object claimed);
   // Judges the claims on ids from `first` to `last`.
@@ -250,6 +353,20 @@ class Registry {
   std::set<ClientId> absent_;
   std::unordered_set<ObjectId> awaiting_absent_;
   std::map<std::pair<ClientId, Notice::Reason>, std::vector<ObjectId>> notices_;
+
+  int64_t now_ = 1;
+  std::map<EditionId, Edition> editions_;
+  std::map<Name, EditionId> names_;
+  std::map<uint32_t, uint64_t> floors_;
+  // An edition holds its pieces.
+  std::set<std::pair<ObjectId, EditionId>> pieces_;
+  std::set<std::pair<int64_t, EditionId>> expiries_;
+  std::map<StakeId, Staked> stakes_;
+  std::set<std::pair<Name, StakeId>> watches_;
+  std::vector<NameDelivery> name_notices_;
+  // Not stored yet: editions, each with whether its metadata is new, and users' floors.
+  std::map<EditionId, bool> changed_editions_;
+  std::map<uint32_t, uint64_t> changed_floors_;
 };
 
 }  // namespace peermap::internal

@@ -32,6 +32,8 @@ Result<uint32_t> Registry::Resume(const Credentials& credentials, const Hello& h
   for (const auto& [id, entry] : client.held) client.doubted_holds.insert(id);
   client.doubted_holds.insert(client.claimed.begin(), client.claimed.end());
   for (const ObjectId id : OwnedBy(hello.client)) client.doubted_objects.insert(id);
+  for (const StakeId id : MintedBy(hello.client, stakes_)) client.doubted_stakes.insert(id);
+  client.unsent_name_notices = std::make_shared<std::atomic<size_t>>(0);
   return version;
 }
 
@@ -108,7 +110,9 @@ void Registry::Resumed(ClientId id) {
   for (const ObjectId object : std::exchange(client.doubted_objects, {})) {
     End(object, State::kWithdrawn);
   }
+  for (const StakeId stake : std::exchange(client.doubted_stakes, {})) RemoveStake(stake);
   client.resuming = false;
+  for (const EditionId edition : MintedBy(id, editions_)) Review(edition);
   JudgeClaims(MakeObjectId(id, 0), MakeObjectId(id, ~uint64_t{0}));
   // It may have missed these, and has withdrawn those that it no longer declares.
   std::erase_if(client.revoked, [this](ObjectId object) { return !entries_.contains(object); });
@@ -119,6 +123,7 @@ void Registry::Resumed(ClientId id) {
 
 void Registry::StopAwaiting(ClientId id) {
   if (absent_.erase(id) == 0) return;
+  for (auto next = editions_.begin(); next != editions_.end();) Review((next++)->first);
   for (const ObjectId object : std::exchange(awaiting_absent_, {})) Collect(object);
 }
 

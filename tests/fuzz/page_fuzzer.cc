@@ -113,7 +113,7 @@ void RunLoan(Input& input, const Tickets& tickets, std::span<char> run) {
     const ClientId borrower = 1 + (argument % 3);
     if (op == kIssue) {
       untaken = argument % (run.size() / 32);
-      tickets.Issue(untaken, std::nullopt);
+      tickets.Issue({}, untaken, std::nullopt);
       honest = open = true;
       taken.clear();
     } else if (op == kTake) {
@@ -163,8 +163,8 @@ bool RunLedger(Input& input) {
   auto* ledger = static_cast<char*>(page->ledger(code.ledger()));
   const std::optional<Tickets> tickets = Tickets::At(ledger, code);
   if (!tickets) return false;
-  const size_t start = code.unit * LoanCode::kUnitBytes;
-  const size_t size = LoanCode::kUnitBytes << code.size_class;
+  const size_t start = code.unit * kLedgerUnitBytes;
+  const size_t size = kLedgerUnitBytes << code.size_class;
   Require(code.for_guests == 1 && start < kLedgerBytes && size <= kLedgerBytes - start);
   if (code.size_class > kLargestScanned) return false;
 
@@ -184,7 +184,7 @@ std::vector<std::string> Seeds() {
   const std::string use = {kIssue,  2, kTake,     0, kMint,         0, kTake, 1,
                            kReturn, 0, kWithdraw, 0, kBorrowerDies, 1};
   const LoanCode first{.for_guests = 1, .generation = 9};
-  const LoanCode last{.unit = (kLedgerBytes / LoanCode::kUnitBytes) - 4,
+  const LoanCode last{.unit = (kLedgerBytes / kLedgerUnitBytes) - 4,
                       .size_class = 2,
                       .for_guests = 1,
                       .generation = 9};

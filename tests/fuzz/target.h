@@ -29,7 +29,7 @@ inline void Require(bool holds, std::source_location where = std::source_locatio
 // A refusal has a known code, and a message that is safe to print.
 inline void RequireClear(const internal::Status& refusal,
                          std::source_location where = std::source_location::current()) {
-  Require(!refusal.ok() && refusal.code() <= internal::Code::kInternal, where);
+  Require(!refusal.ok() && refusal.code() <= internal::Code::kNotFound, where);
   Require(internal::Printable(refusal.message()) == refusal.message(), where);
 }
 

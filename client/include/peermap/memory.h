@@ -164,7 +164,7 @@ PEERMAP_API peermap_status peermap_loan_withdraw(peermap_loan loan);
 PEERMAP_API peermap_status peermap_loan_destroy(peermap_loan loan);
 
 /* Makes a token for the range of an open view. For a borrowed view it adds a ticket to the loan, so
- * that the loan is not returned before the next holder is done. A loan has room for at least 12
+ * that the loan is not returned before the next holder is done. A loan has room for at least 9
  * tickets at once, and for at least twice its opens. */
 PEERMAP_API peermap_status peermap_pass_on(const peermap_view* view, peermap_token* token);
 

@@ -1,0 +1,165 @@
+#include "client/memory/attachment.h"
+
+namespace peermap::internal {
+
+Attachment::~Attachment() {
+  // Before the stake goes, which says that nothing is mapped.
+  Clear();
+  for (const View& view : views_) PerProcess<MappingCache>().Close(view.id);
+}
+
+void Attachment::Clear() {
+  for (const Area& area : areas_) area.window->Clear();
+}
+
+Result<std::shared_ptr<HeldStake>> Attachment::Attach(Deadline deadline) {
+  Result<std::shared_ptr<HeldStake>> claim = TakeAndMap(deadline);
+  terms_.stake.kind = StakeKind::kAttachment;
+  return claim;
+}
+
+Result<std::shared_ptr<HeldStake>> Attachment::TakeAndMap(Deadline deadline) {
+  return client_->connection().Persist(deadline, [&]() -> Result<std::shared_ptr<HeldStake>> {
+    PEERMAP_LET(const Grant grant,
+                client_->names().Take(terms_.stake, terms_.await_absent, deadline));
+    if (grant.named.taken != StakeKind::kAttachment) return grant.stake;
+    if (const Status mapped = Map(grant, deadline); !mapped.ok()) {
+      Clear();
+      if (!layout_) areas_.clear();
+      // Its publisher has let go of it just now, and the daemon is about to hear of that.
+      const Code code = mapped.code() == Code::kStale ? Code::kUnavailable : mapped.code();
+      return Status(code, mapped.message()).While("cannot attach ", Describe(terms_.stake.name));
+    }
+    const std::scoped_lock lock(mutex_);
+    stake_ = grant.stake;
+    metadata_ = grant.named.metadata;
+    return std::shared_ptr<HeldStake>();
+  });
+}
+
+Status Attachment::Map(const Grant& grant, Deadline deadline) {
+  const Contents& contents = *grant.named.contents;
+  PEERMAP_LET(Layout layout, Layout::Of(contents));
+  PEERMAP_TRY(layout_ ? layout.CheckSameAs(*layout_) : Reserve(layout));
+  PEERMAP_TRY(Fill(grant, layout, deadline));
+  if (layout_) return {};
+  PEERMAP_TRY(Locate(contents, layout, deadline));
+  layout_ = std::move(layout);
+  return {};
+}
+
+Status Attachment::Reserve(const Layout& layout) {
+  for (const Layout::Area& area : layout.areas) {
+    PEERMAP_LET(Backend * backend, LoadBackendOf(area.backend, area.device));
+    PEERMAP_LET(const int device, backend->FindDevice(area.device));
+    PEERMAP_LET(const Place place, ResolvePlace(*backend, terms_.request));
+    PEERMAP_LET(auto window, backend->Reserve(place, device, area.size, terms_.request.read_only));
+    areas_.push_back({std::move(window), device});
+  }
+  return {};
+}
+
+Status Attachment::Fill(const Grant& grant, const Layout& layout, Deadline deadline) {
+  const std::vector<Object>& pieces = grant.named.contents->pieces;
+  const bool persistent = grant.named.names[0].persistent;
+  Keepsakes keepsakes;
+  for (size_t i = 0; i < layout.areas.size(); ++i) {
+    // Descriptors come a frame at a time, so that few are needed at once unless they are kept.
+    for (std::span rest = layout.areas[i].slots; !rest.empty();) {
+      const auto slots = rest.first(std::min(rest.size(), kFrameKeys));
+      rest = rest.subspan(slots.size());
+      std::vector<ObjectId> ids;
+      for (const Layout::Slot& slot : slots) ids.push_back(pieces[slot.piece].id);
+      PEERMAP_LET(std::vector<Descriptor> descriptors,
+                  client_->connection().Get(Frame::Op::kGet, ids, deadline));
+      std::vector<Window::Pane> panes;
+      for (const Layout::Slot& slot : slots) {
+        const Descriptor& descriptor = descriptors[panes.size()];
+        if (!descriptor) return Fail(Code::kUnavailable, "the daemon has restarted meanwhile");
+        panes.push_back({slot.offset, pieces[slot.piece].size, &descriptor});
+      }
+      PEERMAP_TRY(areas_[i].window->Map(panes));
+      if (!persistent) continue;
+      keepsakes.ids.insert(keepsakes.ids.end(), ids.begin(), ids.end());
+      std::ranges::move(descriptors, std::back_inserter(keepsakes.descriptors));
+    }
+  }
+  if (persistent) grant.stake->Keep(std::move(keepsakes), grant.losses);
+  return {};
+}
+
+Status Attachment::Locate(const Contents& contents, const Layout& layout, Deadline deadline) {
+  std::vector<Token> tokens;
+  for (const Layout::Spot& spot : layout.spots) {
+    if (spot.area) continue;
+    tokens.push_back(Token::For(contents.pieces[spot.piece], client_->connection().realm(),
+                                spot.offset, spot.length));
+  }
+  PEERMAP_LET(views_, client_->importer().Open(tokens, terms_.request, deadline));
+  auto view = views_.begin();
+  for (const Layout::Spot& spot : layout.spots) {
+    const Object& piece = contents.pieces[spot.piece];
+    Placed& placed = ranges_.emplace_back(
+        Placed{.size = spot.length, .backend = piece.backend, .kind = piece.kind});
+    if (spot.area) {
+      placed.address = areas_[*spot.area].window->base() + spot.offset;
+      placed.device = areas_[*spot.area].device;
+      placed.write_protected = terms_.request.read_only;
+    } else {
+      placed.address = view->address;
+      placed.device = (view++)->device;
+    }
+  }
+  return {};
+}
+
+Status Attachment::Release() {
+  const Result<TimedLock::Held> busy = busy_.Take(Deadline::In({}));
+  if (!busy.ok())
+    return Fail(Code::kInvalidArgument, "another thread is releasing or remapping it");
+  if (!views_.empty()) {
+    return Fail(Code::kUnsupported, "only VMM and host memory can be released in place, and ",
+                Describe(terms_.stake.name), " has other kinds; allocate them with peermap_alloc");
+  }
+  Clear();
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<HeldStake> stake = std::move(stake_);
+  if (stake) released_ = stake->info();
+  lock.unlock();
+  return {};
+}
+
+Status Attachment::Remap(Deadline deadline) {
+  PEERMAP_LET(const TimedLock::Held busy, busy_.Take(deadline));
+  if (const std::scoped_lock lock(mutex_); stake_) {
+    return Fail(Code::kInvalidArgument, "the attachment is mapped; release it first");
+  }
+  PEERMAP_TRY(TakeAndMap(deadline).status());
+  Listen();
+  return {};
+}
+
+void Attachment::Listen() {
+  const std::scoped_lock lock(mutex_);
+  if (stake_) stake_->Listen(listening_ ? terms_.on_change : nullptr);
+}
+
+void Attachment::StopListening() {
+  std::unique_lock lock(mutex_);
+  listening_ = false;
+  const std::shared_ptr<HeldStake> stake = stake_;
+  lock.unlock();
+  if (stake) stake->StopListening();
+}
+
+Metadata Attachment::metadata() {
+  const std::scoped_lock lock(mutex_);
+  return metadata_;
+}
+
+NameInfo Attachment::info() {
+  const std::scoped_lock lock(mutex_);
+  return stake_ ? stake_->info() : released_;
+}
+
+}  // namespace peermap::internal

@@ -1,0 +1,86 @@
+// What a name points to, mapped in this process.
+#ifndef PEERMAP_CLIENT_MEMORY_ATTACHMENT_H_
+#define PEERMAP_CLIENT_MEMORY_ATTACHMENT_H_
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "client/memory/client.h"
+#include "client/memory/layout.h"
+
+namespace peermap::internal {
+
+// Host and VMM memory gets addresses of the attachment's own, so that it can be released and mapped
+// there again. Other memory can be opened only once in a process, and is a view of the cache's.
+// Thread-safe.
+class Attachment {
+ public:
+  struct Terms {
+    Stake stake;
+    bool await_absent = false;
+    OpenRequest request;
+    OnNameChange on_change;
+  };
+  struct Placed {
+    uintptr_t address = 0;
+    size_t size = 0;
+    BackendKind backend = BackendKind::kNone;
+    int device = 0;
+    Kind kind = Kind::kNone;
+    bool write_protected = false;
+  };
+
+  Attachment(std::shared_ptr<Client> client, Terms terms)
+      : client_(std::move(client)), terms_(std::move(terms)) {}
+  Attachment(const Attachment&) = delete;
+  Attachment& operator=(const Attachment&) = delete;
+  ~Attachment();
+
+  // The first attach. For a stake of kind kFill it may give a claim instead, and else gives null.
+  Result<std::shared_ptr<HeldStake>> Attach(Deadline deadline);
+  Status Release();
+  Status Remap(Deadline deadline);
+  // To be called once after Attach.
+  void Listen();
+  void StopListening();
+
+  // Fixed once it is attached.
+  const std::vector<Placed>& ranges() const { return ranges_; }
+  Metadata metadata();
+  NameInfo info();
+
+ private:
+  Result<std::shared_ptr<HeldStake>> TakeAndMap(Deadline deadline);
+  Status Map(const Grant& grant, Deadline deadline);
+  Status Reserve(const Layout& layout);
+  Status Fill(const Grant& grant, const Layout& layout, Deadline deadline);
+  Status Locate(const Contents& contents, const Layout& layout, Deadline deadline);
+  void Clear();
+
+  struct Area {
+    std::unique_ptr<Window> window;
+    int device = 0;
+  };
+
+  const std::shared_ptr<Client> client_;
+  // These are the business of whoever holds `busy_`.
+  TimedLock busy_;
+  Terms terms_;
+  std::optional<Layout> layout_;
+  std::vector<Area> areas_;
+  std::vector<View> views_;
+  std::vector<Placed> ranges_;
+
+  std::mutex mutex_;
+  // Null while it is released.
+  std::shared_ptr<HeldStake> stake_;
+  Metadata metadata_;
+  // As of the release.
+  NameInfo released_;
+  bool listening_ = true;
+};
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_CLIENT_MEMORY_ATTACHMENT_H_

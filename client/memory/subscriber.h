@@ -1,0 +1,44 @@
+// An application's callback, and the promise that it is not called after its handle has gone.
+#ifndef PEERMAP_CLIENT_MEMORY_SUBSCRIBER_H_
+#define PEERMAP_CLIENT_MEMORY_SUBSCRIBER_H_
+
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "client/connection/process.h"
+
+namespace peermap::internal {
+
+// Thread-safe.
+template <typename News>
+class Subscriber : public std::enable_shared_from_this<Subscriber<News>> {
+ public:
+  using Callback = std::function<void(const News&)>;
+
+  explicit Subscriber(Callback callback) : callback_(std::move(callback)) {}
+
+  // Has it called as a callback of the background thread.
+  void Tell(const News& news) {
+    Background().PostCallback([self = this->shared_from_this(), news] {
+      const std::scoped_lock calling(self->mutex_);
+      if (self->active_) self->callback_(news);
+    });
+  }
+
+  // Waits for a call that is under way on another thread.
+  void Cancel() {
+    const std::scoped_lock calling(mutex_);
+    active_ = false;
+  }
+
+ private:
+  // Held during a call, which may itself cancel.
+  std::recursive_mutex mutex_;
+  bool active_ = true;
+  const Callback callback_;
+};
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_CLIENT_MEMORY_SUBSCRIBER_H_

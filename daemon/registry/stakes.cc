@@ -1,0 +1,184 @@
+// What clients have of names: attachments, claims and watches, and what they are told.
+#include "daemon/registry/registry.h"
+
+namespace peermap::internal {
+namespace {
+
+// A stake has a name in it, and so takes the room of several holds.
+constexpr size_t kStakeWeight = 16;
+// Besides a few for each of the client's stakes.
+constexpr size_t kMaxUnsentNotices = 4096;
+
+Status CheckStake(ClientId client, const Stake& stake) {
+  if (OwnerOf(stake.id) == client && stake.kind != StakeKind::kNone) return {};
+  return Fail(Code::kInvalidArgument,
+              "the stake does not start with your number, or its kind is unknown");
+}
+
+}  // namespace
+
+Result<Named> Registry::Answer(ClientId client, Stake stake) {
+  PEERMAP_TRY(CheckStake(client, stake));
+  PEERMAP_LET(stake.name, Qualify(client, std::move(stake.name)));
+  Client& taker = clients_.at(client);
+  const bool writes = stake.kind == StakeKind::kFill || stake.kind == StakeKind::kUpdate;
+  if (writes && UserOf(stake.name) != taker.process->uid) {
+    return Fail(Code::kDenied, "only user ", UserOf(stake.name), " may fill or update its names");
+  }
+  if (const Edition* held = Current(stake.name);
+      writes && held != nullptr && held->writer == stake.id) {
+    taker.doubted_stakes.erase(stake.id);
+    return Named{.names = {InfoOf(*held)}, .taken = stakes_.at(stake.id).stake.kind};
+  }
+  RemoveStake(stake.id);
+  PEERMAP_TRY(quotas_.Check(taker.process->uid, Resource::kHolds, kStakeWeight));
+
+  Edition* edition = Current(stake.name);
+  if (edition != nullptr && !Sees(taker, *edition)) edition = nullptr;
+  const NameState state = edition != nullptr ? edition->state : NameState::kAbsent;
+  const bool filled = state != NameState::kAbsent && state != NameState::kFilling;
+  Named named{.names = {edition != nullptr ? InfoOf(*edition) : NameInfo{.name = stake.name}}};
+  if (stake.kind == StakeKind::kWatch) {
+    Inform(AddStake(stake));
+    named.taken = StakeKind::kWatch;
+  } else if (stake.kind != StakeKind::kUpdate &&
+             (state == NameState::kReady || (filled && stake.unready))) {
+    return Attach(*edition, std::move(stake));
+  } else if (writes &&
+             (edition != nullptr ? edition->writer == 0 : stake.kind == StakeKind::kFill)) {
+    return ClaimName(edition, stake);
+  }
+  return named;
+}
+
+Result<Named> Registry::Attach(Edition& edition, Stake stake) {
+  if (!Admits(edition, clients_.at(OwnerOf(stake.id)))) {
+    return Fail(Code::kDenied, "it belongs to user ", UserOf(edition.name),
+                ", who can admit you in the options of the publish");
+  }
+  if (!edition.missing.empty()) {
+    return Fail(Code::kUnavailable, "those who map its memory have not handed it to the daemon ",
+                "since its restart; are they paused?");
+  }
+  stake.kind = StakeKind::kAttachment;
+  stake.edition = edition.id;
+  Staked& staked = AddStake(stake);
+  staked.told = InfoOf(edition);
+  return Named{.names = {InfoOf(edition)},
+               .taken = StakeKind::kAttachment,
+               .contents = edition.shown,
+               .metadata = edition.metadata};
+}
+
+Result<Named> Registry::ClaimName(Edition* edition, const Stake& stake) {
+  if (edition == nullptr) {
+    if (editions_.contains(stake.id))
+      return Fail(Code::kInvalidArgument, "the stake's id is taken");
+    PEERMAP_TRY(quotas_.Check(UserOf(stake.name), Resource::kObjects, EditionWeight({})));
+    edition = &AddEdition({.id = stake.id, .name = stake.name, .state = NameState::kFilling});
+  }
+  AddStake(stake).before = edition->state;
+  edition->writer = stake.id;
+  if (stake.kind == StakeKind::kUpdate) edition->state = NameState::kUpdating;
+  Announce(*edition);
+  return Named{.names = {InfoOf(*edition)}, .taken = stake.kind};
+}
+
+Registry::Staked& Registry::AddStake(const Stake& stake) {
+  Client& client = clients_.at(OwnerOf(stake.id));
+  ++client.stakes;
+  Staked& staked = stakes_[stake.id];
+  staked.stake = stake;
+  staked.charge = quotas_.Use(client.process->uid, Resource::kHolds, kStakeWeight);
+  if (stake.kind == StakeKind::kWatch) watches_.emplace(stake.name, stake.id);
+  if (stake.kind == StakeKind::kAttachment)
+    editions_.at(stake.edition).attachments.insert(stake.id);
+  return staked;
+}
+
+void Registry::DropStake(ClientId client, StakeId id, bool untouched) {
+  if (OwnerOf(id) == client) RemoveStake(id, untouched);
+}
+
+void Registry::RemoveStake(StakeId id, bool untouched) {
+  const auto removed = stakes_.extract(id);
+  if (!removed) return;
+  Client& client = clients_.at(OwnerOf(id));
+  --client.stakes;
+  client.doubted_stakes.erase(id);
+  const Stake& stake = removed.mapped().stake;
+  if (stake.kind == StakeKind::kWatch) {
+    watches_.erase({stake.name, id});
+  } else if (stake.kind == StakeKind::kAttachment) {
+    editions_.at(stake.edition).attachments.erase(id);
+    Review(stake.edition);
+  } else if (Edition* edition = Current(stake.name); edition != nullptr && edition->writer == id) {
+    Abandon(*edition, untouched ? removed.mapped().before : NameState::kTorn);
+  }
+}
+
+void Registry::Abandon(Edition& edition, NameState update_leaves) {
+  edition.writer = 0;
+  if (edition.state == NameState::kFilling) return Unlist(edition);
+  if (edition.state == NameState::kUpdating) edition.state = update_leaves;
+  Announce(edition);
+}
+
+Status Registry::Restake(ClientId client, std::span<const Stake> stakes) {
+  Client& taker = clients_.at(client);
+  if (!taker.resuming) return Fail(Code::kInvalidArgument, "only a resuming client restakes");
+  size_t added = 0;
+  for (const Stake& stake : stakes) {
+    PEERMAP_TRY(CheckStake(client, stake));
+    PEERMAP_TRY(CheckName(stake.name.text));
+    added += stakes_.contains(stake.id) ? 0 : kStakeWeight;
+  }
+  PEERMAP_TRY(quotas_.Check(taker.process->uid, Resource::kHolds, added));
+  for (Stake stake : stakes) {
+    stake.name.user = stake.name.user.value_or(taker.process->uid);
+    taker.doubted_stakes.erase(stake.id);
+    const auto edition = editions_.find(stake.edition);
+    const bool attachable = stake.kind == StakeKind::kAttachment && edition != editions_.end() &&
+                            edition->second.state != NameState::kFilling &&
+                            Admits(edition->second, taker);
+    // A claim that still stands is in the records.
+    if (!stakes_.contains(stake.id) && (attachable || stake.kind == StakeKind::kWatch)) {
+      AddStake(stake);
+    }
+    if (const auto known = stakes_.find(stake.id); known != stakes_.end()) {
+      known->second.told.reset();
+      Inform(known->second);
+    } else if (stake.kind == StakeKind::kAttachment) {
+      name_notices_.push_back({.notice = {stake.id, {.name = stake.name, .edition = stake.edition}},
+                               .charge = Charge(taker.unsent_name_notices, 1),
+                               .overflows = *taker.unsent_name_notices > kMaxUnsentNotices});
+    }
+  }
+  return {};
+}
+
+void Registry::Announce(const Edition& edition) {
+  changed_editions_.try_emplace(edition.id);
+  for (const StakeId id : edition.attachments) Inform(stakes_.at(id));
+  for (auto next = watches_.lower_bound({edition.name, 0});
+       next != watches_.end() && next->first == edition.name; ++next) {
+    Inform(stakes_.at(next->second));
+  }
+}
+
+void Registry::Inform(Staked& staked) {
+  const Stake& stake = staked.stake;
+  const Client& client = clients_.at(OwnerOf(stake.id));
+  if (!client.connected || stake.kind == StakeKind::kFill || stake.kind == StakeKind::kUpdate)
+    return;
+  const Edition* edition =
+      stake.kind == StakeKind::kWatch ? Current(stake.name) : &editions_.at(stake.edition);
+  const NameInfo info = edition != nullptr && Sees(client, *edition) ? InfoOf(*edition)
+                                                                     : NameInfo{.name = stake.name};
+  if (staked.told && staked.told->StandsAs(info)) return;
+  staked.told = info;
+  const bool overflows = *client.unsent_name_notices > kMaxUnsentNotices + (4 * client.stakes);
+  name_notices_.push_back({{stake.id, info}, Charge(client.unsent_name_notices, 1), overflows});
+}
+
+}  // namespace peermap::internal
