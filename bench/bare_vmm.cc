@@ -1,5 +1,10 @@
 #include "bench/bare_vmm.h"
 
+#include <poll.h>
+
+#include <stdexcept>
+
+#include "common/frame.h"
 #include "tests/gpu/cuda_properties.h"
 
 namespace peermap::bench {
@@ -53,6 +58,23 @@ void ChunkRow::Append(CUmemGenericAllocationHandle chunk) {
 void ChunkRow::SetAccess(int device) const {
   const CUmemAccessDesc access = testing::AccessFrom(device);
   CheckCuda(Driver().cuMemSetAccess(base_, size_, &access, 1));
+}
+
+void SendDescriptor(const cli::Link& link, const internal::Descriptor& descriptor) {
+  const int number = descriptor.get();
+  const internal::Status sent = internal::SendFrame(link.socket(), {}, {&number, 1});
+  if (!sent.ok()) throw std::runtime_error(sent.message());
+  link.Await();
+}
+
+internal::Descriptor ReceiveDescriptor(const cli::Link& link) {
+  link.socket().Await(POLLIN, internal::Deadline::In(kPeerTimeout));
+  auto received = internal::FrameReader().Read(link.socket());
+  if (!received.ok() || !*received || (*received)->descriptors.empty()) {
+    throw std::runtime_error("a chunk's descriptor did not arrive");
+  }
+  link.Signal();
+  return std::move((*received)->descriptors.front());
 }
 
 }  // namespace peermap::bench

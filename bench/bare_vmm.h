@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "bench/rank.h"
+#include "cli/worker.h"
 
 namespace peermap::bench {
 
@@ -36,6 +37,9 @@ class ChunkRow {
   size_t size_;
   std::vector<CUmemGenericAllocationHandle> chunks_;
 };
+
+void SendDescriptor(const cli::Link& link, const internal::Descriptor& descriptor);
+internal::Descriptor ReceiveDescriptor(const cli::Link& link);
 
 }  // namespace peermap::bench
 

@@ -18,6 +18,7 @@ std::vector<Row> MeasureWarmExport(const Setup& setup);
 std::vector<Row> MeasureColdOpen(const Setup& setup);
 std::vector<Row> MeasureColdBatch(const Setup& setup);
 std::vector<Row> MeasureVmmBatch(const Setup& setup);
+std::vector<Row> MeasureAttach(const Setup& setup);
 std::vector<Row> MeasureWarmLoan(const Setup& setup);
 std::vector<Row> MeasureReclaim(const Setup& setup);
 std::vector<Row> MeasureRestart(const Setup& setup);
@@ -36,7 +37,7 @@ inline constexpr std::array kSubjects = {
     Subject{"cold_batch", MeasureColdBatch},   Subject{"vmm_batch", MeasureVmmBatch},
     Subject{"warm_loan", MeasureWarmLoan},     Subject{"reclaim", MeasureReclaim},
     Subject{"restart", MeasureRestart},        Subject{"timeline", MeasureTimeline},
-    Subject{"channel", MeasureChannel},
+    Subject{"channel", MeasureChannel},        Subject{"attach", MeasureAttach},
 };
 
 }  // namespace peermap::bench

@@ -1,13 +1,8 @@
 // Sharing many VMM chunks at once, as PyTorch's expandable segments need.
-#include <poll.h>
-
-#include <stdexcept>
-
 #include "bench/bare_vmm.h"
 #include "bench/series.h"
 #include "bench/subjects.h"
 #include "cli/worker.h"
-#include "common/frame.h"
 
 namespace peermap::bench {
 namespace {
@@ -18,23 +13,6 @@ constexpr size_t kChunks = 800;
 
 // How the owner is to export its chunks. It answers with the time that this took.
 enum class Way : uint8_t { kDriver, kTokenEach, kOneRange };
-
-void SendDescriptor(const cli::Link& link, const Descriptor& descriptor) {
-  const int number = descriptor.get();
-  const internal::Status sent = internal::SendFrame(link.socket(), {}, {&number, 1});
-  if (!sent.ok()) throw std::runtime_error(sent.message());
-  link.Await();
-}
-
-Descriptor ReceiveDescriptor(const cli::Link& link) {
-  link.socket().Await(POLLIN, internal::Deadline::In(kPeerTimeout));
-  auto received = internal::FrameReader().Read(link.socket());
-  if (!received.ok() || !*received || (*received)->descriptors.empty()) {
-    throw std::runtime_error("a chunk's descriptor did not arrive");
-  }
-  link.Signal();
-  return std::move((*received)->descriptors.front());
-}
 
 void ExportByDriver(const cli::Link& parent, const ChunkRow& chunks) {
   std::vector<Descriptor> descriptors(kChunks);

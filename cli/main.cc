@@ -176,19 +176,24 @@ Examples:
   peermap ls --json | jq -r '.names[] | select(.state == "torn") | .name')");
   }
 
+  // They are not a CLI11 option, which would read a name such as "[a,b]" as a list.
+  std::vector<std::string> NamesToRemove() const {
+    std::vector<std::string> names = app_.get_subcommand("rm")->remaining();
+    for (const std::string& name : names) {
+      if (name.starts_with('-')) throw UsageError("rm has no option " + name);
+    }
+    if (!from_dashes_.empty())
+      names.insert(names.end(), from_dashes_.begin() + 1, from_dashes_.end());
+    if (names.empty()) throw UsageError("rm needs a name");
+    return names;
+  }
+
   void AddRemove() {
     CLI::App* remove = Add("rm", "Remove names, and let their memory go", [this] {
-      if (!from_dashes_.empty())
-        names_.insert(names_.end(), from_dashes_.begin() + 1, from_dashes_.end());
-      if (names_.empty()) throw UsageError("rm needs a name");
-      return RemoveCommand(common_, names_, user_, force_);
+      return RemoveCommand(common_, NamesToRemove(), user_, force_);
     });
-    // Not as a list, which CLI11 would also read in a name such as "[a,b]".
-    remove->add_option("NAME", names_, "As `peermap ls` shows it")
-        ->allow_extra_args(false)
-        ->expected(0, -1)
-        ->take_all()
-        ->option_text(" ");
+    remove->allow_extras();
+    remove->usage("peermap rm [OPTIONS] [--] NAME...");
     AddUser(remove, "Whose names they are (default: yours)");
     remove->add_flag("-f,--force", force_, "Say nothing of names that do not exist");
     AddTimeout(remove, 10);
@@ -260,7 +265,6 @@ Examples:
   int32_t pid_ = 0;
   std::string id_;
   std::optional<uint32_t> user_;
-  std::vector<std::string> names_;
   bool force_ = false;
   std::vector<std::string> from_dashes_;
 };

@@ -113,8 +113,7 @@ std::optional<Response> Broker::Serve(ClientId client, Request request) {
     return Reply(registry_.Find(client, find->rendezvous));
   }
   if (auto* about_names = std::get_if<NameRequest>(&request)) {
-    registry_.SetTime(MonotonicNow());
-    return Reply(registry_.Serve(client, std::move(*about_names)));
+    return Reply(ServeNames(client, std::move(*about_names)));
   }
   if (const auto* restake = std::get_if<Restake>(&request)) {
     registry_.SetTime(MonotonicNow());
@@ -143,9 +142,34 @@ std::optional<Response> Broker::Serve(ClientId client, Request request) {
   return std::nullopt;
 }
 
+Result<Named> Broker::ServeNames(ClientId client, NameRequest request) {
+  const auto size = [](const PutMetadata& end) {
+    return std::min(end.offset, kMaxMetadataBytes) + end.data.size();
+  };
+  if (const auto* publish = std::get_if<Publish>(&request)) {
+    PEERMAP_TRY(names_.CheckRoom(size(publish->metadata), publish->ranges.size()));
+  } else if (const auto* commit = std::get_if<Commit>(&request);
+             commit != nullptr && commit->metadata) {
+    PEERMAP_TRY(names_.CheckRoom(size(*commit->metadata), 0));
+  }
+  registry_.SetTime(MonotonicNow());
+  Result<Named> named = registry_.Serve(client, std::move(request));
+  PEERMAP_TRY(StoreNames());
+  return named;
+}
+
+Status Broker::StoreNames() {
+  const std::map<EditionId, Status> failed = names_.Apply(registry_.TakeNameChanges());
+  if (failed.empty()) return {};
+  // A restarted daemon would not know what these hold.
+  for (const auto& [id, why] : failed) registry_.GiveUp(id);
+  names_.Apply(registry_.TakeNameChanges());
+  return failed.begin()->second.While("the daemon has given the name up");
+}
+
 void Broker::Deliver() {
   // Before anyone can hear of them.
-  names_.Apply(registry_.TakeNameChanges());
+  static_cast<void>(StoreNames());
   for (NameDelivery& delivery : registry_.TakeNameNotices()) {
     const auto found = ties_.find(OwnerOf(delivery.notice.stake));
     if (found == ties_.end() || found->second.attachment == nullptr) continue;

@@ -84,6 +84,8 @@ class Broker {
   Result<Welcome> Join(const Credentials& credentials, const Hello& hello);
   Result<Welcome> Resume(const Credentials& credentials, const Hello& hello);
   std::optional<Response> Serve(ClientId client, Request request);
+  Result<Named> ServeNames(ClientId client, NameRequest request);
+  Status StoreNames();
   // Acts on what the registry's calls have brought about: stores it, tells clients, and sets
   // timers.
   void Deliver();

@@ -88,6 +88,8 @@ class AttachReactor final : public grpc::ServerBidiReactor<v1::AttachRequest, v1
     std::unique_lock lock(mutex_);
     writing_ = false;
     being_written_ = {};
+    // It may have megabytes of metadata.
+    if (response_.has_named()) response_.clear_named();
     if (!ok) {
       ending_ = true;
       unsent_.clear();

@@ -25,10 +25,21 @@ std::optional<std::string> ReadFile(const std::string& path) {
   return std::move(bytes).str();
 }
 
-std::string Line(std::string_view field, std::initializer_list<uint64_t> numbers) {
+std::string Line(std::string_view field, std::initializer_list<uint64_t> numbers, int width = 0) {
   std::string line(field);
-  for (const uint64_t number : numbers) line += " " + Hex(number);
+  for (const uint64_t number : numbers) line += " " + Hex(number, width);
   return line + "\n";
+}
+
+// All that can change, always of the same length.
+std::string Head(const EditionRecord& record) {
+  std::string text = Concat(kFirstLine, "\n");
+  text += Line("edition",
+               {record.name.user.value_or(0), static_cast<uint64_t>(record.state),
+                record.generation, record.persistent ? 1U : 0U,
+                static_cast<uint64_t>(record.expires_at), record.writer, record.committer},
+               16);
+  return text;
 }
 
 using Halves = std::array<uint64_t, 2>;
@@ -70,11 +81,7 @@ bool ReadField(const std::string& field, const std::vector<uint64_t>& n, Edition
 }  // namespace
 
 std::string EditionText(const EditionRecord& record) {
-  std::string text = Concat(kFirstLine, "\n");
-  text +=
-      Line("edition", {record.name.user.value_or(0), static_cast<uint64_t>(record.state),
-                       record.generation, record.persistent ? 1U : 0U,
-                       static_cast<uint64_t>(record.expires_at), record.writer, record.committer});
+  std::string text = Head(record);
   text += "name";
   for (const char byte : record.name.text) text += " " + Hex(static_cast<uint8_t>(byte));
   text += "\nusers";
@@ -160,25 +167,42 @@ void NameStore::Erase(EditionId id) const {
   for (const std::string_view ending : {kRecord, kMetadata}) unlink(PathOf(id, ending).c_str());
 }
 
-void NameStore::Apply(const NameChanges& changes) const {
+Status NameStore::CheckRoom(size_t metadata, size_t ranges) const {
+  // Some is left for clients' records.
+  const size_t wanted = metadata + (ranges * 256) + (size_t{1} << 20);
+  std::error_code error;
+  const uintmax_t room = std::filesystem::space(folder_, error).available;
+  if (error || room >= wanted) return {};
+  return Fail(Code::kExhausted, "the daemon's folder has only ", HumanSize(room),
+              " left for the record of a name; remove some names, or give it more room");
+}
+
+Status NameStore::Save(const EditionRecord& record, bool new_metadata) const {
+  const std::string path = PathOf(record.id, kRecord);
+  const std::string metadata = PathOf(record.id, kMetadata);
+  const bool listed = record.state != NameState::kAbsent;
+  if (listed && new_metadata) PEERMAP_TRY(Replace(metadata, *record.metadata));
+  std::fstream file(path, std::ios::in | std::ios::out | std::ios::binary);
+  if (!file) return Replace(path, EditionText(record));
+  if (!(file << Head(record) << std::flush)) return SystemFailure(Concat("cannot write ", path));
+  if (!listed) unlink(metadata.c_str());
+  return {};
+}
+
+std::map<EditionId, Status> NameStore::Apply(const NameChanges& changes) const {
   for (const auto& [user, floor] : changes.floors) {
     const Status status = Replace(PathOf(user, kFloor), Concat(floor, "\n"));
     if (!status.ok()) Log(Level::kWarning, status.message());
   }
+  std::map<EditionId, Status> failed;
   for (const auto& [record, new_metadata] : changes.saved) {
-    const std::string metadata = PathOf(record->id, kMetadata);
-    const bool listed = record->state != NameState::kAbsent;
-    Status status;
-    if (listed && (new_metadata || access(metadata.c_str(), F_OK) != 0)) {
-      status = Replace(metadata, *record->metadata);
-    }
-    if (status.ok()) status = Replace(PathOf(record->id, kRecord), EditionText(*record));
-    if (!listed) unlink(metadata.c_str());
+    Status status = Save(*record, new_metadata);
     if (status.ok()) continue;
-    Log(Level::kError, Describe(record->name), " will not survive a restart: ", status.message());
-    Erase(record->id);
+    Log(Level::kError, "cannot store ", Describe(record->name), ": ", status.message());
+    failed.emplace(record->id, std::move(status));
   }
   for (const EditionId id : changes.erased) Erase(id);
+  return failed;
 }
 
 }  // namespace peermap::internal

@@ -34,6 +34,7 @@ class NameStore {
  private:
   std::string PathOf(EditionId id, std::string_view ending) const;
   void Erase(EditionId id) const;
+  Status Save(const EditionRecord& record, bool new_metadata) const;
   Status Replace(const std::string& path, std::string_view bytes) const;
 
   std::string folder_;

@@ -27,6 +27,11 @@ Result<Attachment::Terms> ReadTerms(const char* name, const peermap_attach_optio
       .await_absent = (given.flags & PEERMAP_ATTACH_WAIT) != 0,
       .on_change = Calling(given.on_change, given.argument)};
   PEERMAP_LET(terms.stake.name, ReadName(name, given.user));
+  if (given.update.id != 0) {
+    PEERMAP_LET(const auto claim, ReadHandle<NameClaim>(given.update.id, "claim"));
+    terms.edition = claim->stake->info().edition;
+    terms.stake.unready = true;
+  }
   const peermap_open_options open{
       .struct_size = sizeof open,
       .device = given.device,

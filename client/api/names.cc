@@ -8,6 +8,11 @@ using namespace peermap::internal;  // NOLINT(google-build-using-namespace): C n
 
 namespace {
 
+struct NameWatch {
+  std::shared_ptr<HeldStake> stake;
+  std::shared_ptr<Subscriber<NameInfo>> subscriber;
+};
+
 Result<Name> ReadNameOf(const char* name, const peermap_name_options* options) {
   PEERMAP_LET(const auto given, ReadOptions(options));
   return ReadName(name, given.user);
@@ -90,17 +95,19 @@ peermap_status peermap_name_watch(peermap_client client, const char* name,
     if (on_change == nullptr) return CheckGiven(nullptr, "the callback");
     PEERMAP_LET(const Grant grant, self->names().Take({.kind = StakeKind::kWatch, .name = which},
                                                       true, After(timeout)));
-    watch->id = PerProcess<Handles<HeldStake>>().Add(grant.stake);
-    grant.stake->Listen(Calling(on_change, argument));
+    const auto subscriber = std::make_shared<Subscriber<NameInfo>>(Calling(on_change, argument));
+    watch->id =
+        PerProcess<Handles<NameWatch>>().Add(std::make_shared<NameWatch>(grant.stake, subscriber));
+    grant.stake->Listen(subscriber);
     return {};
   });
 }
 
 peermap_status peermap_watch_destroy(peermap_watch watch) {
   return Guarded([&] {
-    const auto stake = PerProcess<Handles<HeldStake>>().Remove(watch.id);
-    if (stake) stake->StopListening();
-    return stake ? Status() : NoSuchHandle("watch");
+    const auto removed = PerProcess<Handles<NameWatch>>().Remove(watch.id);
+    if (removed) removed->subscriber->Cancel();
+    return removed ? Status() : NoSuchHandle("watch");
   });
 }
 

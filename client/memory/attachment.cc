@@ -15,6 +15,7 @@ void Attachment::Clear() {
 Result<std::shared_ptr<HeldStake>> Attachment::Attach(Deadline deadline) {
   Result<std::shared_ptr<HeldStake>> claim = TakeAndMap(deadline);
   terms_.stake.kind = StakeKind::kAttachment;
+  terms_.edition = 0;
   return claim;
 }
 
@@ -23,6 +24,10 @@ Result<std::shared_ptr<HeldStake>> Attachment::TakeAndMap(Deadline deadline) {
     PEERMAP_LET(const Grant grant,
                 client_->names().Take(terms_.stake, terms_.await_absent, deadline));
     if (grant.named.taken != StakeKind::kAttachment) return grant.stake;
+    if (terms_.edition != 0 && terms_.edition != grant.named.names[0].edition) {
+      return Fail(Code::kStale, Describe(terms_.stake.name),
+                  " has been published anew since the update began");
+    }
     if (const Status mapped = Map(grant, deadline); !mapped.ok()) {
       Clear();
       if (!layout_) areas_.clear();
@@ -79,9 +84,9 @@ Status Attachment::Fill(const Grant& grant, const Layout& layout, Deadline deadl
         panes.push_back({slot.offset, pieces[slot.piece].size, &descriptor});
       }
       PEERMAP_TRY(areas_[i].window->Map(panes));
-      if (!persistent) continue;
-      keepsakes.ids.insert(keepsakes.ids.end(), ids.begin(), ids.end());
-      std::ranges::move(descriptors, std::back_inserter(keepsakes.descriptors));
+      for (size_t k = 0; persistent && k < ids.size(); ++k) {
+        keepsakes.Add(ids[k], std::move(descriptors[k]), pieces.size() > kFrameKeys);
+      }
     }
   }
   if (persistent) grant.stake->Keep(std::move(keepsakes), grant.losses);
@@ -122,10 +127,8 @@ Status Attachment::Release() {
                 Describe(terms_.stake.name), " has other kinds; allocate them with peermap_alloc");
   }
   Clear();
-  std::unique_lock lock(mutex_);
-  const std::shared_ptr<HeldStake> stake = std::move(stake_);
-  if (stake) released_ = stake->info();
-  lock.unlock();
+  const std::scoped_lock lock(mutex_);
+  if (stake_) released_ = std::exchange(stake_, nullptr)->info();
   return {};
 }
 
@@ -141,15 +144,11 @@ Status Attachment::Remap(Deadline deadline) {
 
 void Attachment::Listen() {
   const std::scoped_lock lock(mutex_);
-  if (stake_) stake_->Listen(listening_ ? terms_.on_change : nullptr);
+  if (stake_) stake_->Listen(subscriber_);
 }
 
 void Attachment::StopListening() {
-  std::unique_lock lock(mutex_);
-  listening_ = false;
-  const std::shared_ptr<HeldStake> stake = stake_;
-  lock.unlock();
-  if (stake) stake->StopListening();
+  if (subscriber_) subscriber_->Cancel();
 }
 
 Metadata Attachment::metadata() {

@@ -21,6 +21,8 @@ class Attachment {
     bool await_absent = false;
     OpenRequest request;
     OnNameChange on_change;
+    // The only one that the first attach may take, or 0.
+    EditionId edition = 0;
   };
   struct Placed {
     uintptr_t address = 0;
@@ -32,7 +34,10 @@ class Attachment {
   };
 
   Attachment(std::shared_ptr<Client> client, Terms terms)
-      : client_(std::move(client)), terms_(std::move(terms)) {}
+      : client_(std::move(client)),
+        subscriber_(terms.on_change ? std::make_shared<Subscriber<NameInfo>>(terms.on_change)
+                                    : nullptr),
+        terms_(std::move(terms)) {}
   Attachment(const Attachment&) = delete;
   Attachment& operator=(const Attachment&) = delete;
   ~Attachment();
@@ -64,6 +69,7 @@ class Attachment {
   };
 
   const std::shared_ptr<Client> client_;
+  const std::shared_ptr<Subscriber<NameInfo>> subscriber_;
   // These are the business of whoever holds `busy_`.
   TimedLock busy_;
   Terms terms_;
@@ -78,7 +84,6 @@ class Attachment {
   Metadata metadata_;
   // As of the release.
   NameInfo released_;
-  bool listening_ = true;
 };
 
 }  // namespace peermap::internal

@@ -8,6 +8,9 @@ namespace {
 constexpr auto kKeepingTime = std::chrono::seconds(2);
 constexpr size_t kMetadataPerRequest = size_t{1} << 20;
 
+// Whether a caller has too little time to count on an answer.
+bool Polls(Deadline deadline) { return deadline.remaining() < std::chrono::milliseconds(10); }
+
 Status CheckMetadata(std::string_view metadata) {
   if (metadata.size() <= kMaxMetadataBytes) return {};
   return Fail(Code::kExhausted, "the metadata has ", metadata.size(),
@@ -41,17 +44,23 @@ Status NotYet(const NameInfo& info) {
 
 }  // namespace
 
-Names::Asking Names::Resume(const Question& question) {
+Names::Asking Names::Resume(const Question& question, Deadline deadline) {
   const std::scoped_lock lock(mutex_);
-  if (auto left = left_.extract(question)) return std::move(left.mapped());
-  if (!std::get<bool>(question)) {
-    // An answer from before this change must not be given after it.
-    std::erase_if(left_, [&](const auto& left) {
-      const auto& [reads, name, rest] = left.first;
-      return reads && name.text == std::get<Name>(question).text;
-    });
-  }
-  return {.id = stakes_.MintId()};
+  auto left = left_.extract(question);
+  if (!left) return {.id = stakes_.MintId()};
+  // One who has the time gets a fresh answer instead of one that has been lying here.
+  const Asking& asking = left.mapped();
+  const bool outdated =
+      std::get<bool>(question) && asking.call && asking.call->done && !Polls(deadline);
+  return outdated ? Asking{.id = stakes_.MintId()} : std::move(left.mapped());
+}
+
+void Names::Forget(const Name& changed) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(left_, [&](const auto& left) {
+    const auto& [reads, name, rest] = left.first;
+    return (reads || !left.second.stake) && (name.text == changed.text || name.text.empty());
+  });
 }
 
 void Names::Leave(const Question& question, Asking asking, const Status& failure) {
@@ -78,6 +87,9 @@ Result<Named> Names::Await(Asking& asking, const Start& start, Deadline deadline
   return connection_.Persist(deadline, [&]() -> Result<Named> {
     if (!asking.call) {
       asking.losses = connection_.losses();
+      // Or only some of the request's messages would be sent.
+      if (!connection_.AwaitReady(Deadline::In({})).ok())
+        return Fail(Code::kUnavailable, "the daemon was lost");
       asking.call = start(asking);
     }
     const Status status = connection_.Wait(*asking.call, deadline);
@@ -97,8 +109,9 @@ Result<Named> Names::Await(Asking& asking, const Start& start, Deadline deadline
 
 Result<NameInfo> Names::Ask(const Question& question, const Start& start, Deadline deadline) {
   PEERMAP_TRY(CheckName(std::get<Name>(question).text));
-  Asking asking = Resume(question);
+  Asking asking = Resume(question, deadline);
   const Result<Named> named = Await(asking, start, deadline);
+  if (named.ok() && !std::get<bool>(question)) Forget(std::get<Name>(question));
   if (named.ok()) return named->names.empty() ? Result<NameInfo>(Senseless()) : named->names[0];
   Leave(question, std::move(asking), named.status());
   return named.status();
@@ -182,7 +195,7 @@ Result<std::vector<NameInfo>> Names::List(Deadline deadline) {
     return connection_.Start(
         NameRequest(ListNames{asking.listed.empty() ? Name() : asking.listed.back().name}));
   };
-  for (Asking asking = Resume(question);;) {
+  for (Asking asking = Resume(question, deadline);;) {
     const Result<Named> page = Await(asking, start, deadline);
     if (!page.ok()) {
       Leave(question, std::move(asking), page.status());
@@ -198,17 +211,25 @@ Result<Grant> Names::TryTake(const Stake& terms, Deadline deadline) {
   const bool reads = terms.kind == StakeKind::kAttachment || terms.kind == StakeKind::kWatch;
   const Question question{reads, terms.name,
                           Concat("take ", static_cast<int>(terms.kind), terms.unready ? "!" : "")};
-  Asking asking = Resume(question);
+  // A claim that nobody has would tear its name if the process ended.
+  const bool leaves = terms.kind != StakeKind::kUpdate || Polls(deadline);
+  Asking asking = Resume(question, deadline);
+  const bool resumed = asking.call != nullptr;
   if (!asking.stake) asking.stake = std::make_shared<HeldStake>(stakes_, terms);
   const auto start = [this](const Asking& now) {
     return connection_.Start(NameRequest(now.stake->terms()));
   };
   Result<Named> named = Await(asking, start, deadline);
   if (!named.ok()) {
-    Leave(question, std::move(asking), named.status());
+    if (leaves) Leave(question, std::move(asking), named.status());
     return named.status();
   }
   if (named->names.empty()) return Senseless();
+  if (resumed && named->taken != StakeKind::kNone && named->taken != StakeKind::kWatch &&
+      !asking.stake->info().StandsAs(named->names[0])) {
+    return TryTake(terms, deadline);
+  }
+  if (!reads && named->taken != StakeKind::kNone) Forget(terms.name);
   return Grant{std::move(asking.stake), std::move(*named), asking.losses};
 }
 

@@ -75,7 +75,9 @@ class Names {
   using Start = std::function<std::shared_ptr<Call>(Asking&)>;
 
   // What an earlier call has left of the question, or a fresh start.
-  Asking Resume(const Question& question);
+  Asking Resume(const Question& question, Deadline deadline);
+  // An answer from before this process's own change of a name must not be given after it.
+  void Forget(const Name& changed);
   // Leaves it for the next call, unless the failure is final.
   void Leave(const Question& question, Asking asking, const Status& failure);
   // It needs `mutex_`.

@@ -1,5 +1,8 @@
 #include "client/memory/stakes.h"
 
+#include <fcntl.h>
+#include <sys/resource.h>
+
 #include <chrono>
 
 #include "common/random.h"
@@ -19,6 +22,21 @@ Stake WithId(Stake terms, StakeId id) {
 
 }  // namespace
 
+void Keepsakes::Add(ObjectId id, Descriptor descriptor, bool many) {
+  // What select() can name, and the usual soft limit.
+  constexpr int kLowNumbers = 1024;
+  const auto high = [&] {
+    return Descriptor::From([&] { return fcntl(descriptor.get(), F_DUPFD_CLOEXEC, kLowNumbers); });
+  };
+  Descriptor moved = many ? high() : Descriptor();
+  if (rlimit limit{}; many && !moved && getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    limit.rlim_cur = std::min(limit.rlim_cur + kLowNumbers, limit.rlim_max);
+    if (setrlimit(RLIMIT_NOFILE, &limit) == 0) moved = high();
+  }
+  ids.push_back(id);
+  descriptors.push_back(moved ? std::move(moved) : std::move(descriptor));
+}
+
 HeldStake::HeldStake(Stakes& stakes, Stake terms)
     : stakes_(stakes),
       client_(stakes.client_.lock()),
@@ -28,7 +46,6 @@ HeldStake::HeldStake(Stakes& stakes, Stake terms)
 }
 
 HeldStake::~HeldStake() {
-  StopListening();
   // Under the lock, so that it cannot be declared after it has been dropped.
   const Stakes::Lock lock(stakes_.mutex_);
   stakes_.held_.erase(terms_.id);
@@ -55,20 +72,13 @@ NameInfo HeldStake::info() const {
   return info_;
 }
 
-void HeldStake::Listen(OnNameChange callback) {
+void HeldStake::Listen(std::shared_ptr<Subscriber<NameInfo>> subscriber) {
   const Stakes::Lock lock(stakes_.mutex_);
   const std::vector<NameInfo> unheard =
       std::exchange(unheard_, {}).value_or(std::vector<NameInfo>());
-  if (!callback) return;
-  subscriber_ = std::make_shared<Subscriber<NameInfo>>(std::move(callback));
+  subscriber_ = std::move(subscriber);
+  if (!subscriber_) return;
   for (const NameInfo& info : unheard) subscriber_->Tell(info);
-}
-
-void HeldStake::StopListening() {
-  Stakes::Lock lock(stakes_.mutex_);
-  const auto subscriber = std::exchange(subscriber_, nullptr);
-  lock.unlock();
-  if (subscriber) subscriber->Cancel();
 }
 
 bool HeldStake::AwaitChange(const NameInfo& seen, Deadline deadline) const {

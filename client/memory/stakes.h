@@ -19,6 +19,10 @@ using OnNameChange = Subscriber<NameInfo>::Callback;
 // The descriptors of an attachment's persistent memory. A driver cannot make them again from what
 // has been imported, so they are kept for a daemon that restarts.
 struct Keepsakes {
+  // Many are moved to high numbers, raising the soft limit if need be, so that the application
+  // keeps its room.
+  void Add(ObjectId id, Descriptor descriptor, bool many);
+
   std::vector<ObjectId> ids;
   std::vector<Descriptor> descriptors;
 };
@@ -39,9 +43,8 @@ class HeldStake {
   // From now on, dropping an update tears its name.
   void Touch();
   NameInfo info() const;
-  // Calls back for every change since it was granted; the callback may be null.
-  void Listen(OnNameChange callback);
-  void StopListening();
+  // Tells it of every change since the stake was granted. It may be null.
+  void Listen(std::shared_ptr<Subscriber<NameInfo>> subscriber);
   // False if the deadline comes first.
   bool AwaitChange(const NameInfo& seen, Deadline deadline) const;
   // `losses` is the connection's count from before the descriptors were fetched.

@@ -30,7 +30,9 @@ cc_test(
     name = "model_test",
     size = "medium",
     srcs = [
+        "histories_testing.h",
         "model_test.cc",
+        "names_model_test.cc",
         "reference_testing.cc",
         "reference_testing.h",
         "requests_testing.cc",

@@ -23,6 +23,7 @@ Edition& Registry::AddEdition(EditionRecord record) {
       edition.descriptors.emplace(piece.id, entry->second.descriptor);
     } else {
       edition.missing.insert(piece.id);
+      incomplete_.insert(edition.id);
     }
   }
   edition.shown = std::make_shared<const Contents>(std::move(shown));
@@ -108,8 +109,9 @@ void Registry::Review(EditionId id) {
       });
   if (edition.listed()) {
     const auto lives = [this](ObjectId piece) { return MayLive(piece); };
+    const auto mapped = [this](ObjectId piece) { return MayLive(piece) || HasKeeper(piece); };
     const bool kept = edition.persistent
-                          ? attached || std::ranges::all_of(edition.missing, lives)
+                          ? attached || std::ranges::all_of(edition.missing, mapped)
                           : clients_.contains(OwnerOf(id)) &&
                                 std::ranges::all_of(edition.contents.pieces, lives, &Object::id);
     if (!kept) Unlist(edition);
@@ -118,6 +120,7 @@ void Registry::Review(EditionId id) {
   if (attached) return;
   const auto forgotten = editions_.extract(found);
   changed_editions_.try_emplace(id);
+  incomplete_.erase(id);
   for (const Object& piece : forgotten.mapped().contents.pieces) {
     pieces_.erase({piece.id, id});
     Collect(piece.id);
@@ -141,11 +144,20 @@ std::map<ClientId, uint64_t> Registry::AttachersOf(ObjectId id) const {
   return attachers;
 }
 
+bool Registry::HasKeeper(ObjectId id, std::optional<ClientId> who) const {
+  return std::ranges::any_of(EditionsWith(id), [&](EditionId naming) {
+    const Edition& edition = editions_.at(naming);
+    return edition.persistent && (who ? edition.AttachedBy(*who) : !edition.attachments.empty());
+  });
+}
+
 std::vector<Edition*> Registry::LackingDescriptor(ClientId giver, ObjectId id) {
   std::vector<Edition*> lacking;
+  if (incomplete_.empty()) return lacking;
+  const bool keeps = HasKeeper(id, giver);
   for (const EditionId naming : EditionsWith(id)) {
     Edition& edition = editions_.at(naming);
-    const bool trusted = OwnerOf(id) == giver || (edition.persistent && edition.AttachedBy(giver));
+    const bool trusted = OwnerOf(id) == giver || (keeps && Admits(edition, clients_.at(giver)));
     if (trusted && edition.missing.contains(id)) lacking.push_back(&edition);
   }
   return lacking;

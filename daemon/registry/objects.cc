@@ -42,6 +42,7 @@ void Registry::Stage(ClientId owner, ObjectId id, SharedDescriptor descriptor) {
   for (Edition* edition : lacking) {
     edition->descriptors.emplace(id, kept);
     edition->missing.erase(id);
+    if (edition->missing.empty()) incomplete_.erase(edition->id);
   }
 }
 
@@ -291,7 +292,8 @@ void Registry::Collect(ObjectId id) {
   if (found == entries_.end()) return;
   const Entry& entry = found->second;
   if (entry.state == State::kLive || !entry.holds.empty() || !entry.wholes.empty()) return;
-  if (!EditionsWith(id).empty()) return;
+  const auto named = pieces_.lower_bound({id, 0});
+  if (named != pieces_.end() && named->first == id) return;
   if (const auto owner = clients_.find(OwnerOf(id)); owner != clients_.end()) {
     // What it is a part of may be yet to come.
     if (owner->second.resuming) return;

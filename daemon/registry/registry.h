@@ -130,6 +130,8 @@ class Registry {
   void SetTime(int64_t now);
   std::optional<int64_t> NextExpiry() const;
   NameChanges TakeNameChanges();
+  // For an edition that could not be stored.
+  void GiveUp(EditionId id) { Unlist(editions_.at(id)); }
   // After the calls of Expect, and before any other: what an earlier daemon had stored.
   void RestoreNames(std::map<uint32_t, uint64_t> floors, std::vector<EditionRecord> records);
 
@@ -327,7 +329,9 @@ class Registry {
   std::map<ClientId, uint64_t> AttachersOf(ObjectId id) const;
   // Gives entries to the pieces whose owner has gone without registering them again.
   void AdoptPieces(const Edition& edition);
-  // Whether an edition lacks that descriptor and can take this client's word for it.
+  // Whether it is attached through a persistent edition, and so has its descriptor kept.
+  bool HasKeeper(ObjectId id, std::optional<ClientId> who = {}) const;
+  // The editions that lack that descriptor, and can take this client's word for it.
   std::vector<Edition*> LackingDescriptor(ClientId giver, ObjectId id);
 
   // ---- listing.cc ----
@@ -361,6 +365,8 @@ class Registry {
   // An edition holds its pieces.
   std::set<std::pair<ObjectId, EditionId>> pieces_;
   std::set<std::pair<int64_t, EditionId>> expiries_;
+  // Those that miss descriptors.
+  std::set<EditionId> incomplete_;
   std::map<StakeId, Staked> stakes_;
   std::set<std::pair<Name, StakeId>> watches_;
   std::vector<NameDelivery> name_notices_;

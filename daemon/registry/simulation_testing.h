@@ -4,12 +4,10 @@
 
 #include <random>
 
+#include "daemon/registry/histories_testing.h"
 #include "daemon/registry/reference_testing.h"
 
 namespace peermap::internal::model {
-
-// How often each thing worth testing has happened.
-using Tally = std::map<std::string, int>;
 
 // Its calls throw if the registry breaks a rule.
 class Simulation {

@@ -112,6 +112,8 @@ void Registry::RemoveStake(StakeId id, bool untouched) {
   } else if (stake.kind == StakeKind::kAttachment) {
     editions_.at(stake.edition).attachments.erase(id);
     Review(stake.edition);
+    // They may have counted on this holder.
+    for (const EditionId edition : std::set(incomplete_)) Review(edition);
   } else if (Edition* edition = Current(stake.name); edition != nullptr && edition->writer == id) {
     Abandon(*edition, untouched ? removed.mapped().before : NameState::kTorn);
   }

@@ -97,6 +97,7 @@ struct Counts {
   Count opens, batches, stale, timeouts, passes, stream_closes, notices;
   Count retires, unretired_frees, loans;
   Count messages, staged_messages, lost_talks;
+  Count attachments, updates, torn_names;
 };
 
 struct Board {

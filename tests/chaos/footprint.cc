@@ -49,7 +49,10 @@ int64_t FilesBeside(const std::filesystem::path& socket) {
   std::error_code error;
   std::filesystem::recursive_directory_iterator file(socket.parent_path(), error);
   int64_t count = 0;
-  for (; !error && file != end(file); file.increment(error)) ++count;
+  for (; !error && file != end(file); file.increment(error)) {
+    // Each user that has had a name keeps one.
+    if (file->path().extension() != ".floor") ++count;
+  }
   return count;
 }
 

@@ -90,7 +90,9 @@ class Supervisor {
               << counts.notices << " notices, " << counts.stale << " opens stale, "
               << counts.timeouts << " timed out\n"
               << counts.messages << " checked messages, " << counts.staged_messages
-              << " of them staged, " << counts.lost_talks << " conversations ended by a death\n";
+              << " of them staged, " << counts.lost_talks << " conversations ended by a death\n"
+              << counts.attachments << " checked attachments, " << counts.updates
+              << " updates in place, " << counts.torn_names << " torn names met\n";
   }
 
   void PrintLogTail() const {
@@ -182,8 +184,9 @@ class Supervisor {
     board_.phase = Phase::kCalm;
     crew_->Recount();
     TickUntilAll([&](size_t index) { return crew_->Steps(index) >= steps; });
-    while (board_.counts.messages == 0) {
-      if (Elapsed().count() > plan_.seconds) throw std::runtime_error("no message gets through");
+    while (board_.counts.messages == 0 || board_.counts.attachments == 0) {
+      if (Elapsed().count() > plan_.seconds)
+        throw std::runtime_error("no message or no name gets through");
       Tick();
     }
     board_.phase = Phase::kSettle;

@@ -52,6 +52,7 @@ void RunRound(const Worker& worker, uint32_t seed, uint32_t round) {
     holders.emplace_back(RunHolder, std::cref(worker), holder, dice(holder));
   }
   const std::jthread talker(RunTalker, std::cref(worker), dice(kHolders + 1));
+  const std::jthread namer(RunNamer, std::cref(worker), dice(kHolders + 2));
   RunOwner(worker, dice(kHolders));
 }
 

@@ -1,5 +1,5 @@
 // One of the processes under test. In each round it has a thread that owns memory, threads
-// that open what others offer, and one that talks to others on channels.
+// that open what others offer, one that talks to others on channels, and one that uses names.
 #ifndef PEERMAP_TESTS_CHAOS_WORKER_H_
 #define PEERMAP_TESTS_CHAOS_WORKER_H_
 
@@ -42,6 +42,7 @@ struct Worker {
 // Each works until the round settles, and then lets go of everything.
 void RunOwner(const Worker& worker, Dice dice);
 void RunTalker(const Worker& worker, Dice dice);
+void RunNamer(const Worker& worker, Dice dice);
 void RunHolder(const Worker& worker, size_t holder, Dice dice);
 
 }  // namespace peermap::chaos

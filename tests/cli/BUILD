@@ -17,8 +17,10 @@ cc_library(
 platform_test(
     name = "cli_test",
     srcs = [
+        "autostart_test.cc",
         "demo_doctor_test.cc",
         "dump_test.cc",
+        "names_test.cc",
         "revoke_test.cc",
         "run_test.cc",
         "usage_test.cc",

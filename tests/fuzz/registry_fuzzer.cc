@@ -13,13 +13,19 @@ using namespace internal;  // NOLINT(google-build-using-namespace)
 // Few, so that requests meet. Odd clients are of one user, and even ones of another.
 constexpr ClientId kClients = 4;
 constexpr uint64_t kSize = 4096;
-constexpr Limits kLimits{
-    .connections = 2, .objects = 10, .holds = 8, .descriptors = 6, .notices = 12};
+constexpr Limits kLimits{.connections = 2,
+                         .objects = 44,
+                         .holds = 40,
+                         .descriptors = 6,
+                         .notices = 12,
+                         .persistent_bytes = 3 * kSize,
+                         .metadata_bytes = 8};
 
 // clang-format off
 enum Op : uint8_t {
   kConnect, kDisconnect, kLeave, kRestart, kRead, kStage, kRegister, kRegisterWithdrawn, kWithdraw,
-  kRevoke, kAcquire, kRelease, kReclaim, kResumed, kInquire, kWatch, kFetch, kDump, kOps,
+  kRevoke, kAcquire, kRelease, kReclaim, kResumed, kInquire, kWatch, kFetch, kDump,
+  kPublish, kRemove, kStake, kRestake, kDrop, kCommit, kPutMetadata, kTick, kOps,
 };
 // clang-format on
 
@@ -152,6 +158,10 @@ class Session {
   void Restart() {
     registry_ = std::make_unique<Registry>(Policy{kLimits});
     for (const auto& [id, record] : records_) registry_->Expect(record);
+    std::vector<EditionRecord> editions;
+    editions.reserve(editions_.size());
+    for (const auto& [id, record] : editions_) editions.push_back(record);
+    registry_->RestoreNames({}, std::move(editions));
     connected_.clear();
     unread_.clear();
   }
@@ -207,6 +217,50 @@ class Session {
     return {};
   }
 
+  Name TakeName() {
+    const uint8_t byte = input_.Below(16);
+    return {.user = byte < 12 ? std::nullopt : std::optional(1000U + (byte / 2 % 2)),
+            .text = byte == 11      ? "\xff"
+                    : byte % 2 == 0 ? "a"
+                                    : "b"};
+  }
+  PutMetadata TakeMetadata() { return {input_.Below(3), std::string(input_.Below(6), 'm')}; }
+  Publish::Range TakeRange() {
+    return {TakeId(), input_.Below(3) * kSize / 2, input_.Below(5) * kSize / 2};
+  }
+  Stake TakeStake() {
+    return {TakeId(), static_cast<StakeKind>(input_.Below(5)), TakeName(), input_.Below(2) == 1,
+            TakeId()};
+  }
+
+  NameRequest TakeNameRequest(Op op) {
+    if (op == kRemove) return RemoveName{TakeName()};
+    if (op == kStake) return TakeStake();
+    if (op == kCommit) return Commit{TakeId(), TakeName().text, TakeMetadata()};
+    return Publish{TakeId(),
+                   TakeName().text,
+                   TakeSome(&Session::TakeRange),
+                   TakeMetadata(),
+                   input_.Below(2) == 1,
+                   input_.Below(3),
+                   {.users = std::vector<uint32_t>(input_.Below(2), 1000)}};
+  }
+
+  void ServeNames(Op op, ClientId id) {
+    if (op == kRestake) accepted_ &= registry_->Restake(id, TakeSome(&Session::TakeStake)).ok();
+    if (op == kDrop) registry_->DropStake(id, TakeId(), input_.Below(2) == 1);
+    if (op == kPutMetadata) registry_->StageMetadata(id, TakeMetadata());
+    if (op == kTick) registry_->SetTime(++now_);
+    if (op != kPublish && op != kRemove && op != kStake && op != kCommit) return;
+    const Result<Named> named = registry_->Serve(id, TakeNameRequest(op));
+    if (!named.ok()) RequireClear(named.status());
+    accepted_ &= named.ok();
+    if (!named.ok() || !named->contents) return;
+    Require(named->contents->Locate().ok());
+    const EditionRecord& record = editions_.at(named->names.at(0).edition);
+    Require(record.name.user == CredentialsOf(id).uid || !record.access.empty());
+  }
+
   void Serve(Op op, ClientId id) {
     if (op == kConnect) return Connect(id);
     if (op == kRestart) return Restart();
@@ -233,13 +287,22 @@ class Session {
       Require(!found.ok() || OwnerOf(found->key.id) % 2 == id % 2);
       const ObjectId object = TakeId();
       const ClientId owner = OwnerOf(object);
-      Require(!registry_->DescriptorOf(id, object) || records_.contains(owner));
+      Require(!registry_->DescriptorOf(id, object) || records_.contains(owner) ||
+              !editions_.empty());
       Require(!registry_->FileOf(id, owner, ClientFile::kOwnLedger) || owner % 2 == id % 2);
     }
+    if (op >= kPublish) ServeNames(op, id);
     if (op == kDisconnect && connected_.erase(id) != 0) registry_->Disconnect(id);
   }
 
   void Deliver() {
+    const NameChanges changes = registry_->TakeNameChanges();
+    for (const NameChanges::Saved& saved : changes.saved)
+      editions_[saved.record->id] = *saved.record;
+    for (const EditionId id : changes.erased) editions_.erase(id);
+    for (const NameDelivery& delivery : registry_->TakeNameNotices()) {
+      Require(connected_.contains(OwnerOf(delivery.notice.stake)));
+    }
     for (Delivery& delivery : registry_->TakeNotices()) {
       Require(connected_.contains(delivery.to) && !delivery.notice.ids.empty());
       if (delivery.notice.reason == Notice::Reason::kDrained) {
@@ -255,15 +318,26 @@ class Session {
   // Once all have left, nothing is.
   void Finish() {
     for (ClientId id = 1; id <= kClients; ++id) Serve(kLeave, id);
+    constexpr ClientId kRoot = kClients + 2;
+    Require(registry_->Join(kRoot, {}, {.min_version = 1, .max_version = 1}).ok());
+    const Result<Named> left = registry_->Serve(kRoot, ListNames{});
+    for (const NameInfo& info : left->names) {
+      Require(info.persistent && !info.claimed &&
+              registry_->Serve(kRoot, RemoveName{info.name}).ok());
+    }
+    registry_->Leave(kRoot);
+    Deliver();
     unread_.clear();
-    Require(List().empty());
+    Require(List().empty() && registry_->empty() && editions_.empty());
     for (const auto& descriptor : descriptors_) Require(descriptor.expired());
     for (const uint32_t uid : {1000, 1001}) {
       for (const auto& [resource, limit] : {std::pair{Resource::kClients, kLimits.connections},
                                             {Resource::kObjects, kLimits.objects},
                                             {Resource::kHolds, kLimits.holds},
                                             {Resource::kDescriptors, kLimits.descriptors},
-                                            {Resource::kNotices, kLimits.notices}}) {
+                                            {Resource::kNotices, kLimits.notices},
+                                            {Resource::kPersistentBytes, kLimits.persistent_bytes},
+                                            {Resource::kMetadataBytes, kLimits.metadata_bytes}}) {
         Require(registry_->quotas().Check(uid, resource, limit).ok());
       }
     }
@@ -273,6 +347,8 @@ class Session {
   std::unique_ptr<Registry> registry_ = std::make_unique<Registry>(Policy{kLimits});
   std::map<ClientId, ClientRecord> records_;
   std::set<ClientId> connected_;
+  std::map<EditionId, EditionRecord> editions_;
+  int64_t now_ = 1;
   std::map<ObjectId, Secret> secrets_;
   std::vector<Delivery> unread_;
   std::vector<std::weak_ptr<const Descriptor>> descriptors_;
@@ -308,6 +384,14 @@ std::vector<std::string> Seeds() {
                     resumed + stage + end);
     seeds.push_back(start + restart + Bytes({kRegisterWithdrawn, 0}) + batch + resumed + end);
   }
+  const std::string named =
+      connect + stage + Bytes({kRegister, 0}) + range +
+      Bytes({kPublish, 0, 0x14, 0, 1, 0x13, 1, 2,      0, 3,    1, 0,  1,     //
+             kStake,   2, 0x31, 1, 0, 0,    0, kStake, 1, 0x21, 4, 14, 0, 0,  //
+             kStake,   0, 0x15, 3, 0, 0,    0});
+  seeds.push_back(named + Bytes({kCommit, 0, 0x15, 0, 0, 2, kLeave, 0, kRemove, 2, 0}));
+  seeds.push_back(named + Bytes({kRestart, 0}) + connect +
+                  Bytes({kRestake, 2, 1, 0x31, 1, 0, 0, 0x14, kStage, 2, 0x11}) + resumed);
   return seeds;
 }
 

@@ -62,6 +62,8 @@ std::vector<std::string> Messages() {
   const std::string range = Fixed(1, 3) + Field(3, 5) + on_gpu + Fixed(13, 1) + Fixed(13, 2);
   const std::string legacy = Fixed(1, 4) + Field(3, 2) + on_gpu + Field(11, bytes) + Field(14, 7);
   const std::string process = Field(1, 5) + Field(2, 100) + Field(3, 1000) + Field(4, "rank");
+  const std::string info =
+      Field(1, Field(1, "weights") + Field(2, 1000)) + Fixed(2, 7) + Field(3, 2);
   return {Field(1, 1),
           Field(1, 2) + Field(2, refusal),
           Field(1, 3) +
@@ -70,7 +72,10 @@ std::vector<std::string> Messages() {
                                      Field(2, Field(1, 5) + Field(4, 1)) +
                                      Field(3, Fixed(1, 6) + Field(2, refusal))),
           Field(5, Field(1, 3) + Fixed(2, 1) + Fixed(2, 2)),
-          Field(1, 5) + Field(6, Field(1, process) + Field(2, process))};
+          Field(1, 5) + Field(6, Field(1, process) + Field(2, process)),
+          Field(1, 6) + Field(8, Field(1, info) + Field(2, 1) + Field(3, chunk) + Fixed(4, 4096) +
+                                     Field(5, 100) + Field(6, "metadata")),
+          Field(9, Fixed(1, 7) + Field(2, info))};
 }
 
 // What the layers above rely on.
@@ -90,6 +95,19 @@ struct Checker {
     Require(notice.reason <= Notice::Reason::kClientGone);
   }
   void operator()(const Found& /*found*/) const {}
+  void operator()(const NameNotice& notice) const {
+    Require(notice.info.name.text.size() <= kMaxNameTextBytes &&
+            notice.info.state <= NameState::kTorn);
+  }
+  void operator()(const Named& named) const {
+    for (const NameInfo& info : named.names) (*this)(NameNotice{.info = info});
+    Require((named.taken == StakeKind::kAttachment) == (named.contents && named.metadata));
+    const auto extents = named.contents ? named.contents->Locate() : NoSuchName({});
+    for (size_t i = 0; extents.ok() && i < extents->size(); ++i) {
+      const auto [first, last] = (*extents)[i];
+      Require(first <= last && last < named.contents->pieces.size());
+    }
+  }
   void operator()(const Holders& holders) const {
     for (const auto* list : {&holders.holders, &holders.absent}) {
       for (const Process& process : *list) Require(Printable(process.name) == process.name);

@@ -119,9 +119,15 @@ typedef struct peermap_attachment {
   uint64_t id;
 } peermap_attachment;
 
+/* The right to write one of the caller's user's names, which one process has at a time. It ends
+ * when it is destroyed, when its process dies, and when the name is published or removed. */
+typedef struct peermap_claim {
+  uint64_t id;
+} peermap_claim;
+
 #define PEERMAP_ATTACH_WRITABLE 1u
 #define PEERMAP_ATTACH_WAIT 2u    /* For an absent name too, instead of PEERMAP_NOT_FOUND. */
-#define PEERMAP_ATTACH_UNREADY 4u /* Also while it is being updated, or torn: for an updater. */
+#define PEERMAP_ATTACH_UNREADY 4u /* Also while it is being updated, or torn. */
 
 typedef struct peermap_attach_options {
   size_t struct_size;
@@ -132,6 +138,8 @@ typedef struct peermap_attach_options {
    * PEERMAP_NAME_ABSENT that the name has been removed or points to other memory. */
   peermap_name_callback on_change;
   void* argument;
+  /* For an updater: attach the very memory that this claim is on, or give PEERMAP_STALE. */
+  peermap_claim update;
 } peermap_attach_options;
 
 /* Maps a name's ranges, read-only by default. It waits while the name is being filled or updated,
@@ -176,12 +184,6 @@ PEERMAP_API peermap_status peermap_attachment_remap(peermap_attachment attachmen
 PEERMAP_API peermap_status peermap_attachment_destroy(peermap_attachment attachment);
 
 /* ---- Filling and updating ---- */
-
-/* The right to write one of the caller's user's names, which one process has at a time. It ends
- * when it is destroyed, when its process dies, and when the name is published or removed. */
-typedef struct peermap_claim {
-  uint64_t id;
-} peermap_claim;
 
 /* Get-or-create. It attaches the name if that is ready, and sets `claim->id` to 0. If the name is
  * absent or torn, one caller gets a claim and an `attachment->id` of 0; it is to publish the name

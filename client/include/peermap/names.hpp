@@ -39,6 +39,7 @@ struct AttachOptions {
   bool wait = false;
   bool unready = false;
   OnNameChange on_change;
+  peermap_claim update{};
   Timeout timeout = kDefaultTimeout;
 };
 
@@ -81,6 +82,7 @@ inline peermap_attach_options Plain(const AttachOptions& options,
   auto plain = Sized<peermap_attach_options>();
   plain.user = options.user ? &*options.user : nullptr;
   plain.device = options.device;
+  plain.update = options.update;
   plain.flags = (options.writable ? PEERMAP_ATTACH_WRITABLE : 0) |
                 (options.wait ? PEERMAP_ATTACH_WAIT : 0) |
                 (options.unready ? PEERMAP_ATTACH_UNREADY : 0);

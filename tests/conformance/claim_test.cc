@@ -1,0 +1,196 @@
+// Get-or-create, and updating in place.
+#include <future>
+
+#include "tests/conformance/naming.h"
+
+namespace peermap::testing {
+namespace {
+
+using Claims = DaemonTest;
+using std::chrono_literals::operator""ms;
+
+TEST_F(Claims, OneOfManyFillsAndTheOthersAttach) {
+  const auto rank = [](Rank& self) {
+    const Client client = Attach();
+    self.Barrier();
+    auto [attached, claim] = client.AttachOrClaim("w");
+    const bool filled = static_cast<bool>(claim);
+    EXPECT_NE(filled, static_cast<bool>(attached));
+    if (filled) {
+      EXPECT_EQ(StateOf(client, "w"), PEERMAP_NAME_FILLING);
+      EXPECT_REFUSED(INVALID_ARGUMENT, "publish", claim.Commit());
+      EXPECT_EQ(Weights(7).Persist(client, "w"), 1);
+      claim.Close();
+      attached = client.Attach("w");
+    }
+    EXPECT_TRUE(Holds(attached, 7));
+    self.Barrier();
+    EXPECT_EQ(client.GetNameInfo("w").generation, 1);
+  };
+  RunRanks(std::vector<RankSpec>(5, {rank}));
+}
+
+TEST_F(Claims, TheJobPassesOnWhenTheFillerDiesButNotWhenTheDaemonDoes) {
+  RunPair(
+      [](Peer& next) {
+        const Client client = Attach();
+        const Claim claim = client.AttachOrClaim("w").claim;
+        next.Send(static_cast<bool>(claim));
+        next.AwaitExit();
+      },
+      [&](Peer& filler) {
+        const Client client = Attach();
+        EXPECT_TRUE(filler.Receive<bool>());
+        filler.Pause();
+        daemon_.Restart();
+        client.Ping();
+        EXPECT_REFUSED(TIMEOUT, "filled by PID " + std::to_string(filler.pid()),
+                       client.AttachOrClaim("w", {.timeout = 300ms}));
+        filler.Resume();
+        auto waiting = std::async(std::launch::async, [&] { return client.AttachOrClaim("w"); });
+        EXPECT_EQ(waiting.wait_for(300ms), std::future_status::timeout);
+        filler.Kill();
+        Claim claim = waiting.get().claim;
+        EXPECT_TRUE(claim);
+        claim.Close();
+        EXPECT_EQ(StateOf(client, "w"), PEERMAP_NAME_ABSENT);
+      });
+}
+
+TEST_F(Claims, AnUpdateIsToldToHoldersAndHoldsBackNewcomers) {
+  RunPair(
+      [&](Peer& holder) {
+        const Client client = Attach();
+        const Weights weights(1);
+        weights.Publish(client, "w", {.metadata = "one"});
+        holder.Sync();
+        holder.Sync();
+        const Claim claim = client.BeginUpdate("w");
+        weights.Refill(20);
+        holder.Sync();
+        holder.Sync();
+        daemon_.Restart();
+        EXPECT_EQ(claim.Commit("two"), 2);
+        EXPECT_REFUSED(INVALID_ARGUMENT, "already", claim.Commit());
+        holder.Sync();
+        EXPECT_EQ(client.BeginUpdate("w").Commit(), 3);
+        holder.Sync();
+        holder.AwaitExit();
+      },
+      [](Peer& updater) {
+        const Client client = Attach();
+        updater.Sync();
+        Heard heard;
+        const Attachment attached = client.Attach("w", {.on_change = heard.callback()});
+        updater.Sync();
+        updater.Sync();
+        EXPECT_EVENTUALLY(heard.news() == Heard::News{{PEERMAP_NAME_UPDATING, 1}});
+        EXPECT_REFUSED(TIMEOUT, "being updated", client.Attach("w", {.timeout = 200ms}));
+        EXPECT_REFUSED(TIMEOUT, "being updated", client.BeginUpdate("w", 200ms));
+        updater.Sync();
+        EXPECT_EQ(client.Attach("w").GetMetadata(), "two");
+        EXPECT_EVENTUALLY(heard.news() ==
+                          Heard::News{{PEERMAP_NAME_UPDATING, 1}, {PEERMAP_NAME_READY, 2}});
+        EXPECT_TRUE(Holds(attached, 20));
+        updater.Sync();
+        updater.Sync();
+        EXPECT_EQ(client.Attach("w").GetMetadata(), "two");
+        EXPECT_EQ(attached.GetInfo().generation, 3);
+      });
+}
+
+class Tearing : public DaemonTest, public ::testing::WithParamInterface<bool> {};
+
+TEST_P(Tearing, AnUpdatersDeathLeavesTheNameTornUntilItIsMended) {
+  const bool without_daemon = GetParam();
+  RunPair(
+      [](Peer& holder) {
+        const Client client = Attach();
+        Weights(1).Persist(client, "w");
+        holder.Sync();
+        holder.Sync();
+        const Claim claim = client.BeginUpdate("w");
+        holder.Sync();
+        holder.AwaitExit();
+      },
+      [&](Peer& updater) {
+        const Client client = Attach();
+        updater.Sync();
+        Heard heard;
+        const Attachment attached = client.Attach("w", {.on_change = heard.callback()});
+        updater.Sync();
+        updater.Sync();
+        if (without_daemon) daemon_.Kill();
+        updater.Kill();
+        if (without_daemon) daemon_.Restart();
+        EXPECT_REFUSED(PEER_LOST, "torn", client.Attach("w"));
+        EXPECT_REFUSED(PEER_LOST, "torn", client.WaitForName("w"));
+        EXPECT_EVENTUALLY(!heard.news().empty() && heard.news().back().first == PEERMAP_NAME_TORN);
+        daemon_.Restart();
+        EXPECT_EQ(StateOf(client, "w"), PEERMAP_NAME_TORN);
+        EXPECT_EQ(client.Attach("w", {.unready = true}).GetInfo().state, PEERMAP_NAME_TORN);
+        EXPECT_TRUE(client.AttachOrClaim("w").claim);
+        EXPECT_EQ(StateOf(client, "w"), PEERMAP_NAME_TORN);
+
+        const Claim claim = client.BeginUpdate("w");
+        const Attachment writable = client.Attach("w", {.writable = true, .update = claim.get()});
+        uint32_t seed = 30;
+        for (const AttachedRange& range : writable.GetRanges())
+          Fill(range.data, range.size, seed++);
+        EXPECT_EQ(claim.Commit(), 2);
+        EXPECT_TRUE(Holds(attached, 30));
+        EXPECT_TRUE(Holds(client.Attach("w"), 30));
+      });
+}
+INSTANTIATE_TEST_SUITE_P(WithAndWithoutDaemon, Tearing, ::testing::Bool());
+
+TEST_F(Claims, AnUpdateThatWasOnlyAskedForTearsNothing) {
+  RunAlone([&] {
+    const Client client = Attach();
+    client.Publish("w", {});
+    Heard heard;
+    const Watch watch = client.WatchName("w", heard.callback());
+    daemon_.Pause();
+    EXPECT_REFUSED(TIMEOUT, "", client.BeginUpdate("w", 0ms));
+    daemon_.Resume();
+    const Heard::News all{
+        {PEERMAP_NAME_READY, 1}, {PEERMAP_NAME_UPDATING, 1}, {PEERMAP_NAME_READY, 1}};
+    EXPECT_EVENTUALLY(heard.news() == all);
+  });
+}
+
+TEST_F(Claims, AnAnswerThatCameTooLateDoesNotOutlastAChange) {
+  RunAlone([&] {
+    const Client client = Attach();
+    daemon_.Pause();
+    EXPECT_REFUSED(TIMEOUT, "", client.Publish("w", {}, {.timeout = 0ms}));
+    daemon_.Resume();
+    client.RemoveName("w");
+    EXPECT_EQ(client.Publish("w", {}), 2);
+
+    Claim claim = client.BeginUpdate("w");
+    daemon_.Pause();
+    EXPECT_REFUSED(TIMEOUT, "", client.GetNameInfo("w", {.timeout = 0ms}));
+    daemon_.Resume();
+    claim.Close();
+    client.Ping();
+    EXPECT_EQ(StateOf(client, "w"), PEERMAP_NAME_TORN);
+  });
+}
+
+TEST_F(Claims, ACommitIsStaleOnceTheNameHasMovedOn) {
+  RunAlone([] {
+    const Client client = Attach();
+    EXPECT_REFUSED(NOT_FOUND, "does not exist", client.BeginUpdate("w"));
+    client.Publish("w", {});
+    Claim claim = client.BeginUpdate("w");
+    client.Publish("w", {});
+    EXPECT_REFUSED(STALE, "published anew", client.Attach("w", {.update = claim.get()}));
+    EXPECT_REFUSED(STALE, "published anew", claim.Commit());
+    claim.Close();
+    EXPECT_EQ(StateOf(client, "w"), PEERMAP_NAME_READY);
+  });
+}
+
+}  // namespace
+}  // namespace peermap::testing
