@@ -242,6 +242,39 @@ TEST_F(RegistryTest, OnlyTheOwnersUserGetsAnything) {
   EXPECT_NE(registry_.FileOf(kA, kOwner, ClientFile::kPage), nullptr);
 }
 
+TEST_F(RegistryTest, AClientResumesOnlyWithItsKey) {
+  constexpr ClientId kAbsent = 9;
+  const Secret key{{1, 2}};
+  registry_.Expect({.client = kAbsent, .key = key, .credentials = {.uid = kUser}});
+  const auto resume = [&](const Secret& offered) {
+    return registry_.Resume(
+        {.uid = kUser}, {.min_version = 1, .max_version = 1, .client = kAbsent, .key = offered});
+  };
+  for (const Secret& wrong : {Secret{}, Secret{{1, 3}}, Secret{{3, 2}}}) {
+    EXPECT_TRUE(Refused(resume(wrong), Code::kStale, "no record"));
+  }
+  EXPECT_EQ(ValueOf(resume(key)), 1);
+}
+
+TEST_F(RegistryTest, AHoldIsReclaimedOnlyWithTheSecretAndTheCredentials) {
+  const Object chunk = Add(Chunk(1));
+  Object guess = chunk;
+  guess.secret.words[0] ^= 1;
+  ClientId client = 10;
+  const auto gets_in = [&](uint32_t uid, const Object& claimed) {
+    const Secret key{{1, 2}};
+    registry_.Expect({.client = ++client, .key = key, .credentials = {.uid = uid}});
+    ValueOf(registry_.Resume({.uid = uid},
+                             {.min_version = 1, .max_version = 1, .client = client, .key = key}));
+    EXPECT_TRUE(Ok(registry_.Reclaim(client, {claimed})));
+    registry_.Resumed(client);
+    return registry_.DescriptorOf(client, chunk.id) != nullptr;
+  };
+  EXPECT_FALSE(gets_in(kUser, guess));
+  EXPECT_FALSE(gets_in(kUser + 1, chunk));
+  EXPECT_TRUE(gets_in(kUser, chunk));
+}
+
 TEST_F(RegistryTest, SecretsNeverComeOutAndHandlesOnlyToHolders) {
   Object object = Add(Legacy(1));
   const Acquired acquired = Acquire(kA, object);

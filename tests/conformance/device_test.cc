@@ -1,4 +1,6 @@
 // Which GPU is which, and being a good guest in the application's contexts.
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -48,6 +50,21 @@ TEST_F(Devices, AreDescribedWithoutMakingAContext) {
     const Buffer buffer = Buffer::Alloc(kPage, kHost);
     client.Open(client.Export(buffer));
     EXPECT_FALSE(Driver().HasContext(0));
+  });
+}
+
+// Unlike the daemon's own tests, this has a driver on the library path for it to find.
+TEST_F(Devices, TheDaemonLoadsNoDriverThoughItCould) {
+  RunPair(Serve(1), [&](Peer& owner) {
+    EXPECT_TRUE(Holds(Attach().Open(owner.ReceiveVector<Token>()[0]), 0));
+    const char* driver = Backend() == PEERMAP_BACKEND_HIP ? "libamdhip64" : "libcuda";
+    const auto has_driver = [&](pid_t pid) {
+      const std::string maps = ReadFile("/proc/" + std::to_string(pid) + "/maps");
+      EXPECT_NE(maps, "");
+      return maps.find(driver) != std::string::npos;
+    };
+    EXPECT_TRUE(has_driver(getpid()));
+    EXPECT_FALSE(has_driver(daemon_.pid()));
   });
 }
 
@@ -171,6 +188,18 @@ TEST_F(Devices, AGraphCaptureSurvivesAndItsStreamIsRefused) {
                    peermap_stream_copy(stream, memory.data(), view.data(), kPage));
     EXPECT_TRUE(Gpu().EndCapture(stream.native));
     EXPECT_TRUE(Holds(view, 0));
+  });
+}
+
+TEST_F(Devices, ACallLeavesTheThreadsCaptureModeAsStrictAsItWas) {
+  RunPair(Serve(1), [](Peer& owner) {
+    const Client client = Attach();
+    const View view = client.Open(owner.ReceiveVector<Token>()[0]);
+    void* capturing = Gpu().CreateStream();
+    Gpu().BeginCapture(capturing);
+    // A thread that was left in relaxed mode would get away with this.
+    EXPECT_ANY_THROW(Gpu().Malloc(kPage));
+    EXPECT_FALSE(Gpu().EndCapture(capturing));
   });
 }
 

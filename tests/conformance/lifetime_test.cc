@@ -1,4 +1,6 @@
 // Frees and deaths: tokens go stale, open views stay, and the memory comes back.
+#include <future>
+
 #include "tests/conformance/fixture.h"
 
 namespace peermap::testing {
@@ -98,6 +100,63 @@ TEST_F(Lifetime, FreeMakesTokensStaleAtOnceAndLeavesOpenViewsMapped) {
         EXPECT_TRUE(Holds(view, 1));
         view.Close();
         EXPECT_EVENTUALLY(Listed() == 0);
+      });
+}
+
+// A read-only view of host memory that is open for writing needs nothing but a descriptor, so a
+// paused daemon holds that open between its first look at the page and its import.
+TEST_F(Lifetime, AFreeThatOvertakesAnImportMakesItsOpenStale) {
+  RunPair(
+      [&](Peer& importer) {
+        const Client client = Client::Connect();
+        Buffer buffer = Buffer::Alloc(kPage, kHost);
+        importer.Send(client.Export(buffer));
+        importer.Sync();
+        importer.Pause();
+        daemon_.Resume();
+        // The descriptor was asked for before the dump, and is now on its way.
+        EXPECT_EQ(Entry()["state"].text(), "live");
+        buffer.Close();
+        importer.Resume();
+        importer.AwaitExit();
+      },
+      [&](Peer& owner) {
+        const Client client = Client::Connect();
+        const auto token = owner.Receive<Token>();
+        const View writable = client.Open(token);
+        const Stats before = client.GetStats();
+        daemon_.Pause();
+        auto opened = std::async(std::launch::async, [&] {
+          return client.Open(token, {.read_only = true, .timeout = kPatience});
+        });
+        EXPECT_EVENTUALLY(client.GetStats().descriptor_exchanges > before.descriptor_exchanges);
+        owner.Sync();
+        EXPECT_REFUSED(STALE, "freed", opened.get());
+        EXPECT_EQ(client.GetStats().imports, before.imports + 1);
+      });
+}
+
+TEST_F(Lifetime, FreedMemoryIsNotGivenOutAgainWhileAViewShowsIt) {
+  RunForEachKind(
+      [](Peer& importer, const Client& client, peermap_memory_kind kind) {
+        // It keeps the backing block or pool alive, whose room the driver would use again.
+        const Buffer neighbour = Buffer::Alloc(kPage, FirstDevice(), kind);
+        Buffer freed = Buffer::Alloc(kPage, FirstDevice(), kind);
+        importer.Send(ExportFilled(client, freed, 1));
+        importer.Sync();
+        freed.Close();
+        client.Trim();
+        const Buffer next = Buffer::Alloc(kPage, FirstDevice(), kind);
+        Fill(next.data(), kPage, 2);
+        importer.Sync();
+        importer.Sync();
+      },
+      [](Peer& owner, const Client& client, peermap_memory_kind /*kind*/) {
+        const View view = client.Open(owner.Receive<Token>());
+        owner.Sync();
+        owner.Sync();
+        EXPECT_TRUE(Holds(view, 1));
+        owner.Sync();
       });
 }
 

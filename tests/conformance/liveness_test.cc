@@ -169,8 +169,11 @@ TEST_F(Liveness, AnExecEndsAClientThoughItsProcessLives) {
       [](Peer& subject) {
         const Witness witness(subject);
         witness.ExpectAlive();
+        const auto before_exec = std::chrono::steady_clock::now();
         subject.Sync();
         witness.ExpectGone();
+        // The driver's time to finish with it. A slow machine only makes this longer.
+        EXPECT_GE(std::chrono::steady_clock::now() - before_exec, std::chrono::milliseconds(500));
         EXPECT_EQ(CountThreads(subject.pid()), 1);
         subject.Kill();
       });
