@@ -27,6 +27,28 @@
     )
 ]
 
+# It reads the table and the sources in the checkout itself, so its result must not be cached.
+sh_test(
+    name = "mutate_test",
+    size = "small",
+    srcs = ["@env//:bin/python3"],
+    args = [
+        "-BEs",
+        "-m",
+        "tests.tools.main",
+        "tests.tools.mutate_test",
+    ],
+    data = [
+        "main.py",
+        "mutate_test.py",
+        "//tools:scripts",
+    ],
+    tags = [
+        "external",
+        "no-sanitizer",
+    ],
+)
+
 # CI builds it against the package; here it is compiled so that it is linted too.
 cc_binary(
     name = "consumer",
