@@ -2,11 +2,13 @@
 #include <future>
 
 #include "tests/conformance/fixture.h"
+#include "tests/conformance/holding.h"
 
 namespace peermap::testing {
 namespace {
 
 using Lifetime = DaemonTest;
+using GpuLifetime = GpuTest;
 // These read the device's free memory, so nothing else may use the GPU meanwhile.
 using ReclaimAlone = GpuTest;
 
@@ -72,6 +74,28 @@ TEST_F(Lifetime, AReusedAddressShowsNewBytesAndItsOldTokenIsStale) {
       },
       [](Peer& owner, const Client& client, peermap_memory_kind kind) {
         ForEachReuse(kind, [&](size_t, Trace trace) { OpenAcrossReuse(owner, client, trace); });
+      });
+}
+
+TEST_F(GpuLifetime, TheNewExportAloneMakesAReusedAddressesOldTokenStale) {
+  RunPair(
+      [](Peer& importer) {
+        const Client client = Attach();
+        // So the watch for frees never runs.
+        TakeProgress();
+        const Memory neighbour;
+        importer.Send(client.Export(neighbour.data()));
+        ReuseAddress(importer, client, kChunk, PlainKind());
+      },
+      [&](Peer& owner) {
+        const Client client = Attach();
+        const View neighbour = client.Open(owner.Receive<Token>());
+        const auto old = owner.Receive<Token>();
+        owner.Sync();
+        owner.Receive<Token>();
+        daemon_.Kill();
+        EXPECT_REFUSED(STALE, "replaced", client.Open(old, {.timeout = kMoment}));
+        owner.Sync();
       });
 }
 

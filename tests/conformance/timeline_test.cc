@@ -1,4 +1,10 @@
 // Timelines: order across processes, and nobody waiting for the dead.
+#include <poll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
 #include <thread>
 
 #include "tests/conformance/ordering.h"
@@ -264,6 +270,60 @@ TEST_F(Timelines, OneWaitersReleaseDoesNotLetAPausedOnesSignalThrough) {
     EXPECT_REFUSED(PEER_LOST, "", in.Wait(1, kPatience));
     EXPECT_REFUSED(TIMEOUT, "", relayed.Wait(1, 3 * kMoment));
     rank.peer(1).Resume();
+    EXPECT_REFUSED(PEER_LOST, "lost a peer", relayed.Wait(1, kPatience));
+  };
+  RunRanks({{dying}, {relay}, {watcher}});
+}
+
+// Stops the I/O thread alone, from when the link's other end is readable until that end sends.
+void StallIoThread(const Link& link) {
+  static std::atomic<int> descriptor;
+  descriptor = link.fd();
+  // The library's threads block all signals but those of faults.
+  ASSERT_NE(signal(SIGSYS,
+                   [](int /*signal*/) {
+                     pollfd sent{.fd = descriptor, .events = POLLIN};
+                     if (write(sent.fd, "", 1) == 1) poll(&sent, 1, -1);
+                   }),
+            SIG_ERR);
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    if (ReadFile(task.path() / "comm") != "peermap-io\n") continue;
+    CheckCall(syscall(SYS_tgkill, getpid(), std::stoi(task.path().filename()), SIGSYS), "tgkill");
+  }
+}
+
+// A pause stops a host's stream too, but a GPU's runs on while its process knows nothing.
+TEST_F(Timelines, AReleasedStreamGoesNoFurtherUntilItsOwnProcessKnows) {
+  const auto dying = [](Rank& rank) {
+    const Client client = Client::Connect();
+    const Timeline timeline = client.CreateTimeline();
+    for (const int peer : {1, 2}) rank.peer(peer).Send(timeline.Export());
+    rank.peer(2).AwaitExit();
+  };
+  const auto relay = [](Rank& rank) {
+    const Client client = Attach();
+    const Stream stream = MakeStream();
+    const Timeline in = client.OpenTimeline(rank.peer(0).Receive<Token>());
+    const Timeline out = client.CreateTimeline();
+    in.Wait(stream, 1);
+    out.Signal(stream, 1);
+    rank.peer(2).Send(out.Export());
+    StallIoThread(rank.peer(2));
+    rank.peer(2).AwaitExit();
+    EXPECT_REFUSED(PEER_LOST, "", stream.Synchronize(kPatience));
+  };
+  const auto watcher = [](Rank& rank) {
+    const Client client = Client::Connect();
+    const Stream stream = Stream::Create(kHost);
+    const Timeline in = client.OpenTimeline(rank.peer(0).Receive<Token>());
+    const Timeline relayed = client.OpenTimeline(rank.peer(1).Receive<Token>());
+    ASSERT_TRUE(Readable(rank.peer(1).fd(), kPatience));
+    in.Wait(stream, 1);
+    rank.peer(0).Kill();
+    // The word has been raised, for the relay's stream too.
+    EXPECT_REFUSED(PEER_LOST, "released", stream.Synchronize(kPatience));
+    EXPECT_REFUSED(TIMEOUT, "", relayed.Wait(1, 3 * kMoment));
+    rank.peer(1).Send(true);
     EXPECT_REFUSED(PEER_LOST, "lost a peer", relayed.Wait(1, kPatience));
   };
   RunRanks({{dying}, {relay}, {watcher}});
