@@ -27,9 +27,11 @@ class NameStore {
   explicit NameStore(std::string folder) : folder_(std::move(folder)) {}
 
   Result<Stored> Load() const;
-  // An edition that cannot be written is erased, so that a restart loses it and does not misread
-  // it.
-  void Apply(const NameChanges& changes) const;
+  // Whether a record with so much in it is likely to fit.
+  Status CheckRoom(size_t metadata, size_t ranges) const;
+  // Gives the editions that could not be stored, and why. Only a new record or new metadata needs
+  // room; all else is changed in place.
+  std::map<EditionId, Status> Apply(const NameChanges& changes) const;
 
  private:
   std::string PathOf(EditionId id, std::string_view ending) const;
