@@ -144,7 +144,7 @@ class Window {
   };
   virtual ~Window() = default;
   virtual uintptr_t base() const = 0;
-  // The panes must follow each other in the window, each rounded up to whole pages.
+  // The panes must fill the window in order, each rounded up to whole pages.
   virtual Status Map(std::span<const Pane> panes) = 0;
   virtual void Clear() = 0;
 };

@@ -286,11 +286,11 @@ class VmmWindow final : public Window {
       PEERMAP_LET(auto mapped, Mapped::Make(gpu_, *chunk, base() + pane.offset));
       filled_.push_back({std::move(chunk), std::move(mapped)});
     }
-    const size_t start = panes.front().offset;
-    const size_t size = panes.back().offset + panes.back().size - start;
+    // In one call for them all, as in a Row.
+    const size_t size = panes.back().offset + panes.back().size;
     Access access;
     for (const int device : devices_) {
-      PEERMAP_TRY(access.Admit(gpu_, base() + start, size, device, read_only_));
+      PEERMAP_TRY(access.Admit(gpu_, base(), size, device, read_only_));
     }
     return {};
   }

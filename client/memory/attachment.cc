@@ -66,30 +66,28 @@ Status Attachment::Reserve(const Layout& layout) {
 
 Status Attachment::Fill(const Grant& grant, const Layout& layout, Deadline deadline) {
   const std::vector<Object>& pieces = grant.named.contents->pieces;
-  const bool persistent = grant.named.names[0].persistent;
-  Keepsakes keepsakes;
-  for (size_t i = 0; i < layout.areas.size(); ++i) {
-    // Descriptors come a frame at a time, so that few are needed at once unless they are kept.
-    for (std::span rest = layout.areas[i].slots; !rest.empty();) {
-      const auto slots = rest.first(std::min(rest.size(), kFrameKeys));
-      rest = rest.subspan(slots.size());
-      std::vector<ObjectId> ids;
-      for (const Layout::Slot& slot : slots) ids.push_back(pieces[slot.piece].id);
-      PEERMAP_LET(std::vector<Descriptor> descriptors,
-                  client_->connection().Get(Frame::Op::kGet, ids, deadline));
-      std::vector<Window::Pane> panes;
-      for (const Layout::Slot& slot : slots) {
-        const Descriptor& descriptor = descriptors[panes.size()];
-        if (!descriptor) return Fail(Code::kUnavailable, "the daemon has restarted meanwhile");
-        panes.push_back({slot.offset, pieces[slot.piece].size, &descriptor});
-      }
-      PEERMAP_TRY(areas_[i].window->Map(panes));
-      for (size_t k = 0; persistent && k < ids.size(); ++k) {
-        keepsakes.Add(ids[k], std::move(descriptors[k]), pieces.size() > kFrameKeys);
-      }
+  Keepsakes fetched;
+  std::vector<ObjectId> ids;
+  for (const Layout::Area& area : layout.areas) {
+    for (const Layout::Slot& slot : area.slots) ids.push_back(pieces[slot.piece].id);
+  }
+  for (size_t first = 0; first < ids.size(); first += kFrameKeys) {
+    const auto some = std::span(ids).subspan(first, std::min(ids.size() - first, kFrameKeys));
+    PEERMAP_LET(auto descriptors, client_->connection().Get(Frame::Op::kGet, some, deadline));
+    for (size_t i = 0; i < some.size(); ++i) {
+      if (!descriptors[i]) return Fail(Code::kUnavailable, "the daemon has restarted meanwhile");
+      fetched.Add(some[i], std::move(descriptors[i]), ids.size() > kFrameKeys);
     }
   }
-  if (persistent) grant.stake->Keep(std::move(keepsakes), grant.losses);
+  const Descriptor* next = fetched.descriptors.data();
+  for (size_t i = 0; i < layout.areas.size(); ++i) {
+    std::vector<Window::Pane> panes;
+    for (const Layout::Slot& slot : layout.areas[i].slots) {
+      panes.push_back({slot.offset, pieces[slot.piece].size, next++});
+    }
+    PEERMAP_TRY(areas_[i].window->Map(panes));
+  }
+  if (grant.named.names[0].persistent) grant.stake->Keep(std::move(fetched), grant.losses);
   return {};
 }
 
