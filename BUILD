@@ -2,3 +2,5 @@ exports_files([
     "dev",
     "environment.yml",
 ])
+
+exports_files(["docs/open-mpi.md"])

@@ -19,6 +19,7 @@ std::vector<Row> MeasureColdOpen(const Setup& setup);
 std::vector<Row> MeasureColdBatch(const Setup& setup);
 std::vector<Row> MeasureVmmBatch(const Setup& setup);
 std::vector<Row> MeasureAttach(const Setup& setup);
+std::vector<Row> MeasureCommand(const Setup& setup);
 std::vector<Row> MeasureWarmLoan(const Setup& setup);
 std::vector<Row> MeasureReclaim(const Setup& setup);
 std::vector<Row> MeasureRestart(const Setup& setup);
@@ -38,6 +39,7 @@ inline constexpr std::array kSubjects = {
     Subject{"warm_loan", MeasureWarmLoan},     Subject{"reclaim", MeasureReclaim},
     Subject{"restart", MeasureRestart},        Subject{"timeline", MeasureTimeline},
     Subject{"channel", MeasureChannel},        Subject{"attach", MeasureAttach},
+    Subject{"command", MeasureCommand},
 };
 
 }  // namespace peermap::bench

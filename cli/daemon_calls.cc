@@ -68,7 +68,7 @@ class Call {
 // "legacy" for "KIND_LEGACY". A value that this release does not know has an empty name.
 std::string EnumWord(std::string_view name) {
   if (name.empty()) return "unknown";
-  std::string word(name.substr(name.find('_') + 1));
+  std::string word(name.substr(name.rfind('_') + 1));
   for (char& c : word) c = static_cast<char>(std::tolower(c));
   return word;
 }
@@ -111,6 +111,12 @@ void Append(const v1::DumpResponse& response, Dump* dump) {
   for (const auto& entry : response.clients()) {
     dump->clients.push_back(
         {ToProcess(entry.process()), entry.connected(), entry.exports(), entry.holds()});
+    for (const v1::Policy& policy : entry.policies()) {
+      dump->clients.back().policies.push_back(
+          {EnumWord(v1::Policy::PeerToPeer_Name(policy.peer_to_peer())),
+           EnumWord(v1::Policy::Choice_Name(policy.device_api())),
+           EnumWord(v1::Policy::Choice_Name(policy.small_copies())), policy.small_copy_limit()});
+    }
   }
 }
 

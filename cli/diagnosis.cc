@@ -43,11 +43,14 @@ Json FindingJson(const Finding& finding) {
 }
 
 Json DeviceJson(const DeviceFindings& device) {
+  Json capabilities = Json::Object();
+  for (const auto& [name, has] : device.capabilities) capabilities.Set(name, has);
   return Json::Object()
       .Set("device", device.device)
       .Set("name", device.name)
       .Set("device_uuid", device.uuid)
-      .Set("probes", JsonArray(device.probes, FindingJson));
+      .Set("probes", JsonArray(device.probes, FindingJson))
+      .Set("capabilities", capabilities);
 }
 
 Json DaemonJson(const DaemonFinding& daemon) {
@@ -85,7 +88,16 @@ std::string DriversAsText(const Diagnosis& diagnosis) {
 
 std::string DeviceAsText(const DeviceFindings& device) {
   const std::string details = device.uuid.empty() ? "" : ": " + device.name + ", " + device.uuid;
-  return Section(device.device + details, device.probes);
+  std::string text = Section(device.device + details, device.probes);
+  text.pop_back();
+  for (const bool wanted : {true, false}) {
+    std::string names;
+    for (const auto& [name, has] : device.capabilities) {
+      if (has == wanted) names += " " + name;
+    }
+    if (!names.empty()) text += Paragraph((wanted ? "yes:" : "no:") + names, 2);
+  }
+  return text + "\n";
 }
 
 std::string SummaryAsText(const Diagnosis& diagnosis) {

@@ -25,6 +25,7 @@ struct DeviceFindings {
   std::string name;
   std::string uuid;
   std::vector<Finding> probes;
+  std::vector<std::pair<std::string, bool>> capabilities;
 };
 
 struct DaemonFinding {

@@ -43,11 +43,19 @@ struct Object {
   std::vector<LoanEntry> loans;
 };
 
+struct PolicyEntry {
+  std::string peer_to_peer;
+  std::string device_api;
+  std::string small_copies;
+  uint64_t small_copy_limit = 0;
+};
+
 struct ClientEntry {
   Process process;
   bool connected = false;
   uint64_t exports = 0;
   uint64_t holds = 0;
+  std::vector<PolicyEntry> policies;
 };
 
 // Objects are sorted by device, owner and base address, and clients by PID.

@@ -53,11 +53,20 @@ Json RangeJson(const Object& object) {
   return AllocationJson(object).Set("parts", JsonArray(object.parts, IdJson));
 }
 
+Json PolicyJson(const PolicyEntry& policy) {
+  return Json::Object()
+      .Set("peer_to_peer", policy.peer_to_peer)
+      .Set("device_api", policy.device_api)
+      .Set("small_copies", policy.small_copies)
+      .Set("small_copy_limit", policy.small_copy_limit);
+}
+
 Json ClientJson(const ClientEntry& client) {
   return ProcessJson(client.process)
       .Set("connected", client.connected)
       .Set("exports", client.exports)
-      .Set("holds", client.holds);
+      .Set("holds", client.holds)
+      .Set("policies", JsonArray(client.policies, PolicyJson));
 }
 
 }  // namespace

@@ -77,6 +77,22 @@ std::string GroupText(const Group& group) {
   return Paragraph(heading) + table.Render(2) + UsesText(group) + "\n";
 }
 
+// Each policy once, with those who have it.
+std::string PoliciesText(const std::vector<ClientEntry>& clients) {
+  std::map<std::vector<std::string>, std::string> pids;
+  for (const ClientEntry& client : clients) {
+    for (const PolicyEntry& policy : client.policies) {
+      std::string& known = pids[{policy.peer_to_peer, policy.device_api, policy.small_copies,
+                                 HumanSize(policy.small_copy_limit)}];
+      known += (known.empty() ? "" : " ") + PidText(client.process);
+    }
+  }
+  Table table(
+      {{"PEER-TO-PEER"}, {"DEVICE API"}, {"SMALL COPIES"}, {"UP TO", Table::kRight}, {"PIDS"}});
+  for (const auto& [words, who] : pids) table.AddRow({words[0], words[1], words[2], words[3], who});
+  return pids.empty() ? "" : "policies\n" + table.Render(2) + "\n";
+}
+
 std::string ClientsText(const std::vector<ClientEntry>& clients) {
   Table table({{"PID", Table::kRight},
                {"UID", Table::kRight},
@@ -114,7 +130,7 @@ std::string DumpAsTable(const Dump& dump) {
 
   std::string text;
   for (const auto& [key, group] : groups) text += GroupText(group);
-  if (!dump.clients.empty()) text += ClientsText(dump.clients);
+  if (!dump.clients.empty()) text += ClientsText(dump.clients) + PoliciesText(dump.clients);
   text += Count(dump.allocations.size(), "allocation") + " (" + HumanSize(bytes) + "), ";
   if (!dump.ranges.empty()) text += Count(dump.ranges.size(), "range") + ", ";
   return text + Count(dump.events.size(), "event") + ", " + Count(dump.clients.size(), "client") +

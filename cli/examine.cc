@@ -113,6 +113,21 @@ DeviceFindings ExamineDevice(const peermap_device_info& info, const ConnectOptio
     }));
     if (findings.probes.back().verdict != Verdict::kWorks) pair.reset();
   }
+  pair.reset();
+  // A device that cannot be asked has failed its probes too.
+  Judge({}, [&] {
+    Worker asker =
+        StartWorker({"the process that asked it", connect.timeout},
+                    [&](const Link& parent) { parent.Send(GetCapabilities(info.device)); });
+    const auto has = asker.Receive<Capabilities>();
+    findings.capabilities = {{"ipc", has.ipc},
+                             {"peer_to_peer", has.peer_to_peer},
+                             {"small_copies", has.small_copies},
+                             {"flush_needed_for_owner", has.flush_needed_for_owner},
+                             {"flush_needed_for_all_devices", has.flush_needed_for_all_devices},
+                             {"can_flush", has.can_flush},
+                             {"can_flush_in_stream", has.can_flush_in_stream}};
+  });
   return findings;
 }
 

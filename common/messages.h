@@ -13,7 +13,7 @@ using NameRequest = std::variant<GetName, ListNames, Publish, RemoveName, Stake,
 
 using Request =
     std::variant<Hello, Ping, Register, Acquire, Withdraw, Release, Goodbye, Reclaim, Resumed,
-                 Inquire, Watch, Find, NameRequest, Restake, PutMetadata, DropStake>;
+                 Inquire, Watch, Find, NameRequest, Restake, PutMetadata, DropStake, Policies>;
 
 struct Response {
   uint64_t serial = 0;

@@ -82,6 +82,13 @@ Status Access::Check() const {
               " users and as many groups");
 }
 
+Status HandlePolicy::Permit(BackendKind backend) const {
+  if (backend == BackendKind::kHost || device_api != Choice::kNo) return {};
+  return Fail(Code::kUnsupported, "this handle's policy forbids GPU calls, so it takes only host ",
+              "memory from peermap_alloc and host streams; use peermap_raw_register and ",
+              "peermap_raw_acquire, or a handle that permits the device API");
+}
+
 Status CheckObject(const Object& object) {
   const char* fault = Fault(object);
   if (fault == nullptr) return object.access.Check();

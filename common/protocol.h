@@ -160,6 +160,23 @@ struct Find {
   std::string rendezvous;
 };
 
+enum class PeerToPeer : uint8_t { kNone, kEnabled, kRequired, kPreferred, kDisabled };
+enum class Choice : uint8_t { kNone, kYes, kNo, kAuto };
+struct HandlePolicy {
+  PeerToPeer peer_to_peer = PeerToPeer::kEnabled;
+  Choice device_api = Choice::kYes;
+  Choice small_copies = Choice::kAuto;
+  uint64_t small_copy_limit = 4096;
+
+  // Fails for a GPU if the device API is forbidden.
+  Status Permit(BackendKind backend) const;
+  bool operator==(const HandlePolicy&) const = default;
+};
+inline constexpr size_t kMaxPolicies = 16;
+struct Policies {
+  std::vector<HandlePolicy> policies;
+};
+
 struct Welcome {
   uint32_t version = 0;
   ClientId client = 0;

@@ -24,6 +24,8 @@ const char* HowToOpen(Token::Names names) {
       return "a timeline; use peermap_timeline_open";
     case Token::Names::kChannel:
       return "a channel; use peermap_channel_open";
+    case Token::Names::kTracked:
+      return "a tracked buffer; open it with peermap_tracked_open";
   }
   return "something that this release does not know";
 }

@@ -16,7 +16,7 @@ namespace peermap::internal {
 // The 64 bytes of a peermap_token.
 struct Token {
   static constexpr uint8_t kVersion = 1;
-  enum class Names : uint8_t { kMemory = 1, kEvent = 2, kTimeline = 3, kChannel = 4 };
+  enum class Names : uint8_t { kMemory = 1, kEvent = 2, kTimeline = 3, kChannel = 4, kTracked = 5 };
 
   uint8_t version = kVersion;
   Names names = Names::kMemory;

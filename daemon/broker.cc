@@ -132,6 +132,8 @@ std::optional<Response> Broker::Serve(ClientId client, Request request) {
     // The descriptors that it was the last to have may still be unread.
     ServeDescriptors(client);
     registry_.DropStake(client, drop->id, drop->untouched);
+  } else if (auto* all = std::get_if<Policies>(&request)) {
+    registry_.SetPolicies(client, std::move(all->policies));
   } else if (std::holds_alternative<Resumed>(request)) {
     registry_.Resumed(client);
   } else if (std::holds_alternative<Goodbye>(request)) {

@@ -165,6 +165,17 @@ Result<Request> FromWire(const v1::AttachRequest& wire) {
       return Release{Ids(wire.release().ids())};
     case v1::AttachRequest::kFind:
       return Find{wire.find().rendezvous()};
+    case v1::AttachRequest::kPolicies: {
+      Policies all;
+      for (const v1::Policy& policy : wire.policies().policies()) {
+        if (all.policies.size() == kMaxPolicies) break;
+        all.policies.push_back({FromNumber(policy.peer_to_peer(), PeerToPeer::kDisabled),
+                                FromNumber(policy.device_api(), Choice::kAuto),
+                                FromNumber(policy.small_copies(), Choice::kAuto),
+                                policy.small_copy_limit()});
+      }
+      return all;
+    }
     case v1::AttachRequest::kGoodbye:
       return Goodbye{};
     default:
@@ -190,6 +201,13 @@ void ToWire(const DumpPiece& piece, v1::DumpResponse* wire) {
     entry->set_connected(client.connected);
     entry->set_exports(client.exports);
     entry->set_holds(client.holds);
+    for (const HandlePolicy& policy : client.policies) {
+      v1::Policy* added = entry->add_policies();
+      added->set_peer_to_peer(static_cast<v1::Policy::PeerToPeer>(policy.peer_to_peer));
+      added->set_device_api(static_cast<v1::Policy::Choice>(policy.device_api));
+      added->set_small_copies(static_cast<v1::Policy::Choice>(policy.small_copies));
+      added->set_small_copy_limit(policy.small_copy_limit);
+    }
   }
   for (const ObjectListing& listing : piece.objects) {
     const Object& object = listing.object;

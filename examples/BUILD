@@ -1,4 +1,5 @@
 EXAMPLES = [
+    "gemm",
     "halo",
     "ring",
     "share",
@@ -7,6 +8,7 @@ EXAMPLES = [
 [cc_binary(
     name = name,
     srcs = [name + ".cc"],
+    linkopts = ["-ldl"],
     deps = ["//client:peermap"],
 ) for name in EXAMPLES]
 

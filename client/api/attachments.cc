@@ -43,10 +43,12 @@ Result<Attachment::Terms> ReadTerms(const char* name, const peermap_attach_optio
 // With a `claim`, it is get-or-create.
 Status Attach(peermap_client client, const char* name, const peermap_attach_options* options,
               peermap_timeout timeout, peermap_attachment* attachment, peermap_claim* claim) {
-  PEERMAP_LET(const auto self, ReadClient(client));
+  HandlePolicy policy;
+  PEERMAP_LET(const auto self, ReadClient(client, &policy));
   PEERMAP_TRY(CheckGiven(attachment, "the attachment's output"));
   PEERMAP_LET(auto terms, ReadTerms(name, options,
                                     claim != nullptr ? StakeKind::kFill : StakeKind::kAttachment));
+  terms.request.policy = policy;
   const auto attached = std::make_shared<Attached>(self, std::move(terms));
   PEERMAP_LET(const auto claimed, attached->Attach(After(timeout)));
   for (const Attachment::Placed& range : attached->ranges()) {

@@ -71,8 +71,21 @@ Result<Access> ReadAccess(const peermap_access& access) {
   return read;
 }
 
-Result<Access> ReadExportOptions(const peermap_export_options* options) {
+Result<FlushScope> ReadScope(const peermap_scope& scope) {
+  const int number = NumberOf(scope);
+  if (number >= 0 && number <= PEERMAP_SCOPE_ALL_DEVICES) return static_cast<FlushScope>(number);
+  return Fail(Code::kInvalidArgument, "there is no scope number ", number);
+}
+
+Result<Access> ReadExportOptions(const peermap_export_options* options, FlushScope* rdma_target) {
   PEERMAP_LET(const auto given, ReadOptions(options));
+  PEERMAP_LET(const FlushScope scope, ReadScope(given.rdma_target));
+  if (rdma_target != nullptr) {
+    *rdma_target = scope;
+  } else if (scope != FlushScope::kNone) {
+    return Fail(Code::kInvalidArgument,
+                "only a timeline or what peermap_export takes can be an RDMA target");
+  }
   return ReadAccess(given.access);
 }
 

@@ -72,7 +72,10 @@ int NumberOf(const Enum& given) {
 }
 
 Result<Access> ReadAccess(const peermap_access& access);
-Result<Access> ReadExportOptions(const peermap_export_options* options);
+Result<FlushScope> ReadScope(const peermap_scope& scope);
+// Without `rdma_target`, the export cannot be one.
+Result<Access> ReadExportOptions(const peermap_export_options* options,
+                                 FlushScope* rdma_target = nullptr);
 inline peermap_reason ToC(Notice::Reason reason) {
   if (reason == Notice::Reason::kNone) return PEERMAP_REASON_NONE;
   if (reason == Notice::Reason::kOwnerLost) return PEERMAP_REASON_OWNER_LOST;

@@ -12,15 +12,15 @@ namespace {
 
 static_assert(kAnyTag == PEERMAP_ANY_TAG);
 
-Result<Backends::Device> ReadChannelOptions(const peermap_channel_options* options) {
+Result<EndTerms> ReadChannelOptions(const HandlePolicy& policy,
+                                    const peermap_channel_options* options) {
   PEERMAP_LET(const auto given, ReadOptions(options));
-  return ReadDevice(given.device);
+  PEERMAP_LET(const auto device, ReadDevice(policy, given.device));
+  return EndTerms{device, policy};
 }
 
 peermap_channel AddChannel(const std::shared_ptr<ChannelEnd>& end) {
-  auto channel = std::make_shared<Channel>();
-  channel->sender = channel->receiver = end;
-  return {PerProcess<Handles<Channel>>().Add(std::move(channel))};
+  return {PerProcess<Handles<Channel>>().Add(std::make_shared<Channel>(end))};
 }
 
 peermap_status Post(peermap_channel channel, const Message& message, peermap_stream stream,
@@ -33,7 +33,7 @@ peermap_status Post(peermap_channel channel, const Message& message, peermap_str
       return Fail(Code::kInvalidArgument, "the tag is ", message.posting.tag,
                   "; tags are from 0 up, and only a receive takes PEERMAP_ANY_TAG");
     }
-    PEERMAP_LET(const auto queue, ReadStream(stream));
+    PEERMAP_LET(const auto queue, ReadStream(ends->sender->policy(), stream));
     auto posted = (sends ? ends->sender : ends->receiver)->Post(message, *queue, After(timeout));
     PEERMAP_TRY(posted.status().While(sends ? "cannot send" : "cannot receive"));
     if (request != nullptr) request->id = PerProcess<Handles<Transfer>>().Add(std::move(*posted));
@@ -54,10 +54,11 @@ Message Receiving(const void* data, size_t size, int32_t tag, bool blocks) {
 peermap_status peermap_channel_create(peermap_client client, const peermap_channel_options* options,
                                       peermap_channel* channel) {
   return Guarded([&]() -> Status {
-    PEERMAP_LET(auto self, ReadClient(client));
+    HandlePolicy policy;
+    PEERMAP_LET(auto self, ReadClient(client, &policy));
     PEERMAP_TRY(CheckGiven(channel, "the output"));
-    PEERMAP_LET(const auto device, ReadChannelOptions(options));
-    PEERMAP_LET(const auto end, ChannelEnd::Create(std::move(self), device));
+    PEERMAP_LET(const EndTerms terms, ReadChannelOptions(policy, options));
+    PEERMAP_LET(const auto end, ChannelEnd::Create(std::move(self), terms));
     *channel = AddChannel(end);
     return {};
   });
@@ -80,12 +81,13 @@ peermap_status peermap_channel_open(peermap_client client, const peermap_token* 
                                     const peermap_channel_options* options, peermap_timeout timeout,
                                     peermap_channel* channel) {
   return Guarded([&]() -> Status {
-    PEERMAP_LET(auto self, ReadClient(client));
+    HandlePolicy policy;
+    PEERMAP_LET(auto self, ReadClient(client, &policy));
     PEERMAP_TRY(CheckGiven(token, "the pointer to the token"));
     PEERMAP_TRY(CheckGiven(channel, "the output"));
-    PEERMAP_LET(const auto device, ReadChannelOptions(options));
+    PEERMAP_LET(const EndTerms terms, ReadChannelOptions(policy, options));
     PEERMAP_LET(const auto end, ChannelEnd::Open(std::move(self), std::bit_cast<Token>(*token),
-                                                 device, After(timeout)));
+                                                 terms, After(timeout)));
     *channel = AddChannel(end);
     return {};
   });

@@ -5,6 +5,8 @@
 
 #include "client/api/boundary.h"
 #include "client/api/handles.h"
+#include "client/api/policy.h"
+#include "client/patterns/copier.h"
 #include "client/patterns/transfer.h"
 #include "common/socket_path.h"
 #include "peermap.h"
@@ -49,6 +51,7 @@ peermap_status peermap_connect(const peermap_connect_options* options, peermap_t
     PEERMAP_LET(const auto count, ReadCacheBound(given.cache_max_count, "PEERMAP_CACHE_MAX_COUNT"));
     PEERMAP_LET(const auto bytes, ReadCacheBound(given.cache_max_bytes, "PEERMAP_CACHE_MAX_BYTES"));
     PEERMAP_TRY(CheckFlags(given.flags, PEERMAP_AUTOSTART));
+    PEERMAP_LET(const HandlePolicy policy, ReadPolicy(given.policy));
     std::string path = given.socket != nullptr ? given.socket : DefaultSocketPath();
     std::string daemon;
     const bool may_start = (given.flags & PEERMAP_AUTOSTART) != 0 && given.socket == nullptr;
@@ -58,11 +61,12 @@ peermap_status peermap_connect(const peermap_connect_options* options, peermap_t
       PEERMAP_TRY(PrepareAutostart(path));
     }
     PEERMAP_LET(const auto connected, PerProcess<Clients>().Connect(path, daemon, After(timeout)));
-    const Result<peermap_client> handle = PerProcess<ClientHandles>().Add(connected);
+    const Result<peermap_client> handle = PerProcess<ClientHandles>().Add(connected, policy);
     if (!handle.ok()) {
       PerProcess<Clients>().Disconnect(*connected);
       return handle.status();
     }
+    connected->SetPolicy(handle->id, policy);
     if (given.on_notice != nullptr)
       connected->Subscribe(handle->id, Calling(given.on_notice, given.notice_argument));
     PerProcess<MappingCache>().SetLimits(count, bytes);
@@ -76,6 +80,7 @@ peermap_status peermap_disconnect(peermap_client client) {
     const auto removed = PerProcess<ClientHandles>().Remove(client);
     if (!removed) return NoSuchHandle("client");
     removed->Unsubscribe(client.id);
+    removed->SetPolicy(client.id, std::nullopt);
     PerProcess<Clients>().Disconnect(*removed);
     return {};
   });
@@ -90,7 +95,10 @@ peermap_status peermap_ping(peermap_client client, peermap_timeout timeout) {
 
 peermap_status peermap_trim(peermap_client client, peermap_timeout timeout) {
   return Guarded([&]() -> Status {
-    PEERMAP_LET(const auto self, ReadClient(client));
+    HandlePolicy policy;
+    PEERMAP_LET(const auto self, ReadClient(client, &policy));
+    // All that there is to trim on a GPU is other handles'.
+    if (policy.device_api == Choice::kNo) return self->Ping(After(timeout));
     return self->Trim(After(timeout));
   });
 }
@@ -131,7 +139,8 @@ peermap_status peermap_get_stats(peermap_client client, peermap_stats* stats) {
          .idle_mappings = cache.idle_count,
          .idle_bytes = cache.idle_bytes,
          .direct_transfers = PerProcess<TransferCounts>().direct,
-         .staged_transfers = PerProcess<TransferCounts>().staged},
+         .staged_transfers = PerProcess<TransferCounts>().staged,
+         .small_copies = PerProcess<Copier>().small_copies()},
         stats);
   });
 }

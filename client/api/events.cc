@@ -17,8 +17,8 @@ Handles<SharedEvent>& Events() { return PerProcess<Handles<SharedEvent>>(); }
 template <typename Body>
 peermap_status WithEvent(peermap_event handle, Body body) {
   return Guarded([&]() -> Status {
-    const auto event = Events().Find(handle.id);
-    return event ? body(*event) : NoSuchHandle("event");
+    PEERMAP_LET(const auto event, ReadHandle<SharedEvent>(handle.id, "event"));
+    return body(*event);
   });
 }
 
@@ -38,9 +38,11 @@ peermap_status peermap_event_export(peermap_client client, peermap_event event,
                                     const peermap_export_options* options, peermap_timeout timeout,
                                     peermap_token* token) {
   return WithEvent(event, [&](const SharedEvent& shared) -> Status {
-    PEERMAP_LET(const auto self, ReadClient(client));
+    HandlePolicy policy;
+    PEERMAP_LET(const auto self, ReadClient(client, &policy));
     PEERMAP_LET(const Access access, ReadExportOptions(options));
     PEERMAP_TRY(CheckGiven(token, "the output"));
+    PEERMAP_TRY(policy.Permit(shared.backend()));
     PEERMAP_LET(const Token minted, shared.Export(*self, access, After(timeout)));
     *token = std::bit_cast<peermap_token>(minted);
     return {};
@@ -51,12 +53,14 @@ peermap_status peermap_event_open(peermap_client client, const peermap_token* to
                                   const peermap_open_options* options, peermap_timeout timeout,
                                   peermap_event* event) {
   return Guarded([&]() -> Status {
-    PEERMAP_LET(const auto self, ReadClient(client));
+    HandlePolicy policy;
+    PEERMAP_LET(const auto self, ReadClient(client, &policy));
     PEERMAP_TRY(CheckGiven(token, "the pointer to the token"));
     PEERMAP_TRY(CheckGiven(event, "the output"));
     PEERMAP_LET(OpenRequest request, ReadOpenOptions(options));
     if (request.read_only) return Fail(Code::kInvalidArgument, "an event takes no flags");
     request.names = Token::Names::kEvent;
+    request.policy = policy;
     PEERMAP_LET(auto opened,
                 SharedEvent::Open(*self, std::bit_cast<Token>(*token), request, After(timeout)));
     event->id = Events().Add(std::move(opened));

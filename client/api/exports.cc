@@ -16,7 +16,7 @@ peermap_status peermap_alloc(peermap_device device, size_t size,
     PEERMAP_LET(const auto given, ReadOptions(options));
     const int kind = NumberOf(given.kind);
     if (kind < 0 || kind > PEERMAP_MEMORY_POOL) {
-      return Fail(Code::kInvalidArgument, "there is no memory kind number ", kind);
+      return Fail(Code::kInvalidArgument, "there is no memory kind number ", kind, " to allocate");
     }
     PEERMAP_LET(const auto chosen, ReadDevice(device));
     const Result<uintptr_t> base =
@@ -42,11 +42,13 @@ peermap_status peermap_free(void* data) {
 peermap_status peermap_export(peermap_client client, const void* data, size_t size,
                               const peermap_export_options* options, peermap_timeout timeout,
                               peermap_token* token) try {
-  if (token != nullptr && (options == nullptr ||
-                           (options->struct_size == sizeof *options &&
-                            options->access.user_count == 0 && options->access.group_count == 0))) {
+  if (token != nullptr &&
+      (options == nullptr ||
+       (options->struct_size == sizeof *options && options->access.user_count == 0 &&
+        options->access.group_count == 0 && NumberOf(options->rdma_target) == 0)) &&
+      PerProcess<ClientHandles>().IsUnrestricted(client)) {
     const Range range{std::bit_cast<uintptr_t>(data), size};
-    const Life life = PerProcess<Backends>().LifeAt(range.address);
+    const Life life = PerProcess<Backends>().LifeAt(range.address, Backends::kAll);
     Token minted;
     if (PerProcess<ClientHandles>().With(client, [&](Client& self) {
           return self.exporter().TryExportAtOnce(life, range, &minted);
@@ -71,12 +73,15 @@ peermap_status peermap_export_batch(peermap_client client, const peermap_range* 
                                     size_t count, const peermap_export_options* options,
                                     peermap_timeout timeout, peermap_token* tokens) {
   return Guarded([&]() -> Status {
-    PEERMAP_LET(const auto self, ReadClient(client));
-    PEERMAP_LET(const Access access, ReadExportOptions(options));
+    HandlePolicy policy;
+    PEERMAP_LET(const auto self, ReadClient(client, &policy));
+    FlushScope rdma_target{};
+    PEERMAP_LET(const Access access, ReadExportOptions(options, &rdma_target));
     if (count == 0) return {};
-    PEERMAP_LET(const std::vector<Range> wanted, ReadRanges(ranges, count));
+    PEERMAP_LET(const std::vector<Range> wanted, ReadRanges(policy, ranges, count));
     if (tokens == nullptr) return CheckGiven(nullptr, "the output");
     PEERMAP_LET(const auto minted, self->exporter().ExportRanges(wanted, access, After(timeout)));
+    self->exporter().MarkRdmaTargets(minted, rdma_target);
     for (size_t i = 0; i < count; ++i) tokens[i] = std::bit_cast<peermap_token>(minted[i]);
     return {};
   });
@@ -85,7 +90,9 @@ peermap_status peermap_export_batch(peermap_client client, const peermap_range* 
 peermap_status peermap_retire(peermap_client client, const void* data, size_t size,
                               peermap_timeout timeout) {
   return Guarded([&]() -> Status {
-    PEERMAP_TRY(ReadClient(client).status());
+    HandlePolicy policy;
+    PEERMAP_TRY(ReadClient(client, &policy).status());
+    PEERMAP_TRY(PermitAddress(policy, std::bit_cast<uintptr_t>(data)));
     return PerProcess<Clients>().Retire({std::bit_cast<uintptr_t>(data), size},
                                         Deadline::Duration(timeout));
   });
@@ -94,7 +101,9 @@ peermap_status peermap_retire(peermap_client client, const void* data, size_t si
 peermap_status peermap_retire_async(peermap_client client, const void* data, size_t size,
                                     void (*on_safe)(void* argument), void* argument) {
   return Guarded([&]() -> Status {
-    PEERMAP_TRY(ReadClient(client).status());
+    HandlePolicy policy;
+    PEERMAP_TRY(ReadClient(client, &policy).status());
+    PEERMAP_TRY(PermitAddress(policy, std::bit_cast<uintptr_t>(data)));
     if (on_safe == nullptr) return CheckGiven(nullptr, "the callback");
     return PerProcess<Clients>().Retire({std::bit_cast<uintptr_t>(data), size},
                                         [on_safe, argument] { on_safe(argument); });

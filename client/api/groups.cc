@@ -10,7 +10,8 @@ peermap_status peermap_group_join(peermap_client client, const char* name,
                                   const peermap_group_options* options, peermap_timeout timeout,
                                   peermap_group* group) {
   return Guarded([&]() -> Status {
-    PEERMAP_LET(auto self, ReadClient(client));
+    HandlePolicy policy;
+    PEERMAP_LET(auto self, ReadClient(client, &policy));
     PEERMAP_TRY(CheckGiven(name, "the name"));
     PEERMAP_TRY(CheckGiven(group, "the output"));
     PEERMAP_LET(const auto given, ReadOptions(options));
@@ -20,7 +21,8 @@ peermap_status peermap_group_join(peermap_client client, const char* name,
     if (given.size == 0 && given.rank == 0) {
       PEERMAP_LET(terms.membership, CurrentMembership());
     }
-    PEERMAP_LET(terms.device, ReadDevice(given.device));
+    terms.end.policy = policy;
+    PEERMAP_LET(terms.end.device, ReadDevice(policy, given.device));
     PEERMAP_LET(auto joined, Group::Join(std::move(self), terms, After(timeout)));
     group->id = PerProcess<Handles<Group>>().Add(std::move(joined));
     return {};
@@ -49,7 +51,7 @@ peermap_status peermap_group_get_channel(peermap_group group, int32_t rank,
 peermap_status peermap_group_barrier(peermap_group group, peermap_stream stream) {
   return Guarded([&]() -> Status {
     PEERMAP_LET(const auto joined, ReadHandle<Group>(group.id, "group"));
-    PEERMAP_LET(const auto queue, ReadStream(stream));
+    PEERMAP_LET(const auto queue, ReadStream(joined->policy(), stream));
     return joined->Barrier(*queue);
   });
 }

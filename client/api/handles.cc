@@ -9,14 +9,18 @@ Status NoSuchHandle(const char* what) {
               " handle is not valid: it has been closed already, or was made before a fork");
 }
 
-Result<peermap_client> ClientHandles::Add(std::shared_ptr<Client> client) {
+Result<peermap_client> ClientHandles::Add(std::shared_ptr<Client> client,
+                                          const HandlePolicy& policy) {
   for (size_t tries = 0; tries < slots_.size(); ++tries) {
     const uint64_t id = ++last_id_;
     Slot& slot = slots_[id % slots_.size()];
     const std::scoped_lock lock(slot.lock);
     if (slot.client) continue;
     slot.realm = client->connection().realm();
-    slot.number = client->connection().client();
+    const bool restricted =
+        policy.device_api == Choice::kNo || policy.peer_to_peer == PeerToPeer::kDisabled;
+    slot.number = restricted ? 0 : client->connection().client();
+    slot.policy = policy;
     slot.client = std::move(client);
     slot.id = id;
     return peermap_client{id};
@@ -25,9 +29,10 @@ Result<peermap_client> ClientHandles::Add(std::shared_ptr<Client> client) {
               " client handles; disconnect some");
 }
 
-std::shared_ptr<Client> ClientHandles::Find(peermap_client handle) {
+std::shared_ptr<Client> ClientHandles::Find(peermap_client handle, HandlePolicy* policy) {
   Slot& slot = slots_[handle.id % slots_.size()];
   const std::scoped_lock lock(slot.lock);
+  if (policy != nullptr) *policy = slot.policy;
   return slot.id.load(std::memory_order_relaxed) == handle.id ? slot.client : nullptr;
 }
 
@@ -40,16 +45,41 @@ std::shared_ptr<Client> ClientHandles::Remove(peermap_client handle) {
   return std::move(slot.client);
 }
 
-Result<std::shared_ptr<Client>> ReadClient(peermap_client handle) {
-  if (auto client = PerProcess<ClientHandles>().Find(handle)) return client;
+Result<std::shared_ptr<Client>> ReadClient(peermap_client handle, HandlePolicy* policy) {
+  if (auto client = PerProcess<ClientHandles>().Find(handle, policy)) return client;
   return NoSuchHandle("client");
 }
 
-Result<std::vector<Range>> ReadRanges(const peermap_range* ranges, size_t count) {
+Status PermitAddress(const HandlePolicy& policy, uintptr_t address) {
+  if (policy.device_api != Choice::kNo) return {};
+  Backend* host = PerProcess<Backends>().Loaded(BackendKind::kHost);
+  return policy.Permit(host != nullptr && host->LifeOf(address) != 0 ? BackendKind::kHost
+                                                                     : BackendKind::kNone);
+}
+
+Result<Backends::Device> ReadDevice(const HandlePolicy& policy, const peermap_device& device) {
+  PEERMAP_LET(const BackendKind kind, ReadBackend(device.backend));
+  if (kind == BackendKind::kNone && policy.device_api == Choice::kNo) {
+    return ReadDevice({PEERMAP_BACKEND_HOST, device.ordinal});
+  }
+  PEERMAP_TRY(policy.Permit(kind));
+  return ReadDevice(device);
+}
+
+Result<std::shared_ptr<Stream>> ReadStream(const HandlePolicy& policy,
+                                           const peermap_stream& handle) {
+  PEERMAP_LET(const BackendKind kind, ReadBackend(handle.backend));
+  PEERMAP_TRY(policy.Permit(kind));
+  return ReadStream(handle);
+}
+
+Result<std::vector<Range>> ReadRanges(const HandlePolicy& policy, const peermap_range* ranges,
+                                      size_t count) {
   if (count != 0 && ranges == nullptr) return CheckGiven(nullptr, "the array of ranges");
   std::vector<Range> read(count);
   for (size_t i = 0; i < count; ++i) {
     read[i] = {reinterpret_cast<uintptr_t>(ranges[i].data), ranges[i].size};
+    PEERMAP_TRY(PermitAddress(policy, read[i].address));
   }
   return read;
 }

@@ -52,8 +52,8 @@ class Handles {
 // memory that other threads read.
 class ClientHandles {
  public:
-  Result<peermap_client> Add(std::shared_ptr<Client> client);
-  std::shared_ptr<Client> Find(peermap_client handle);
+  Result<peermap_client> Add(std::shared_ptr<Client> client, const HandlePolicy& policy);
+  std::shared_ptr<Client> Find(peermap_client handle, HandlePolicy* policy = nullptr);
   std::shared_ptr<Client> Remove(peermap_client handle);
 
   // Gives what `step` makes of the client, or false if there is none. It must not block. This costs
@@ -66,7 +66,12 @@ class ClientHandles {
            step(*slot.client);
   }
 
-  // The client's number, if the handle is valid and of that realm; else 0.
+  // Whether the warm paths may serve it. They look at no policy.
+  bool IsUnrestricted(peermap_client handle) const {
+    return slots_[handle.id % slots_.size()].number.load(std::memory_order_relaxed) != 0;
+  }
+
+  // The client's number, if the handle is valid, unrestricted and of that realm; else 0.
   ClientId NumberIn(peermap_client handle, uint64_t realm) const {
     const Slot& slot = slots_[handle.id % slots_.size()];
     return slot.id.load(std::memory_order_acquire) == handle.id &&
@@ -82,6 +87,7 @@ class ClientHandles {
     std::atomic<ClientId> number = 0;
     SpinLock lock;
     std::shared_ptr<Client> client;
+    HandlePolicy policy;
   };
 
   std::atomic<uint64_t> last_id_ = Random<uint64_t>() >> 1;
@@ -94,9 +100,17 @@ Result<std::shared_ptr<T>> ReadHandle(uint64_t id, const char* what) {
   return NoSuchHandle(what);
 }
 
-Result<std::shared_ptr<Client>> ReadClient(peermap_client handle);
+Result<std::shared_ptr<Client>> ReadClient(peermap_client handle, HandlePolicy* policy = nullptr);
 Result<std::shared_ptr<Stream>> ReadStream(const peermap_stream& handle);
-Result<std::vector<Range>> ReadRanges(const peermap_range* ranges, size_t count);
+// Whether the policy lets the library ask what lies there.
+Status PermitAddress(const HandlePolicy& policy, uintptr_t address);
+Result<std::vector<Range>> ReadRanges(const HandlePolicy& policy, const peermap_range* ranges,
+                                      size_t count);
+// Without the device API, the default is the host.
+Result<Backends::Device> ReadDevice(const HandlePolicy& policy, const peermap_device& device);
+// Refuses a stream before it asks a driver about it.
+Result<std::shared_ptr<Stream>> ReadStream(const HandlePolicy& policy,
+                                           const peermap_stream& handle);
 
 }  // namespace peermap::internal
 

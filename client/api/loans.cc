@@ -28,13 +28,15 @@ peermap_status peermap_lend(peermap_client client, const void* data, size_t size
                             const peermap_lend_options* options, peermap_timeout timeout,
                             peermap_token* token, peermap_loan* loan) {
   return Guarded([&]() -> Status {
-    PEERMAP_LET(const auto self, ReadClient(client));
+    HandlePolicy policy;
+    PEERMAP_LET(const auto self, ReadClient(client, &policy));
     PEERMAP_TRY(CheckGiven(token, "the token's output"));
     PEERMAP_TRY(CheckGiven(loan, "the loan's output"));
     PEERMAP_LET(const auto given, ReadOptions(options));
     PEERMAP_LET(const Access access, ReadAccess(given.access));
     PEERMAP_LET(const Terms terms, ReadTerms(given, access));
     const Range range{std::bit_cast<uintptr_t>(data), size};
+    PEERMAP_TRY(PermitAddress(policy, range.address));
     PEERMAP_LET(auto lent, self->Lend(range, access, terms, Deadline::Duration(timeout)));
     const Token minted = lent->token();
     loan->id = Loans().Add(std::move(lent));

@@ -24,14 +24,15 @@ peermap_status peermap_publish(peermap_client client, const char* name, const pe
                                size_t count, const peermap_publish_options* options,
                                peermap_timeout timeout, uint64_t* generation) {
   return Guarded([&]() -> Status {
-    PEERMAP_LET(const auto self, ReadClient(client));
+    HandlePolicy policy;
+    PEERMAP_LET(const auto self, ReadClient(client, &policy));
     PEERMAP_LET(const Name own, ReadName(name));
     PEERMAP_LET(const auto given, ReadOptions(options));
     PEERMAP_TRY(CheckFlags(given.flags, PEERMAP_PERSISTENT));
     Publication publication{.name = own.text,
                             .persistent = given.flags != 0,
                             .time_to_live = std::max<int64_t>(given.time_to_live, 0)};
-    PEERMAP_LET(publication.ranges, ReadRanges(ranges, count));
+    PEERMAP_LET(publication.ranges, ReadRanges(policy, ranges, count));
     PEERMAP_LET(publication.metadata, ReadMetadata(given.metadata, given.metadata_size));
     PEERMAP_LET(publication.access, ReadAccess(given.access));
     const Result<uint64_t> published = self->names().Publish(publication, After(timeout));

@@ -33,10 +33,11 @@ peermap_status WithTimeline(peermap_timeline handle, Body body) {
 peermap_status peermap_timeline_create(peermap_client client, peermap_role role,
                                        peermap_timeline* timeline) {
   return Guarded([&]() -> Status {
-    PEERMAP_LET(auto self, ReadClient(client));
+    HandlePolicy policy;
+    PEERMAP_LET(auto self, ReadClient(client, &policy));
     PEERMAP_LET(const bool signals, ReadRole(role));
     PEERMAP_TRY(CheckGiven(timeline, "the output"));
-    PEERMAP_LET(auto created, Timeline::Create(std::move(self), signals));
+    PEERMAP_LET(auto created, Timeline::Create(std::move(self), policy, signals));
     timeline->id = Timelines().Add(std::move(created));
     return {};
   });
@@ -46,9 +47,11 @@ peermap_status peermap_timeline_export(peermap_timeline timeline,
                                        const peermap_export_options* options,
                                        peermap_timeout timeout, peermap_token* token) {
   return WithTimeline(timeline, [&](const Timeline& shared) -> Status {
-    PEERMAP_LET(const Access access, ReadExportOptions(options));
+    FlushScope rdma_target{};
+    PEERMAP_LET(const Access access, ReadExportOptions(options, &rdma_target));
     PEERMAP_TRY(CheckGiven(token, "the output"));
     PEERMAP_LET(const Token minted, shared.Export(access, After(timeout)));
+    shared.MarkRdmaTarget(rdma_target);
     *token = std::bit_cast<peermap_token>(minted);
     return {};
   });
@@ -58,12 +61,13 @@ peermap_status peermap_timeline_open(peermap_client client, const peermap_token*
                                      peermap_role role, peermap_timeout timeout,
                                      peermap_timeline* timeline) {
   return Guarded([&]() -> Status {
-    PEERMAP_LET(auto self, ReadClient(client));
+    HandlePolicy policy;
+    PEERMAP_LET(auto self, ReadClient(client, &policy));
     PEERMAP_LET(const bool signals, ReadRole(role));
     PEERMAP_TRY(CheckGiven(token, "the pointer to the token"));
     PEERMAP_TRY(CheckGiven(timeline, "the output"));
-    PEERMAP_LET(auto opened, Timeline::Open(std::move(self), std::bit_cast<Token>(*token), signals,
-                                            After(timeout)));
+    PEERMAP_LET(auto opened, Timeline::Open(std::move(self), policy, std::bit_cast<Token>(*token),
+                                            signals, After(timeout)));
     timeline->id = Timelines().Add(std::move(opened));
     return {};
   });
@@ -90,7 +94,7 @@ peermap_status peermap_timeline_get_value(peermap_timeline timeline, uint64_t* v
 peermap_status peermap_stream_signal(peermap_stream stream, peermap_timeline timeline,
                                      uint64_t value) {
   return WithTimeline(timeline, [&](Timeline& shared) -> Status {
-    PEERMAP_LET(const auto queue, ReadStream(stream));
+    PEERMAP_LET(const auto queue, ReadStream(shared.policy(), stream));
     return shared.Signal(*queue, value);
   });
 }
@@ -98,7 +102,7 @@ peermap_status peermap_stream_signal(peermap_stream stream, peermap_timeline tim
 peermap_status peermap_stream_wait_timeline(peermap_stream stream, peermap_timeline timeline,
                                             uint64_t value) {
   return WithTimeline(timeline, [&](Timeline& shared) -> Status {
-    PEERMAP_LET(const auto queue, ReadStream(stream));
+    PEERMAP_LET(const auto queue, ReadStream(shared.policy(), stream));
     return shared.Wait(*queue, value);
   });
 }

@@ -42,3 +42,18 @@ peermap_status peermap_token_from_bytes(const void* bytes, size_t size, peermap_
     return Write(Token::FromBytes({static_cast<const char*>(bytes), size}), token);
   });
 }
+
+peermap_status peermap_token_compare(const peermap_token* a, const peermap_token* b, int* same) {
+  return Guarded([&]() -> Status {
+    if (a == nullptr || b == nullptr) return CheckGiven(nullptr, "the pointer to a token");
+    PEERMAP_TRY(CheckGiven(same, "the output"));
+    const auto first = std::bit_cast<Token>(*a);
+    const auto second = std::bit_cast<Token>(*b);
+    PEERMAP_TRY(first.Check());
+    PEERMAP_TRY(second.Check());
+    *same = first.realm == second.realm && first.id == second.id && first.secret == second.secret
+                ? 1
+                : 0;
+    return {};
+  });
+}

@@ -58,8 +58,10 @@ peermap_status peermap_open_batch(peermap_client client, const peermap_token* to
                                   const peermap_open_options* options, peermap_timeout timeout,
                                   peermap_view* views) {
   return Guarded([&]() -> Status {
-    PEERMAP_LET(const auto self, ReadClient(client));
-    PEERMAP_LET(const OpenRequest request, ReadOpenOptions(options));
+    HandlePolicy policy;
+    PEERMAP_LET(const auto self, ReadClient(client, &policy));
+    PEERMAP_LET(OpenRequest request, ReadOpenOptions(options));
+    request.policy = policy;
     if (count == 0) return {};
     PEERMAP_TRY(CheckGiven(tokens, "the pointer to the token"));
     PEERMAP_TRY(CheckGiven(views, "the output"));

@@ -23,6 +23,8 @@ cc_library(
     srcs = [
         "backends.cc",
         "cell.cc",
+        "flush.cc",
+        "gdrcopy.cc",
         "gpu.cc",
         "gpu.h",
         "gpu_backend.cc",
@@ -41,6 +43,8 @@ cc_library(
         "backend.h",
         "backends.h",
         "cell.h",
+        "flush.h",
+        "gdrcopy.h",
     ],
     visibility = [
         "//client/api:__pkg__",

@@ -98,6 +98,8 @@ class Stream {
   virtual Status Synchronize(Deadline deadline) = 0;
   // The addresses are those of a Pinned of this stream's place.
   virtual Status Apply(std::span<const CellStep> steps) = 0;
+  // Of remote writes to its device.
+  virtual Status Flush() = 0;
   // Its `device` is not set.
   virtual Place place() const = 0;
   // Tells it from its place's other streams. It fails if nothing can be enqueued now.
@@ -149,35 +151,49 @@ class Window {
   virtual void Clear() = 0;
 };
 
-class Backend {
+// What an export asks about its memory: a backend, or what a caller has said of a raw handle.
+class Source {
  public:
-  virtual ~Backend() = default;
+  virtual ~Source() = default;
   virtual BackendKind kind() const = 0;
+  // Tells one life of an address from the next; 0 if the address is not this one's. It is on the
+  // warm path, and never starts a driver.
+  virtual uint64_t LifeOf(uintptr_t address) = 0;
+  // Refuses memory that cannot be shared, with the reason and the remedy.
+  virtual Result<Allocation> Describe(uintptr_t address) = 0;
+  // `kind` is the allocation's, or kPoolRoot for its pool, which must be shared first.
+  virtual Result<Shareable> Share(const Allocation& allocation, Kind kind) = 0;
+};
 
+class Backend : public Source {
+ public:
   // ---- Devices. These start the driver. ----
 
   virtual Result<int> DeviceCount() = 0;
   virtual Result<DeviceInfo> GetDeviceInfo(int device) = 0;
   virtual Result<int> FindDevice(const Uuid& uuid) = 0;
+  // Only the first call for a device asks the driver.
+  virtual Result<DeviceFacts> FactsOf(int device) = 0;
+  virtual Result<bool> CanAccessPeer(int device, int peer) = 0;
+  // Whether resolving the device would make no context that the application has not asked for.
+  virtual bool IsInUse(int device) = 0;
+  // For a place whose `device` is not set.
+  virtual Result<int> DeviceOf(const Place& place) = 0;
   // Without a device: the calling thread's place, else the only one that there can be.
   virtual Result<Place> Resolve(std::optional<int> device) = 0;
 
-  // ---- These never start the driver. The first two are on the warm paths. ----
+  // ---- These never start the driver. The first is on the warm path. ----
 
   // The id of the calling thread's place, or 0.
   virtual uint64_t CurrentPlaceId() = 0;
-  // Tells one life of an address from the next; 0 if the address is not this backend's.
-  virtual uint64_t LifeOf(uintptr_t address) = 0;
   virtual std::optional<int> CurrentDevice() = 0;
+  // For any address. Its buffer id is 0 unless it is this backend's.
+  virtual PointerFacts Inspect(uintptr_t address) = 0;
 
   // ---- Owning ----
 
   // Kind::kNone asks for the kind that can be shared most widely.
   virtual Result<std::unique_ptr<Memory>> Alloc(const Place& place, size_t size, Kind kind) = 0;
-  // Refuses memory that cannot be shared, with the reason and the remedy.
-  virtual Result<Allocation> Describe(uintptr_t address) = 0;
-  // `kind` is the allocation's, or kPoolRoot for its pool, which must be shared first.
-  virtual Result<Shareable> Share(const Allocation& allocation, Kind kind) = 0;
 
   // ---- Importing ----
 
@@ -198,6 +214,7 @@ class Backend {
   // The memory must be whole pages of a shared mapping, and must outlast the streams' use of it.
   virtual Result<std::unique_ptr<Pinned>> Pin(const Place& place, uintptr_t memory,
                                               size_t size) = 0;
+  virtual Status Flush(const Place& place, FlushScope scope) = 0;
   // False once the place has been reset or has failed, and so runs no more work.
   virtual bool Works(const Place& place) = 0;
   // The devices whose memory can be mapped at the place.

@@ -32,10 +32,7 @@ Result<Backend*> Backends::Load(BackendKind kind, DriverLoad load) {
 }
 
 Backend* Backends::OwnerOf(uintptr_t address) {
-  for (const BackendKind kind : kAll) {
-    Backend* backend = Loaded(kind);
-    if (backend != nullptr && backend->LifeOf(address) != 0) return backend;
-  }
+  if (const Life life = LifeAt(address); life.id != 0) return Loaded(life.backend);
   for (const BackendKind kind : kAll) {
     const Result<Backend*> backend = Load(kind, DriverLoad::kIfResident);
     if (backend.ok() && (*backend)->LifeOf(address) != 0) return *backend;

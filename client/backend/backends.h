@@ -22,6 +22,8 @@ class Backends {
  public:
   // GPUs first, since their pointers are the ones that a warm export must find quickly.
   static constexpr std::array kAll{BackendKind::kCuda, BackendKind::kHip, BackendKind::kHost};
+  // So that host memory is found without a GPU call.
+  static constexpr std::array kHostFirst{BackendKind::kHost, BackendKind::kCuda, BackendKind::kHip};
 
   struct Device {
     Backend* backend;
@@ -35,8 +37,8 @@ class Backends {
   Result<Backend*> Load(BackendKind kind, DriverLoad load = DriverLoad::kAlways);
 
   // Asks only those that have been loaded.
-  Life LifeAt(uintptr_t address) const {
-    for (const BackendKind kind : kAll) {
+  Life LifeAt(uintptr_t address, const decltype(kAll)& order = kHostFirst) const {
+    for (const BackendKind kind : order) {
       Backend* backend = Loaded(kind);
       if (const uint64_t id = backend != nullptr ? backend->LifeOf(address) : 0) return {kind, id};
     }

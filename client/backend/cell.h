@@ -21,6 +21,12 @@ inline void StoreCell(Cell& cell, uint64_t value) {
   WakeCell(cell);
 }
 
+// Never lowers it, and wakes nobody.
+inline void RaiseCell(Cell& cell, uint64_t value) {
+  for (uint64_t seen = cell; seen < value && !cell.compare_exchange_weak(seen, value);) {
+  }
+}
+
 // Whether it has at least that value by the deadline.
 bool AwaitCell(const Cell& cell, uint64_t value, Deadline deadline);
 

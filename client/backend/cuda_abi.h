@@ -39,6 +39,15 @@ inline constexpr unsigned kRegisterDeviceMap = 2;
 inline constexpr int kOperationWait = 4;
 inline constexpr int kOperationWrite = 5;
 inline constexpr unsigned kWaitAtLeast = 0;
+inline constexpr int kOperationFlush = 3;
+inline constexpr int kDeviceUnifiedAddressing = 41;
+inline constexpr int kDeviceFlushOptions = 117;
+inline constexpr int kDeviceWritesOrdering = 118;
+inline constexpr int kFlushOnHost = 1;
+inline constexpr int kFlushInStream = 2;
+inline constexpr int kFlushCurrentContext = 0;
+inline constexpr int kScopeOwner = 100;
+inline constexpr int kScopeAllDevices = 200;
 inline constexpr DriverCode kCaptureImplicit = 906;
 
 struct Location {
@@ -86,6 +95,8 @@ using HostFunction = void (*)(void*);
   X(cuDeviceGetUuid_v2, Uuid*, int)                                           \
   X(cuDeviceGetName, char*, int, int)                                         \
   X(cuDeviceCanAccessPeer, int*, int, int)                                    \
+  X(cuDeviceGetAttribute, int*, int, int)                                     \
+  X(cuFlushGPUDirectRDMAWrites, int, int)                                     \
   X(cuDevicePrimaryCtxGetState, int, unsigned*, int*)                         \
   X(cuDevicePrimaryCtxRetain, void**, int)                                    \
   X(cuCtxGetId, void*, uint64_t*)                                             \

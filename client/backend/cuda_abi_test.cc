@@ -81,6 +81,18 @@ static_assert(kEventDisableTiming == CU_EVENT_DISABLE_TIMING);
 static_assert(kEventInterprocess == CU_EVENT_INTERPROCESS);
 static_assert(kRelaxedCaptureMode == CU_STREAM_CAPTURE_MODE_RELAXED);
 
+static_assert(kOperationFlush == CU_STREAM_MEM_OP_FLUSH_REMOTE_WRITES);
+static_assert(kDeviceUnifiedAddressing == CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING);
+static_assert(kDeviceFlushOptions == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS);
+static_assert(kDeviceWritesOrdering == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING);
+static_assert(kFlushOnHost == CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST);
+static_assert(kFlushInStream == CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_MEMOPS);
+static_assert(kFlushCurrentContext == CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX);
+static_assert(kScopeOwner == CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER);
+static_assert(kScopeOwner == CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER);
+static_assert(kScopeAllDevices == CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_ALL_DEVICES);
+static_assert(kScopeAllDevices == CU_GPU_DIRECT_RDMA_WRITES_ORDERING_ALL_DEVICES);
+
 static_assert(kCaptureImplicit == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
 static_assert(kDriverOk == CUDA_SUCCESS);
 static_assert(kDriverInvalidValue == CUDA_ERROR_INVALID_VALUE);

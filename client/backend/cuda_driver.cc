@@ -126,6 +126,23 @@ DriverCode PinHost(uintptr_t* address, void* memory, size_t size) {
   return code;
 }
 
+DeviceFacts FactsOf(int device) {
+  // What the driver does not know of, the device does not have.
+  const auto attribute = [device](int name) {
+    int value = 0;
+    return cuDeviceGetAttribute(&value, name, device) == kDriverOk ? value : 0;
+  };
+  const int ordering = attribute(kDeviceWritesOrdering);
+  const int options = attribute(kDeviceFlushOptions);
+  DeviceFacts facts{.ipc = attribute(kDeviceUnifiedAddressing) != 0,
+                    .can_flush = (options & kFlushOnHost) != 0,
+                    .can_flush_in_stream = (options & kFlushInStream) != 0,
+                    .suits_gdrcopy = true};
+  if (ordering >= kScopeOwner) facts.ordered_for = FlushScope::kOwner;
+  if (ordering >= kScopeAllDevices) facts.ordered_for = FlushScope::kAllDevices;
+  return facts;
+}
+
 constexpr GpuDriver kDriver{
     .name = "CUDA",
     .prefix = "cuda",
@@ -143,6 +160,7 @@ constexpr GpuDriver kDriver{
     .device_name = [](char* name, int size, int at) { return cuDeviceGetName(name, size, at); },
     .device_can_access_peer = [](int* can, int device,
                                  int peer) { return cuDeviceCanAccessPeer(can, device, peer); },
+    .device_facts = FactsOf,
 
     .context_id = ContextId,
     .context_get = [](void** context) { return cuCtxGetCurrent(context); },
@@ -265,6 +283,17 @@ constexpr GpuDriver kDriver{
                      const IpcHandle& handle) { return cuIpcOpenEventHandle(event, handle); },
     .event_record = [](void* event, void* stream) { return cuEventRecord(event, stream); },
     .event_query = [](void* event) { return cuEventQuery(event); },
+
+    .flush =
+        [](FlushScope scope) {
+          return cuFlushGPUDirectRDMAWrites(
+              kFlushCurrentContext, scope == FlushScope::kOwner ? kScopeOwner : kScopeAllDevices);
+        },
+    .stream_flush =
+        [](void* stream) {
+          WordOperation flush{.operation = kOperationFlush};
+          return cuStreamBatchMemOp_v2(stream, 1, &flush, 0);
+        },
 };
 
 const GpuDriver* Load(DriverLoad load, std::string* why_not) {

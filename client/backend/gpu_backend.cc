@@ -50,6 +50,43 @@ class GpuBackend final : public Backend {
                 "_VISIBLE_DEVICES, or to the container");
   }
 
+  Result<DeviceFacts> FactsOf(int device) override {
+    PEERMAP_TRY(gpu_.CheckDevice(device));
+    const std::scoped_lock lock(mutex_);
+    const auto [facts, unasked] = facts_.try_emplace(device);
+    if (unasked) facts->second = gpu_->device_facts(device);
+    return facts->second;
+  }
+
+  Result<bool> CanAccessPeer(int device, int peer) override {
+    PEERMAP_TRY(gpu_.CheckDevice(device));
+    PEERMAP_TRY(gpu_.CheckDevice(peer));
+    const Status access = gpu_.CheckPeerAccess({.device = device}, peer);
+    if (access.code() != Code::kUnsupported) PEERMAP_TRY(access);
+    return access.ok();
+  }
+
+  bool IsInUse(int device) override {
+    bool active = false;
+    gpu_->primary_is_active(&active, device);
+    const Result<int> count = DeviceCount();
+    return active || CurrentDevice() == device || (count.ok() && *count == 1);
+  }
+
+  Result<int> DeviceOf(const Place& place) override {
+    const Gpu::Scope scope(gpu_, place.context);
+    int device = 0;
+    PEERMAP_TRY(gpu_.Check(gpu_->context_device(&device), "find the stream's device"));
+    return device;
+  }
+
+  PointerFacts Inspect(uintptr_t address) override { return gpu_->describe(address); }
+
+  Status Flush(const Place& place, FlushScope scope) override {
+    const Gpu::Scope current(gpu_, place.context);
+    return gpu_.Check(gpu_->flush(scope), "flush remote writes");
+  }
+
   Result<std::unique_ptr<Memory>> Alloc(const Place& place, size_t size, Kind kind) override {
     const Gpu::Scope scope(gpu_, place.context);
     if (kind == Kind::kHost) {
@@ -223,6 +260,8 @@ class GpuBackend final : public Backend {
   }
 
   Gpu gpu_;
+  std::mutex mutex_;
+  std::map<int, DeviceFacts> facts_;
   Mirrors mirrors_;
   PoolPointers pool_pointers_;
   SpareEvents spare_events_;

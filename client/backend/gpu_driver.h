@@ -65,6 +65,19 @@ struct CellStep {
 };
 inline constexpr size_t kMaxCellSteps = 16;
 
+// Who is to see a network adapter's writes. Each includes those before it.
+enum class FlushScope : uint8_t { kNone, kOwner, kAllDevices };
+
+struct DeviceFacts {
+  bool ipc = true;
+  // Who sees remote writes without a flush.
+  FlushScope ordered_for = FlushScope::kNone;
+  bool can_flush = false;
+  bool can_flush_in_stream = false;
+  // Whether GDRCopy, if it is installed, knows this vendor's memory.
+  bool suits_gdrcopy = false;
+};
+
 // A function that the loaded release lacks gives kDriverNotSupported; none is null. A driver
 // without contexts stands one in for each device.
 struct GpuDriver {
@@ -82,6 +95,7 @@ struct GpuDriver {
   DriverCode (*device_uuid)(std::array<uint8_t, 16>* uuid, int device);
   DriverCode (*device_name)(char* name, int size, int device);
   DriverCode (*device_can_access_peer)(int* can, int device, int peer);
+  DeviceFacts (*device_facts)(int device);
 
   // Tells one life of a context from any other; of the current one for null. 0 if there is none.
   // Warm opens call this.
@@ -158,6 +172,10 @@ struct GpuDriver {
   DriverCode (*event_open)(void** event, const IpcHandle& handle);
   DriverCode (*event_record)(void* event, void* stream);
   DriverCode (*event_query)(void* event);
+
+  // Of remote writes to the current context's device.
+  DriverCode (*flush)(FlushScope scope);
+  DriverCode (*stream_flush)(void* stream);
 };
 
 // The capture mode in which a thread's calls do not disturb other threads' graph captures.

@@ -158,6 +158,10 @@ class GpuStream final : public Stream {
               [&] { return gpu_->stream_steps(stream_, steps.data(), steps.size()); });
   }
 
+  Status Flush() override {
+    return Do("flush remote writes", [&] { return gpu_->stream_flush(stream_); });
+  }
+
   Place place() const override { return place_; }
 
   Result<uint64_t> Identify() override {

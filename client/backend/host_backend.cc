@@ -89,6 +89,27 @@ class HostBackend final : public Backend {
   std::optional<int> CurrentDevice() override { return 0; }
   uint64_t imports() const override { return imports_; }
 
+  bool IsInUse(int /*device*/) override { return true; }
+  Result<int> DeviceOf(const Place& /*place*/) override { return 0; }
+  Status Flush(const Place& /*place*/, FlushScope /*scope*/) override { return {}; }
+
+  Result<DeviceFacts> FactsOf(int device) override {
+    PEERMAP_TRY(Resolve(device).status());
+    return DeviceFacts{.ordered_for = FlushScope::kAllDevices};
+  }
+
+  Result<bool> CanAccessPeer(int device, int peer) override {
+    PEERMAP_TRY(Resolve(device).status());
+    PEERMAP_TRY(Resolve(peer).status());
+    return true;
+  }
+
+  PointerFacts Inspect(uintptr_t address) override {
+    const Result<Allocation> block = Describe(address);
+    if (!block.ok()) return {};
+    return {.buffer_id = block->life, .base = block->base, .size = block->size};
+  }
+
   Result<DeviceInfo> GetDeviceInfo(int device) override {
     PEERMAP_TRY(Resolve(device).status());
     return DeviceInfo{.name = "host memory"};

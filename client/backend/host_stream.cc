@@ -138,6 +138,7 @@ class HostStream final : public Stream {
   }
 
   Place place() const override { return kHostPlace; }
+  Status Flush() override { return {}; }
   Result<uint64_t> Identify() override { return id_; }
 
   Result<std::unique_ptr<Marker>> Mark() override {

@@ -25,6 +25,8 @@
 #include "peermap/memory.h"
 #include "peermap/names.h"
 #include "peermap/ordering.h"
+#include "peermap/runtimes.h"
 #include "peermap/streams.h"
+#include "peermap/tracked.h"
 
 #endif /* PEERMAP_H_ */

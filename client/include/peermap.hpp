@@ -15,6 +15,7 @@
 
 #include "peermap/names.hpp"
 #include "peermap/ordering.hpp"
+#include "peermap/runtimes.hpp"
 
 namespace peermap {
 
@@ -27,6 +28,8 @@ struct ConnectOptions {
   std::function<void(const Notice&)> on_notice;
   bool autostart = false;
   std::string daemon;
+  // Its `struct_size` is filled in.
+  Policy policy{};
 };
 
 class Client : public detail::Owner<detail::Connection, detail::Close> {
@@ -40,6 +43,9 @@ class Client : public detail::Owner<detail::Connection, detail::Close> {
     plain.cache_max_bytes = options.cache_max_bytes;
     plain.flags = options.autostart ? PEERMAP_AUTOSTART : 0;
     plain.daemon = options.daemon.empty() ? nullptr : options.daemon.c_str();
+    Policy policy = options.policy;
+    policy.struct_size = sizeof policy;
+    plain.policy = &policy;
     detail::Connection client{};
     if (options.on_notice) {
       using Callback = std::function<void(const Notice&)>;
@@ -240,6 +246,46 @@ class Client : public detail::Owner<detail::Connection, detail::Close> {
     peermap_claim claim{};
     detail::Check(peermap_update_begin(get(), detail::Plain(name), timeout.count(), &claim));
     return Claim(claim);
+  }
+
+  Tracked CreateTracked(size_t size, const Access& access = {}) const {
+    auto plain = detail::Sized<peermap_tracked_options>();
+    plain.access = detail::Plain(access);
+    peermap_tracked tracked{};
+    detail::Check(peermap_tracked_create(get(), size, &plain, &tracked));
+    return Tracked(tracked);
+  }
+  Tracked OpenTracked(const Token& token, Timeout timeout = kDefaultTimeout) const {
+    peermap_tracked tracked{};
+    detail::Check(peermap_tracked_open(get(), &token, timeout.count(), &tracked));
+    return Tracked(tracked);
+  }
+
+  // Its `struct_size` is filled in.
+  Token RegisterRaw(Raw raw, const ExportOptions& options = {}) const {
+    raw.struct_size = sizeof raw;
+    const auto plain = detail::Plain(options);
+    Token token{};
+    detail::Check(peermap_raw_register(get(), &raw, &plain, options.timeout.count(), &token));
+    return token;
+  }
+  void RetireRaw(const Token& token, Timeout timeout = kDefaultTimeout) const {
+    detail::Check(peermap_raw_retire(get(), &token, timeout.count()));
+  }
+  RawView AcquireRaw(const Token& token, Timeout timeout = kDefaultTimeout) const {
+    auto raw = detail::Sized<Raw>();
+    peermap_view view{};
+    detail::Check(peermap_raw_acquire(get(), &token, timeout.count(), &raw, &view));
+    return {raw, View(view)};
+  }
+
+  void Copy(void* to, const void* from, size_t size) const {
+    detail::Check(peermap_copy(get(), to, from, size));
+  }
+  Policy GetPolicy() const {
+    auto policy = detail::Sized<Policy>();
+    detail::Check(peermap_get_policy(get(), &policy));
+    return policy;
   }
 
   void Trim(Timeout timeout = kDefaultTimeout) const {

@@ -19,6 +19,7 @@ cc_library(
         "mapping_cache.cc",
         "names.cc",
         "notices.cc",
+        "raw_export.cc",
         "resuming.cc",
         "retirement.cc",
         "stakes.cc",

@@ -55,9 +55,11 @@ Status Attachment::Map(const Grant& grant, Deadline deadline) {
 
 Status Attachment::Reserve(const Layout& layout) {
   for (const Layout::Area& area : layout.areas) {
+    PEERMAP_TRY(terms_.request.policy.Permit(area.backend));
     PEERMAP_LET(Backend * backend, LoadBackendOf(area.backend, area.device));
     PEERMAP_LET(const int device, backend->FindDevice(area.device));
     PEERMAP_LET(const Place place, ResolvePlace(*backend, terms_.request));
+    PEERMAP_TRY(CheckReach(terms_.request.policy, area.backend, place, device));
     PEERMAP_LET(auto window, backend->Reserve(place, device, area.size, terms_.request.read_only));
     areas_.push_back({std::move(window), device});
   }

@@ -10,7 +10,7 @@ Client::Client(std::unique_ptr<Connection> connection)
                 [this](const Range& range) { return importer_.TokenFor(range); }),
       importer_(*connection_, exporter_, self_,
                 [this](const ViewNotice& notice) { Publish(notice); }),
-      lender_(*connection_, self_),
+      lender_(*connection_, exporter_, self_),
       names_(*connection_, exporter_, self_) {}
 
 Result<std::shared_ptr<Client>> Client::Open(const std::string& path, const std::string& daemon) {
@@ -52,6 +52,8 @@ void Client::OnResuming() {
   importer_.OnResuming();
   lender_.OnResuming();
   names_.stakes().OnResuming();
+  const std::scoped_lock lock(mutex_);
+  SendPolicies();
 }
 
 void Client::OnResumed() {
@@ -124,6 +126,26 @@ Result<Token> Client::Find(const std::string& rendezvous, Deadline deadline) {
                         .slot = found->slot};
     return Token::For(object, connection_->realm(), 0, found->size);
   });
+}
+
+void Client::SetPolicy(uint64_t handle, std::optional<HandlePolicy> policy) {
+  const std::scoped_lock lock(mutex_);
+  if (policy) {
+    policies_[handle] = *policy;
+  } else {
+    policies_.erase(handle);
+  }
+  SendPolicies();
+}
+
+void Client::SendPolicies() {
+  Policies all;
+  for (const auto& [handle, policy] : policies_) {
+    if (all.policies.size() < kMaxPolicies && std::ranges::count(all.policies, policy) == 0) {
+      all.policies.push_back(policy);
+    }
+  }
+  connection_->Send(all);
 }
 
 void Client::Subscribe(uint64_t handle, Importer::OnNotice callback) {

@@ -41,6 +41,9 @@ class Client final : private Connection::Listener {
   // Has the I/O thread call this at every tick, in the place of any earlier one.
   void SetTicker(void (*ticker)()) { ticker_ = ticker; }
 
+  // For a dump to show. Nothing for a handle that has gone.
+  void SetPolicy(uint64_t handle, std::optional<HandlePolicy> policy);
+
   // Has `callback` run, as a callback of the background thread, for each notice.
   void Subscribe(uint64_t handle, Importer::OnNotice callback);
   // Waits for a call of it that is under way on another thread.
@@ -57,6 +60,8 @@ class Client final : private Connection::Listener {
   void OnResumed() override;
   void Publish(const ViewNotice& notice);
   Status TryPing(Deadline deadline);
+  // It needs `mutex_`.
+  void SendPolicies();
 
   std::weak_ptr<void> self_;
   std::unique_ptr<Connection> connection_;
@@ -70,6 +75,7 @@ class Client final : private Connection::Listener {
 
   std::mutex mutex_;
   std::map<uint64_t, std::shared_ptr<Subscriber<ViewNotice>>> subscribers_;
+  std::map<uint64_t, HandlePolicy> policies_;
   // A ping that timed out, which the next one waits for if nothing was sent in between.
   std::shared_ptr<Call> ping_;
 };

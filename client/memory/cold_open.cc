@@ -63,6 +63,13 @@ Result<Place> ResolvePlace(Backend& backend, const OpenRequest& request) {
               DeviceName(request.backend, request.device), "; name a GPU of its own backend");
 }
 
+Status CheckReach(const HandlePolicy& policy, BackendKind backend, const Place& place, int device) {
+  if (policy.peer_to_peer != PeerToPeer::kDisabled || place.device == device) return {};
+  return Fail(Code::kUnsupported, "this handle's policy disables peer-to-peer, so ",
+              DeviceName(backend, place.device), " may not use memory on ",
+              DeviceName(backend, device), "; open it on that device, or send it on a channel");
+}
+
 uint64_t ResolvePlaceIfCached(Backend& backend, ObjectId id, const OpenRequest& request) {
   if (!PerProcess<MappingCache>().Contains(id)) return 0;
   const Result<Place> resolved = ResolvePlace(backend, request);
@@ -84,7 +91,7 @@ Status Importer::ColdOpen::Run(std::span<View> views) {
   for (const Wanted& wanted : wanted_) {
     Mapping& mapping = *wanted.mapping;
     const Mapping::Site& site = sites_.at(&mapping);
-    if (!IsOwn(mapping) && mapping.object.kind != Kind::kEvent) {
+    if (!IsOwn(mapping) && mapping.object.kind != Kind::kEvent && !request_.raw) {
       importer_.Index(mapping, site.placement.address);
     }
     culprit_ = &wanted;
@@ -122,6 +129,11 @@ Status Importer::ColdOpen::Prepare(Wanted& wanted) {
     PEERMAP_LET(mapping.view_count, importer_.connection_.page().AddViewCount(mapping.object.id));
   }
   if (sites_.contains(&mapping)) return {};
+  if (request_.raw) {
+    if (!mapping.imported) mapping.device = mapping.object.device_ordinal;
+    sites_[&mapping] = {.place = kRawPlace, .placement = {.address = mapping.object.base}};
+    return {};
+  }
   if (IsOwn(mapping)) {
     if (!mapping.imported) {
       auto original = importer_.exporter_.FindOriginal(mapping.object.id);
@@ -144,7 +156,9 @@ Status Importer::ColdOpen::Prepare(Wanted& wanted) {
     PEERMAP_TRY(CannotOpen(mapping, resolved.status()));
     place = *resolved;
   }
-  return {};
+  if (mapping.object.kind == Kind::kEvent) return {};
+  return CannotOpen(mapping,
+                    CheckReach(request_.policy, mapping.object.backend, *place, mapping.device));
 }
 
 Status Importer::ColdOpen::Import(Mapping& mapping, Backend& backend) {

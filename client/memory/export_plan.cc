@@ -35,8 +35,8 @@ Result<Exporter::Planned> Exporter::Plan(const Range& range, Fresh* fresh) {
   return Planned{entry, Token::For(entry->object, connection_.realm(), offset, length)};
 }
 
-Result<Exporter::Entry> Exporter::PlanAllocation(uintptr_t address, Backend* only, Fresh* fresh) {
-  Backend* backend = only != nullptr ? only : PerProcess<Backends>().OwnerOf(address);
+Result<Exporter::Entry> Exporter::PlanAllocation(uintptr_t address, Source* only, Fresh* fresh) {
+  Source* backend = only != nullptr ? only : PerProcess<Backends>().OwnerOf(address);
   if (backend == nullptr) {
     return Fail(Code::kInvalidArgument,
                 "it is neither live GPU memory nor from peermap_alloc: it has been freed or "
@@ -58,21 +58,23 @@ Result<Exporter::Entry> Exporter::PlanAllocation(uintptr_t address, Backend* onl
     added.extent = buffer->size;
     added.owned = buffer->memory;
   }
-  {
-    // Whatever was exported at these addresses has been freed without a word.
-    const Lock lock(mutex_);
-    Withdraw(lock, table_.Overlapping(allocation.base, allocation.size));
-    for (const ObjectId id : DrainingAt(lock, {allocation.base, allocation.size})) {
-      if (!draining_.at(id).retired) continue;
-      return Fail(Code::kStale, "it has been retired, and is still mapped; wait for the retire");
-    }
-  }
+  PEERMAP_TRY(MakeRoom(allocation));
   if (allocation.kind == Kind::kPool) {
     PEERMAP_LET(const Entry pool, PlanPool(added, fresh));
     added.object.parts = {pool->object.id};
   }
   const Lock lock(mutex_);
   return Add(lock, std::move(added), fresh);
+}
+
+Status Exporter::MakeRoom(const Allocation& allocation) {
+  const Lock lock(mutex_);
+  Withdraw(lock, table_.Overlapping(allocation.base, allocation.size));
+  for (const ObjectId id : DrainingAt(lock, {allocation.base, allocation.size})) {
+    if (!draining_.at(id).retired) continue;
+    return Fail(Code::kStale, "it has been retired, and is still mapped; wait for the retire");
+  }
+  return {};
 }
 
 Result<Exporter::Entry> Exporter::PlanPool(const Export& pointer, Fresh* fresh) {
@@ -141,7 +143,8 @@ Result<Exporter::Entry> Exporter::Add(const Lock& lock, Export added, Fresh* fre
                   .parts = std::move(added.object.parts)};
   PEERMAP_LET(Entry entry, table_.Add(std::move(added)));
   fresh->push_back(entry);
-  if (IsAllocation(entry->object.kind) && entry->object.kind != Kind::kHost) WatchForFrees(lock);
+  if (IsAllocation(entry->object.kind) && entry->object.kind != Kind::kHost && !entry->raw)
+    WatchForFrees(lock);
   return entry;
 }
 

@@ -16,7 +16,9 @@ namespace peermap::internal {
 struct Export {
   // Fixed once it is in the table, but for its access, and how it is shared until it is sent.
   Object object;
-  Backend* backend = nullptr;
+  Source* backend = nullptr;
+  // That source, if it is a caller's word on a raw handle.
+  std::shared_ptr<Source> raw;
   Allocation allocation;
   // How much of it tokens may name.
   size_t extent = 0;
@@ -24,6 +26,8 @@ struct Export {
   std::shared_ptr<void> owned;
   // What tells it from others of its kind where an address does not: an Event, or a pool.
   const void* identity = nullptr;
+  // What a wait for a loan of it flushes for.
+  FlushScope rdma_target = FlushScope::kNone;
 
   // As much of `object.access` as the daemon is known to have.
   Access admitted;

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "client/backend/backends.h"
+#include "client/backend/flush.h"
 #include "client/connection/process.h"
 
 namespace peermap::internal {
@@ -163,7 +164,7 @@ Status Exporter::Send(const Fresh& fresh, std::span<const Entry> named, const Ac
 }
 
 Result<Shareable> Exporter::ShareOne(const Export& entry) {
-  if (entry.object.kind != Kind::kEvent)
+  if (entry.object.kind != Kind::kEvent || entry.raw)
     return entry.backend->Share(entry.allocation, entry.object.kind);
   Lock lock(mutex_);
   const auto event = std::static_pointer_cast<Event>(entry.owned);
@@ -259,8 +260,9 @@ Status Exporter::AwaitRegistered(const Entry& entry, const Access& access, Deadl
 std::optional<Exporter::Original> Exporter::FindOriginal(ObjectId id) {
   const Lock lock(mutex_);
   const Entry entry = table_.Find(id);
-  if (!entry) return std::nullopt;
-  const bool event = entry->object.kind == Kind::kEvent;
+  const bool event = entry && entry->object.kind == Kind::kEvent;
+  // A raw event is nothing that the library could use.
+  if (!entry || (event && entry->raw)) return std::nullopt;
   return Original{
       .address = event ? reinterpret_cast<uintptr_t>(entry->identity) : entry->object.base,
       .owned = entry->owned};
@@ -270,6 +272,35 @@ std::optional<Allocation> Exporter::FindAllocation(ObjectId id) {
   const Lock lock(mutex_);
   const Entry entry = table_.Find(id);
   return entry ? std::optional(entry->allocation) : std::nullopt;
+}
+
+void Exporter::MarkRdmaTargets(std::span<const Token> tokens, FlushScope scope) {
+  if (scope == FlushScope::kNone) return;
+  has_rdma_targets_ = true;
+  const Lock lock(mutex_);
+  for (const Token& token : tokens) {
+    const Entry entry = table_.Find(token.id);
+    if (!entry) continue;
+    entry->rdma_target = std::max(entry->rdma_target, scope);
+    for (const ObjectId part : entry->object.parts) {
+      FlushScope& marked = table_.Find(part)->rdma_target;
+      if (entry->object.kind == Kind::kRange) marked = std::max(marked, scope);
+    }
+  }
+}
+
+Status Exporter::FlushIfRdmaTarget(ObjectId id) {
+  if (!has_rdma_targets_.load(std::memory_order_relaxed)) return {};
+  Lock lock(mutex_);
+  const Entry entry = table_.Find(id);
+  FlushScope scope = entry ? entry->rdma_target : FlushScope::kNone;
+  for (size_t i = 0; entry && i < entry->object.parts.size(); ++i) {
+    scope = std::max(scope, table_.Find(entry->object.parts[i])->rdma_target);
+  }
+  lock.unlock();
+  if (scope == FlushScope::kNone) return {};
+  return Flush({PerProcess<Backends>().Loaded(entry->object.backend), entry->allocation.device},
+               scope);
 }
 
 size_t Exporter::size() {

@@ -62,6 +62,18 @@ class Exporter {
   std::optional<Allocation> FindAllocation(ObjectId id);
   size_t size();
 
+  // Marks the tokens' own allocations as targets of remote writes.
+  void MarkRdmaTargets(std::span<const Token> tokens, FlushScope scope);
+  // Flushes for a marked one.
+  Status FlushIfRdmaTarget(ObjectId id);
+
+  // ---- raw_export.cc ----
+
+  // `allocation.base` is an event's identity.
+  Result<Token> ExportRaw(BackendKind backend, const Allocation& allocation,
+                          const Shareable& shareable, const Range& slice, const Access& access,
+                          Deadline deadline);
+
   // ---- withdrawal.cc. None of these blocks. ----
 
   void WithdrawAllocation(uintptr_t base);
@@ -77,6 +89,8 @@ class Exporter {
   // Withdraws what the range touches, and gives what others may still hold of it. `until_safe` is
   // kept until they do not.
   std::vector<ObjectId> BeginRetiring(const Range& range, const std::shared_ptr<void>& until_safe);
+  // The same for one object.
+  std::vector<ObjectId> BeginRetiring(ObjectId id);
   // After the deadline, it takes up to `inquiry_time` more to find out who the holders are.
   Status AwaitRetired(std::vector<ObjectId> ids, Deadline deadline,
                       Deadline::Duration inquiry_time);
@@ -110,10 +124,12 @@ class Exporter {
     Token token;
   };
   Result<Planned> Plan(const Range& range, Fresh* fresh);
-  Result<Entry> PlanAllocation(uintptr_t address, Backend* only, Fresh* fresh);
+  Result<Entry> PlanAllocation(uintptr_t address, Source* only, Fresh* fresh);
   Result<Entry> PlanPool(const Export& pointer, Fresh* fresh);
   Result<Entry> PlanRange(const Entry& first, const Range& range, Fresh* fresh);
   Result<Entry> Add(const Lock& lock, Export added, Fresh* fresh);
+  // Withdraws what was exported at these addresses, and has so been freed without a word.
+  Status MakeRoom(const Allocation& allocation);
 
   // ---- exporter.cc ----
 
@@ -157,6 +173,7 @@ class Exporter {
   std::mutex mutex_;
   ExportTable table_;
   bool watching_ = false;
+  std::atomic<bool> has_rdma_targets_ = false;
   std::unordered_map<ObjectId, Draining> draining_;
   // Those that are allocations. Several lives of an address may be among them.
   std::set<std::pair<uintptr_t, ObjectId>> draining_by_address_;

@@ -25,11 +25,17 @@ Result<std::vector<View>> Importer::TryOpen(std::span<const Token> tokens,
   };
   for (size_t i = 0; i < tokens.size(); ++i) {
     PEERMAP_TRY(naming(tokens[i].CheckFor(connection_.realm(), request.names), i));
+    if (!request.raw) PEERMAP_TRY(naming(request.policy.Permit(tokens[i].backend), i));
   }
   std::vector<View> views(tokens.size());
   std::vector<Wanted> wanted;
   for (size_t i = 0; i < tokens.size(); ++i) {
-    if (TryOpenCached(tokens[i], request, connection_.client(), &views[i])) continue;
+    // What another handle has cached is no business of one that may not reach it.
+    const bool cached =
+        request.raw ? PerProcess<MappingCache>().TryOpen(tokens[i], kRawPlace, false, &views[i])
+                    : request.policy.peer_to_peer != PeerToPeer::kDisabled &&
+                          TryOpenCached(tokens[i], request, connection_.client(), &views[i]);
+    if (cached) continue;
     wanted.push_back({.index = i, .token = &tokens[i]});
   }
   if (wanted.empty()) return views;

@@ -28,16 +28,25 @@ struct OpenRequest {
   bool read_only = false;
   // The very context on that device, for the library's own opens.
   const Place* place = nullptr;
+  // Takes the hold, and maps nothing.
+  bool raw = false;
+  // What the handle's policy forbids.
+  HandlePolicy policy;
 };
 
 // Where a token opened in its own process is used: it is the original, wherever that may be used.
 inline constexpr uint64_t kOwnPlace = ~uint64_t{0};
+// Where a raw handle is used: the library does not know.
+inline constexpr uint64_t kRawPlace = kOwnPlace - 1;
 
 // The backend for a peer's object on that device, with its driver started.
 Result<Backend*> LoadBackendOf(BackendKind kind, const Uuid& device);
 
 // Where a request wants a peer's object of that backend.
 Result<Place> ResolvePlace(Backend& backend, const OpenRequest& request);
+
+// Whether the policy lets work at the place use memory that lies on that device.
+Status CheckReach(const HandlePolicy& policy, BackendKind backend, const Place& place, int device);
 
 // Its id, or 0. Resolving may make a context, which a token that cannot be opened is not to do.
 uint64_t ResolvePlaceIfCached(Backend& backend, ObjectId id, const OpenRequest& request);

@@ -22,13 +22,13 @@ Loan::~Loan() {
 }
 
 Status Loan::Wait(Deadline::Duration timeout) const {
-  if (tickets_.Look().returned) return {};
+  if (tickets_.Look().returned) return lender_->exporter_.FlushIfRdmaTarget(token_.id);
   const Deadline deadline = Deadline::In(timeout);
   for (bool last_look = false;; last_look = deadline.passed()) {
     // Then nobody can take a ticket any more.
     if (!lender_->connection_.page().Lives(token_.slot(), token_.id)) tickets_.Withdraw();
     const Tickets::Standing standing = tickets_.Look();
-    if (standing.returned) return {};
+    if (standing.returned) return lender_->exporter_.FlushIfRdmaTarget(token_.id);
     lender_->WatchBorrowers(standing.borrowers);
     if (last_look) {
       return standing.borrowers.empty()
@@ -43,8 +43,11 @@ Status Loan::Wait(Deadline::Duration timeout) const {
   }
 }
 
-Lender::Lender(Connection& connection, const std::weak_ptr<void>& client)
-    : connection_(connection), client_(client), last_generation_(Random<uint32_t>()) {}
+Lender::Lender(Connection& connection, Exporter& exporter, const std::weak_ptr<void>& client)
+    : connection_(connection),
+      exporter_(exporter),
+      client_(client),
+      last_generation_(Random<uint32_t>()) {}
 
 Result<std::shared_ptr<Loan>> Lender::Lend(Token token, const Terms& terms) {
   LoanCode code{.size_class = LoanCode::SizeClassFor(terms.opens) & 0x1f,

@@ -13,6 +13,7 @@
 
 #include "client/connection/connection.h"
 #include "client/connection/ledger.h"
+#include "client/memory/exporter.h"
 #include "common/token.h"
 
 namespace peermap::internal {
@@ -49,7 +50,7 @@ class Loan {
 class Lender {
  public:
   // `client` is what this and the connection are members of.
-  Lender(Connection& connection, const std::weak_ptr<void>& client);
+  Lender(Connection& connection, Exporter& exporter, const std::weak_ptr<void>& client);
 
   // `token` must name the client's own memory.
   Result<std::shared_ptr<Loan>> Lend(Token token, const Terms& terms);
@@ -73,6 +74,7 @@ class Lender {
   void WatchBorrowers(std::span<const ClientId> borrowers);
 
   Connection& connection_;
+  Exporter& exporter_;
   const std::weak_ptr<void>& client_;
   std::mutex mutex_;
   uint32_t last_generation_;

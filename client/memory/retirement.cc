@@ -53,6 +53,15 @@ std::vector<ObjectId> Exporter::BeginRetiring(const Range& range,
   return ids;
 }
 
+std::vector<ObjectId> Exporter::BeginRetiring(ObjectId id) {
+  const Lock lock(mutex_);
+  Withdraw(lock, {&id, 1});
+  const auto found = draining_.find(id);
+  if (found == draining_.end()) return {};
+  found->second.retired = true;
+  return {id};
+}
+
 Status Exporter::AwaitRetired(std::vector<ObjectId> ids, Deadline deadline,
                               Deadline::Duration inquiry_time) {
   const auto drained = [&] {

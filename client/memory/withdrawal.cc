@@ -86,7 +86,7 @@ void Exporter::WithdrawAll() {
 void Exporter::WithdrawFreed() {
   struct Watched {
     ObjectId id;
-    Backend* backend;
+    Source* backend;
     uintptr_t base;
     uint64_t life;
   };
@@ -94,7 +94,8 @@ void Exporter::WithdrawFreed() {
   Lock lock(mutex_);
   watched.reserve(table_.all().size());
   for (const auto& [id, entry] : table_.all()) {
-    if (!IsAllocation(entry->object.kind) || entry->object.kind == Kind::kHost) continue;
+    if (!IsAllocation(entry->object.kind) || entry->object.kind == Kind::kHost || entry->raw)
+      continue;
     watched.push_back({id, entry->backend, entry->object.base, entry->allocation.life});
   }
   lock.unlock();

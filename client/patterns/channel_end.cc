@@ -26,34 +26,35 @@ ChannelEnd::ChannelEnd(std::shared_ptr<Region> region, Backend& backend, const P
       staging_(std::make_shared<Staging>(region_->shared_client())) {}
 
 Result<std::shared_ptr<ChannelEnd>> ChannelEnd::Create(std::shared_ptr<Client> client,
-                                                       Backends::Device device) {
+                                                       const EndTerms& terms) {
   PEERMAP_LET(auto region, Region::Create(std::move(client), sizeof(ChannelMemory)));
   region->As<ChannelMemory>().layout = ChannelMemory::kLayout;
-  return Join(std::move(region), device);
+  return Join(std::move(region), terms);
 }
 
 Result<std::shared_ptr<ChannelEnd>> ChannelEnd::Open(std::shared_ptr<Client> client,
-                                                     const Token& token, Backends::Device device,
+                                                     const Token& token, const EndTerms& terms,
                                                      Deadline deadline) {
   PEERMAP_LET(auto region, Region::Open(std::move(client), token, Token::Names::kChannel,
                                         sizeof(ChannelMemory), deadline));
   if (region->As<ChannelMemory>().layout != ChannelMemory::kLayout) {
     return Fail(Code::kUnsupported, "the channel is of a later release; upgrade this library");
   }
-  return Join(std::move(region), device);
+  return Join(std::move(region), terms);
 }
 
 Result<std::shared_ptr<ChannelEnd>> ChannelEnd::Join(std::shared_ptr<Region> region,
-                                                     Backends::Device device) {
-  Backend& backend = *device.backend;
+                                                     const EndTerms& terms) {
+  Backend& backend = *terms.device.backend;
   Client& client = region->client();
-  PEERMAP_LET(const Place place, backend.Resolve(device.ordinal));
+  PEERMAP_LET(const Place place, backend.Resolve(terms.device.ordinal));
   PEERMAP_LET(const DeviceInfo info, backend.GetDeviceInfo(place.device));
   PEERMAP_LET(const auto reachable, backend.ReachableFrom(place));
   PEERMAP_TRY(PerProcess<Lanes>().Prepare(backend, place));
   PEERMAP_LET(const Location location, region->At(backend, place));
   EndFacts facts{.backend = backend.kind(),
                  .guest = static_cast<uint8_t>(!region->created() && !region->owner().same_user),
+                 .peer_to_peer = terms.policy.peer_to_peer,
                  .client = client.connection().client(),
                  .own_pid = getpid(),
                  .device = info.uuid};
@@ -62,6 +63,7 @@ Result<std::shared_ptr<ChannelEnd>> ChannelEnd::Join(std::shared_ptr<Region> reg
 
   std::shared_ptr<ChannelEnd> end(new ChannelEnd(std::move(region), backend, place));
   end->device_base_ = location.device;
+  end->policy_ = terms.policy;
   Seat& seat = end->seat();
   if (uint32_t free = ChannelMemory::kFree;
       !seat.state.compare_exchange_strong(free, ChannelMemory::kClaimed)) {

@@ -20,21 +20,27 @@ struct Message {
   bool blocks = true;
 };
 
+struct EndTerms {
+  Backends::Device device{};
+  HandlePolicy policy;
+};
+
 // Its transfers keep it until they are complete. Thread-safe.
 class ChannelEnd final : public Watched, public std::enable_shared_from_this<ChannelEnd> {
  public:
   // ---- channel_end.cc ----
 
   static Result<std::shared_ptr<ChannelEnd>> Create(std::shared_ptr<Client> client,
-                                                    Backends::Device device);
+                                                    const EndTerms& terms);
   static Result<std::shared_ptr<ChannelEnd>> Open(std::shared_ptr<Client> client,
-                                                  const Token& token, Backends::Device device,
+                                                  const Token& token, const EndTerms& terms,
                                                   Deadline deadline);
   ChannelEnd(const ChannelEnd&) = delete;
   ChannelEnd& operator=(const ChannelEnd&) = delete;
   ~ChannelEnd() override;
 
   Result<Token> Export(const Access& access, Deadline deadline);
+  const HandlePolicy& policy() const { return policy_; }
   // Nothing more will be posted.
   void Close();
 
@@ -60,7 +66,7 @@ class ChannelEnd final : public Watched, public std::enable_shared_from_this<Cha
   ChannelEnd(std::shared_ptr<Region> region, Backend& backend, const Place& place);
   // ---- channel_end.cc ----
   static Result<std::shared_ptr<ChannelEnd>> Join(std::shared_ptr<Region> region,
-                                                  Backends::Device device);
+                                                  const EndTerms& terms);
   Seat& peer_seat() const { return memory_.seats.at(1 - side_); }
   ChannelMemory::End& own() const { return memory_.ends.at(side_); }
   ChannelMemory::End& peer() const { return memory_.ends.at(1 - side_); }
@@ -84,6 +90,7 @@ class ChannelEnd final : public Watched, public std::enable_shared_from_this<Cha
 
   // ---- routing.cc: under `posting_` ----
   Result<Location> Locate(uintptr_t data, size_t size) const;
+  bool EitherEndHas(PeerToPeer policy) const;
   // Nothing if the peer could not map it.
   Result<std::optional<Token>> ExportForPeer(uintptr_t data, size_t size, Deadline deadline);
   Status RouteAsFirst(const Message& message, Prepared* prepared, Deadline deadline);
@@ -97,6 +104,7 @@ class ChannelEnd final : public Watched, public std::enable_shared_from_this<Cha
   const Place place_;
   const std::shared_ptr<Staging> staging_;
   uintptr_t device_base_ = 0;
+  HandlePolicy policy_;
   std::shared_ptr<void> pulse_;
 
   // One thread at a time matches, but it lets go before it enqueues.
@@ -119,6 +127,7 @@ class ChannelEnd final : public Watched, public std::enable_shared_from_this<Cha
 // What a peermap_channel stands for. A channel to oneself has both of its ends.
 struct Channel {
   Channel() = default;
+  explicit Channel(const std::shared_ptr<ChannelEnd>& end) : sender(end), receiver(end) {}
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
   ~Channel() {

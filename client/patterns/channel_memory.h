@@ -68,6 +68,7 @@ struct EndFacts {
   BackendKind backend = BackendKind::kNone;
   // It is of another user than the creator.
   uint8_t guest = 0;
+  PeerToPeer peer_to_peer = PeerToPeer::kNone;
   ClientId client = 0;
   int32_t own_pid = 0;
   uint32_t reachable_count = 0;

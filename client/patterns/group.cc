@@ -118,10 +118,10 @@ Status Group::Present(Deadline deadline) {
   const auto [own, size] = membership();
   if (!card_) {
     PEERMAP_LET(card_, Region::Create(client_, sizeof(Card)));
-    PEERMAP_LET(timelines_[own], Timeline::Create(client_, true));
+    PEERMAP_LET(timelines_[own], Timeline::Create(client_, terms_.end.policy, true));
     for (int rank = own; rank < size; ++rank) {
       auto channel = std::make_shared<Channel>();
-      PEERMAP_LET(channel->sender, ChannelEnd::Create(client_, terms_.device));
+      PEERMAP_LET(channel->sender, ChannelEnd::Create(client_, terms_.end));
       if (rank != own) channel->receiver = channel->sender;
       channels_[rank] = std::move(channel);
     }
@@ -133,7 +133,7 @@ Status Group::Present(Deadline deadline) {
       PEERMAP_LET(card.channels.at(rank), channels_[rank]->sender->Export({}, deadline));
     }
     PEERMAP_LET(channels_[own]->receiver,
-                ChannelEnd::Open(client_, card.channels.at(own), terms_.device, deadline));
+                ChannelEnd::Open(client_, card.channels.at(own), terms_.end, deadline));
     card.size = size;
   }
   Status status = client_->exporter()
@@ -176,14 +176,13 @@ Status Group::Greet(int rank, const Token& token, Deadline deadline) {
     return Fail(Code::kInvalidArgument, "it takes the group to have ", card.size, " ranks");
   }
   if (!timelines_[rank]) {
-    PEERMAP_LET(timelines_[rank], Timeline::Open(client_, Token(card.timeline), false, deadline));
+    PEERMAP_LET(timelines_[rank],
+                Timeline::Open(client_, terms_.end.policy, Token(card.timeline), false, deadline));
   }
   if (channels_[rank]) return {};
-  auto channel = std::make_shared<Channel>();
-  PEERMAP_LET(channel->sender,
-              ChannelEnd::Open(client_, Token(card.channels.at(own)), terms_.device, deadline));
-  channel->receiver = channel->sender;
-  channels_[rank] = std::move(channel);
+  PEERMAP_LET(const auto end,
+              ChannelEnd::Open(client_, Token(card.channels.at(own)), terms_.end, deadline));
+  channels_[rank] = std::make_shared<Channel>(end);
   return {};
 }
 

@@ -21,7 +21,7 @@ class Group {
     std::string name;
     std::string job;
     Membership membership;
-    Backends::Device device{};
+    EndTerms end;
   };
 
   // After kTimeout it goes on from where it was, if it is called again soon.
@@ -29,6 +29,7 @@ class Group {
                                              Deadline deadline);
 
   const Membership& membership() const { return terms_.membership; }
+  const HandlePolicy& policy() const { return terms_.end.policy; }
   Result<std::shared_ptr<Channel>> ChannelTo(int rank) const;
   Status Barrier(Stream& stream);
 

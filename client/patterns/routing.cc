@@ -23,6 +23,12 @@ bool HostCanRead(uintptr_t data, size_t size) {
   return read == std::ssize(bytes) || (read < 0 && errno != EFAULT);
 }
 
+Status MayNotStage(const char* why) {
+  return Fail(Code::kUnsupported,
+              "an end's policy requires peer-to-peer, and the message would have ",
+              "to be staged: ", why);
+}
+
 }  // namespace
 
 Result<Location> ChannelEnd::Locate(uintptr_t data, size_t size) const {
@@ -50,11 +56,17 @@ Result<Location> ChannelEnd::Locate(uintptr_t data, size_t size) const {
                 DeviceName(backend_.kind(), place_.device));
 }
 
+bool ChannelEnd::EitherEndHas(PeerToPeer policy) const {
+  return policy_.peer_to_peer == policy || (peer_facts_ && peer_facts_->peer_to_peer == policy);
+}
+
 Result<std::optional<Token>> ChannelEnd::ExportForPeer(uintptr_t data, size_t size,
                                                        Deadline deadline) {
   const EndFacts& peer =
       *peer_facts_;  // NOLINT(bugprone-unchecked-optional-access): Post awaits it
-  if (peer.backend != backend_.kind() || backend_.LifeOf(data) == 0) return std::nullopt;
+  if (EitherEndHas(PeerToPeer::kDisabled) || peer.backend != backend_.kind() ||
+      backend_.LifeOf(data) == 0)
+    return std::nullopt;
   Exporter& exporter = region_->client().exporter();
   const Range range{data, size};
   Token token;
@@ -85,6 +97,10 @@ Status ChannelEnd::RouteAsFirst(const Message& message, Prepared* prepared, Dead
     prepared->offer.token = *direct;
     return {};
   }
+  if (EitherEndHas(PeerToPeer::kRequired)) {
+    return MayNotStage(EitherEndHas(PeerToPeer::kDisabled) ? "the other's policy disables it"
+                                                           : "the other end cannot map the buffer");
+  }
   Route& route = prepared->route;
   PEERMAP_LET(route.ring, staging_->Take(Pieces::Of(size).RingBytes(size)));
   PEERMAP_LET(route.far, route.ring->At(backend_, place_));
@@ -106,6 +122,9 @@ Result<Route> ChannelEnd::RouteAsSecond(const Offer& offer, bool is_ring, size_t
     return route;
   }
   if (offer.token.length != offered || offer.token.backend != backend_.kind()) return unfit();
+  if (buffer.device == 0 && EitherEndHas(PeerToPeer::kRequired)) {
+    return MayNotStage("the buffer is plain host memory");
+  }
   const OpenRequest request{.backend = backend_.kind(), .device = place_.device, .place = &place_};
   View opened;
   auto& cache = PerProcess<MappingCache>();

@@ -37,6 +37,8 @@ class Script {
   void Write(uintptr_t cell, uint64_t value) { Add(last_write_ = {cell, value, false}); }
   void Copy(uintptr_t to, uintptr_t from, size_t size);
   void Call(void (*function)(void*), void* argument);
+  // Enqueues the steps so far, and says whether all is well.
+  bool Flush();
   // After a failure the operation has failed for its peers too.
   Status End();
 
@@ -45,8 +47,6 @@ class Script {
       : stream_(&stream), key_(std::move(key)), passed_(std::move(passed)) {}
 
   void Add(const CellStep& step);
-  // Whether all is well so far.
-  bool Flush();
 
   Stream* stream_;
   Sentinel::StreamKey key_;

@@ -20,6 +20,7 @@ class SharedEvent {
   SharedEvent& operator=(const SharedEvent&) = delete;
   ~SharedEvent();
 
+  BackendKind backend() const { return event_->backend(); }
   Result<Token> Export(Client& client, const Access& access, Deadline deadline) const;
   Status Record(Stream& stream) const;
   Status MakeWait(Stream& stream) const;

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 
+#include "client/backend/flush.h"
 #include "client/sync/script.h"
 
 namespace peermap::internal {
@@ -32,6 +33,8 @@ struct Timeline::Shared {
   Cell lost_from;
   std::atomic<Loss> loss;
   uint64_t layout;
+  // A FlushScope.
+  Cell rdma_target;
   // The first is the creator's, and is never used again.
   alignas(64) std::array<Seat, kSeats> seats;
   // For a signaller that is leaving: the value of its last queued signal.
@@ -58,24 +61,27 @@ class Timeline::Queued final : public Operation {
 Timeline::Timeline(std::shared_ptr<Region> region)
     : region_(std::move(region)), shared_(region_->As<Shared>()) {}
 
-Result<std::shared_ptr<Timeline>> Timeline::Create(std::shared_ptr<Client> client, bool signals) {
+Result<std::shared_ptr<Timeline>> Timeline::Create(std::shared_ptr<Client> client,
+                                                   const HandlePolicy& policy, bool signals) {
   static_assert(sizeof(Shared) == 8192);
   PEERMAP_LET(auto region, Region::Create(std::move(client), sizeof(Shared)));
   region->As<Shared>().layout = kLayout;
-  return Join(std::move(region), signals);
+  return Join(std::move(region), policy, signals);
 }
 
-Result<std::shared_ptr<Timeline>> Timeline::Open(std::shared_ptr<Client> client, const Token& token,
+Result<std::shared_ptr<Timeline>> Timeline::Open(std::shared_ptr<Client> client,
+                                                 const HandlePolicy& policy, const Token& token,
                                                  bool signals, Deadline deadline) {
   PEERMAP_LET(auto region, Region::Open(std::move(client), token, Token::Names::kTimeline,
                                         sizeof(Shared), deadline));
   if (region->As<Shared>().layout != kLayout) {
     return Fail(Code::kUnsupported, "the timeline is of a later release; upgrade this library");
   }
-  return Join(std::move(region), signals);
+  return Join(std::move(region), policy, signals);
 }
 
-Result<std::shared_ptr<Timeline>> Timeline::Join(std::shared_ptr<Region> region, bool signals) {
+Result<std::shared_ptr<Timeline>> Timeline::Join(std::shared_ptr<Region> region,
+                                                 const HandlePolicy& policy, bool signals) {
   std::shared_ptr<Timeline> timeline(new Timeline(std::move(region)));
   const auto seats =
       std::span(timeline->shared_.seats).subspan(timeline->region_->created() ? 0 : 1);
@@ -94,6 +100,7 @@ Result<std::shared_ptr<Timeline>> Timeline::Join(std::shared_ptr<Region> region,
   Client& client = timeline->region_->client();
   PEERMAP_LET(timeline->pulse_, client.connection().page().pulses().Tie(seat->pulse));
   timeline->signals_ = signals;
+  timeline->policy_ = policy;
   seat->state = signals ? kSignaller : kWaiter;
   PerProcess<Sentinel>().Watch(client, timeline);
   return timeline;
@@ -139,9 +146,7 @@ Status Timeline::CheckSignal(uint64_t value) const {
 
 Status Timeline::Signal(uint64_t value) {
   PEERMAP_TRY(CheckSignal(value));
-  for (uint64_t seen = shared_.value;
-       seen < value && !shared_.value.compare_exchange_weak(seen, value);) {
-  }
+  RaiseCell(shared_.value, value);
   WakeCell(shared_.value);
   return {};
 }
@@ -156,7 +161,18 @@ Status Timeline::Wait(uint64_t value, Deadline deadline) {
       return Fail(Code::kTimeout, "the timeline is at ", Value(), ", not yet at ", value);
     }
   }
-  return {};
+  // Without the device API, flushing is the caller's job.
+  if (RdmaTarget() == FlushScope::kNone || policy_.device_api == Choice::kNo) return {};
+  return FlushCurrent(PerProcess<Backends>(), RdmaTarget());
+}
+
+void Timeline::MarkRdmaTarget(FlushScope scope) const {
+  RaiseCell(shared_.rdma_target, static_cast<uint64_t>(scope));
+}
+
+FlushScope Timeline::RdmaTarget() const {
+  return static_cast<FlushScope>(
+      std::min<uint64_t>(shared_.rdma_target, static_cast<uint64_t>(FlushScope::kAllDevices)));
 }
 
 Result<uintptr_t> Timeline::AddressFor(const Stream& stream) const {
@@ -172,12 +188,20 @@ Status Timeline::Signal(Stream& stream, uint64_t value) {
   script.Begin(std::make_shared<Queued>(shared_from_this(), value, true),
                {.vouches = true, .end = &shared_.value, .end_value = value});
   script.Write(base + offsetof(Shared, value), value);
-  for (uint64_t seen = queued_; seen < value && !queued_.compare_exchange_weak(seen, value);) {
-  }
+  RaiseCell(queued_, value);
   return script.End();
 }
 
 Status Timeline::Wait(Stream& stream, uint64_t value) {
+  if (RdmaTarget() == FlushScope::kNone) return EnqueueWait(stream, value);
+  Backend* backend = PerProcess<Backends>().Loaded(stream.backend());
+  PEERMAP_LET(const int device, backend->DeviceOf(stream.place()));
+  PEERMAP_LET(const bool flushes, MustFlushInStream({backend, device}, RdmaTarget()));
+  PEERMAP_TRY(EnqueueWait(stream, value));
+  return flushes ? stream.Flush() : Status();
+}
+
+Status Timeline::EnqueueWait(Stream& stream, uint64_t value) {
   PEERMAP_TRY(CheckValue(value));
   PEERMAP_LET(Script script, Script::For(stream));
   if (Value() >= value) return {};

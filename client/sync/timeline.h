@@ -12,14 +12,19 @@ namespace peermap::internal {
 // One handle. What it has queued on streams keeps it. Thread-safe.
 class Timeline final : public Watched, public std::enable_shared_from_this<Timeline> {
  public:
-  static Result<std::shared_ptr<Timeline>> Create(std::shared_ptr<Client> client, bool signals);
-  static Result<std::shared_ptr<Timeline>> Open(std::shared_ptr<Client> client, const Token& token,
+  static Result<std::shared_ptr<Timeline>> Create(std::shared_ptr<Client> client,
+                                                  const HandlePolicy& policy, bool signals);
+  static Result<std::shared_ptr<Timeline>> Open(std::shared_ptr<Client> client,
+                                                const HandlePolicy& policy, const Token& token,
                                                 bool signals, Deadline deadline);
   Timeline(const Timeline&) = delete;
   Timeline& operator=(const Timeline&) = delete;
   ~Timeline() override;
 
   Result<Token> Export(const Access& access, Deadline deadline) const;
+  // Every process's waits on it flush from now on.
+  void MarkRdmaTarget(FlushScope scope) const;
+  const HandlePolicy& policy() const { return policy_; }
   // The application is done with it.
   void Close();
 
@@ -39,8 +44,11 @@ class Timeline final : public Watched, public std::enable_shared_from_this<Timel
   enum class Loss : uint8_t;
 
   explicit Timeline(std::shared_ptr<Region> region);
-  static Result<std::shared_ptr<Timeline>> Join(std::shared_ptr<Region> region, bool signals);
+  static Result<std::shared_ptr<Timeline>> Join(std::shared_ptr<Region> region,
+                                                const HandlePolicy& policy, bool signals);
   Status CheckSignal(uint64_t value) const;
+  FlushScope RdmaTarget() const;
+  Status EnqueueWait(Stream& stream, uint64_t value);
   Result<uintptr_t> AddressFor(const Stream& stream) const;
   bool HasSignaller() const;
   void NoticeLoss();
@@ -54,6 +62,7 @@ class Timeline final : public Watched, public std::enable_shared_from_this<Timel
   Seat* seat_ = nullptr;
   std::shared_ptr<void> pulse_;
   bool signals_ = false;
+  HandlePolicy policy_;
   // The value of its highest stream signal.
   std::atomic<uint64_t> queued_ = 0;
   // The loss for which Patrol has closed the gates.

@@ -105,6 +105,16 @@ struct RequestWriter {
     peermap_v1_Find_set_rendezvous(Made(peermap_v1_AttachRequest_mutable_find(request, arena)),
                                    ToUpb(find.rendezvous));
   }
+  void operator()(const Policies& all) const {
+    auto* wire = Made(peermap_v1_AttachRequest_mutable_policies(request, arena));
+    for (const HandlePolicy& policy : all.policies) {
+      auto* added = Made(peermap_v1_Policies_add_policies(wire, arena));
+      peermap_v1_Policy_set_peer_to_peer(added, static_cast<int>(policy.peer_to_peer));
+      peermap_v1_Policy_set_device_api(added, static_cast<int>(policy.device_api));
+      peermap_v1_Policy_set_small_copies(added, static_cast<int>(policy.small_copies));
+      peermap_v1_Policy_set_small_copy_limit(added, policy.small_copy_limit);
+    }
+  }
   void operator()(const Goodbye& /*goodbye*/) const {
     Made(peermap_v1_AttachRequest_mutable_goodbye(request, arena));
   }

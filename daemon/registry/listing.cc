@@ -60,7 +60,8 @@ std::vector<ClientListing> Registry::ListClients(const Credentials& viewer,
     listings.push_back({.process = client.process,
                         .connected = client.connected,
                         .exports = client.exports,
-                        .holds = client.held.size()});
+                        .holds = client.held.size(),
+                        .policies = client.policies});
   }
   std::ranges::sort(listings, {}, [](const ClientListing& listing) {
     return std::pair(listing.process->pid, listing.process->client);

@@ -39,6 +39,7 @@ struct ClientListing {
   bool connected = false;
   size_t exports = 0;
   size_t holds = 0;
+  std::vector<HandlePolicy> policies;
 };
 
 struct Holder {

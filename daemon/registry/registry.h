@@ -79,6 +79,9 @@ class Registry {
   // Its record, but for what was revoked.
   ClientRecord RecordOf(ClientId id) const;
   void SetFile(ClientId id, ClientFile which, SharedDescriptor file);
+  void SetPolicies(ClientId id, std::vector<HandlePolicy> policies) {
+    clients_.at(id).policies = std::move(policies);
+  }
   // The connection is lost, but the process may live on, so it keeps all that it has.
   void Disconnect(ClientId id);
   // The process is gone, or has said that it is done.
@@ -193,6 +196,7 @@ class Registry {
     std::vector<uint32_t> groups;
     Secret key;
     Owner as_owner;
+    std::vector<HandlePolicy> policies;
     Charge charge;
     bool connected = true;
     // From a Hello that resumes, or from a restart, until Resumed.

@@ -17,6 +17,7 @@ platform_test(
     }),
     # Optimising the tests themselves only slows the build.
     copts = ["-O0"],
+    data = ["//tests/fake_gpu/gdrcopy:libgdrapi.so.2"],
     linkopts = ["-ldl"],
     local_defines = select({
         "//tests:asan": ["PEERMAP_TEST_MESSAGES=10000"],
@@ -27,6 +28,7 @@ platform_test(
         "//client:peermap",
         "//common:protocol",
         "//common:status",
+        "//tests/gpu:cuda_api",
         "//tests/gpu:raw_cuda",
         "//tests/hip:raw_hip",
         "//tests/support:daemon",
@@ -34,4 +36,15 @@ platform_test(
         "//tests/support:raw_gpu",
         "@env//:gtest_main",
     ],
+)
+
+sh_test(
+    name = "open_mpi_page_test",
+    size = "small",
+    srcs = ["open_mpi_page_test.sh"],
+    data = [
+        "open_mpi.c",
+        "//:docs/open-mpi.md",
+    ],
+    tags = ["no-sanitizer"],
 )

@@ -26,21 +26,15 @@ void ServeAndRetire(Peer& importer) {
 
 // How often the process has made the driver calls of background work. Only a shim counts them.
 std::optional<uint64_t> BackgroundDriverCalls() {
-  for (const char* library :
-       {"libcuda.so.1", "libamdhip64.so.5", "libamdhip64.so.6", "libamdhip64.so.7"}) {
-    void* driver = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
-    void* hook = driver == nullptr ? nullptr : dlsym(driver, "fake_gpu_call_count");
-    if (hook == nullptr) continue;
-    uint64_t calls = 0;
-    for (const char* function :
-         {"cuIpcCloseMemHandle", "cuMemUnmap", "cuMemFree_v2", "cuEventQuery", "cuCtxSetCurrent",
-          "cuPointerGetAttribute", "cuPointerGetAttributes", "hipIpcCloseMemHandle", "hipMemUnmap",
-          "hipEventQuery", "hipSetDevice", "hipPointerGetAttribute"}) {
-      calls += reinterpret_cast<uint64_t (*)(const char*)>(hook)(function);
-    }
-    return calls;
+  if (!DriverCalls()) return std::nullopt;
+  uint64_t calls = 0;
+  for (const char* function :
+       {"cuIpcCloseMemHandle", "cuMemUnmap", "cuMemFree_v2", "cuEventQuery", "cuCtxSetCurrent",
+        "cuPointerGetAttribute", "cuPointerGetAttributes", "hipIpcCloseMemHandle", "hipMemUnmap",
+        "hipEventQuery", "hipSetDevice", "hipPointerGetAttribute"}) {
+    calls += DriverCalls(function).value_or(0);
   }
-  return std::nullopt;
+  return calls;
 }
 
 TEST_F(Background, TakenOverItRunsOnlyInTheApplicationsCalls) {

@@ -66,6 +66,26 @@ void RequirePendingEvents() {
   if (!EventsCanBePending()) SkipTest("with this driver, recording an event waits for the stream");
 }
 
+std::optional<uint64_t> DriverCalls(const char* function) {
+  for (const char* library :
+       {"libcuda.so.1", "libamdhip64.so.5", "libamdhip64.so.6", "libamdhip64.so.7"}) {
+    void* driver = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
+    void* hook = driver == nullptr ? nullptr : dlsym(driver, "fake_gpu_call_count");
+    if (hook != nullptr) return reinterpret_cast<uint64_t (*)(const char*)>(hook)(function);
+  }
+  return std::nullopt;
+}
+
+void RequireFakeGpu() {
+  Gpu();
+  if (!DriverCalls()) SkipTest("needs the fake GPU");
+}
+
+void RequireFakeCuda() {
+  RequireFakeGpu();
+  if (Backend() != PEERMAP_BACKEND_CUDA) SkipTest("needs the fake GPU behind CUDA");
+}
+
 void RequireVmm() {
   if (!Gpu().HasVmm()) SkipTest("this driver cannot share VMM memory");
 }

@@ -7,6 +7,7 @@
 #include <functional>
 #include <future>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "peermap.hpp"
@@ -41,6 +42,12 @@ void RequirePendingEvents();
 void RequireVmm();
 void RequirePools();
 void RequireTwoGpus();
+
+// How often the process has called that function of a fake GPU's driver, or with "" any of them.
+// Nothing on a real one.
+std::optional<uint64_t> DriverCalls(const char* function = "");
+void RequireFakeGpu();
+void RequireFakeCuda();
 
 // The kinds of memory that the platform can share.
 std::vector<peermap_memory_kind> Kinds();

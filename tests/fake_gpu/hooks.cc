@@ -36,6 +36,7 @@ Code Enter(std::string_view function) {
   const std::lock_guard lock(mutex);
   Calls& calls = CallsOf(function);
   ++calls.count;
+  ++CallsOf("").count;
   return std::exchange(calls.next_failure, kOk);
 }
 

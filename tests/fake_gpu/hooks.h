@@ -7,7 +7,7 @@
 
 extern "C" {
 
-// How often the function has been called, failures included.
+// How often the function has been called, failures included; for "", all of them together.
 // NOLINTNEXTLINE(readability-identifier-naming)
 uint64_t fake_gpu_call_count(const char* function);
 

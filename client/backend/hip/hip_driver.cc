@@ -139,6 +139,8 @@ constinit GpuDriver driver{
     .device_name = [](char* name, int size, int at) { return hipDeviceGetName(name, size, at); },
     .device_can_access_peer = [](int* can, int device,
                                  int peer) { return hipDeviceCanAccessPeer(can, device, peer); },
+    // HIP promises no order of remote writes, and has no flush.
+    .device_facts = [](int /*device*/) { return DeviceFacts(); },
 
     .context_id = ContextId,
     .context_get = CurrentContext,
@@ -214,6 +216,9 @@ constinit GpuDriver driver{
     .event_open = OpenEvent,
     .event_record = RecordEvent,
     .event_query = [](void* event) { return hipEventQuery(event); },
+
+    .flush = [](FlushScope /*scope*/) { return kDriverNotSupported; },
+    .stream_flush = [](void* /*stream*/) { return kDriverNotSupported; },
 };
 
 }  // namespace

@@ -76,10 +76,37 @@ PEERMAP_API peermap_status peermap_device_count(peermap_backend backend, int32_t
 PEERMAP_API peermap_status peermap_device_get_info(peermap_device device,
                                                    peermap_device_info* info);
 
+/* Who is to see what a network adapter has written into a device's memory. */
+typedef enum peermap_scope {
+  PEERMAP_SCOPE_NONE = 0,
+  PEERMAP_SCOPE_OWNER = 1, /* That device. */
+  PEERMAP_SCOPE_ALL_DEVICES = 2
+} peermap_scope;
+
+/* Each field is 1 or 0. */
+typedef struct peermap_capabilities {
+  size_t struct_size;   /* Set by the caller. */
+  int32_t ipc;          /* Its memory and events can be shared between processes. */
+  int32_t peer_to_peer; /* It can reach every other device of its backend that the process sees. */
+  int32_t small_copies; /* GDRCopy is there for it. */
+  int32_t flush_needed_for_owner;
+  int32_t flush_needed_for_all_devices;
+  int32_t can_flush;
+  int32_t can_flush_in_stream;
+} peermap_capabilities;
+
+/* Makes no context. */
+PEERMAP_API peermap_status peermap_device_get_capabilities(peermap_device device,
+                                                           peermap_capabilities* capabilities);
+
+/* Sets `*can` to 1 if work on `device` can use memory that lies on `peer`, else to 0. */
+PEERMAP_API peermap_status peermap_device_can_access_peer(peermap_device device,
+                                                          peermap_device peer, int* can);
+
 /* ---- Tokens ---- */
 
-/* Names a range of one life of one allocation, an event, a timeline or a channel. Plain bytes: copy
- * and send it freely, but only to those who may use the memory. */
+/* Names a range of one life of one allocation, an event, a timeline, a channel or a tracked buffer.
+ * Plain bytes: copy and send it freely, but only to those who may use the memory. */
 typedef struct peermap_token {
   uint8_t bytes[64];
 } peermap_token;
@@ -97,6 +124,11 @@ PEERMAP_API peermap_status peermap_token_from_text(const char* text, peermap_tok
 /* Checks `size` received bytes, and copies them if they are one whole token. */
 PEERMAP_API peermap_status peermap_token_from_bytes(const void* bytes, size_t size,
                                                     peermap_token* token);
+
+/* Sets `*same` to 1 if both lie in one life of one allocation or name one event, whatever their
+ * ranges and loans, else to 0. */
+PEERMAP_API peermap_status peermap_token_compare(const peermap_token* a, const peermap_token* b,
+                                                 int* same);
 
 #ifdef __cplusplus
 }

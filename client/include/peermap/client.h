@@ -40,6 +40,35 @@ typedef void (*peermap_notice_callback)(const peermap_notice* notice, void* argu
 /* As a cache bound: keep nothing idle. (Zero asks for the default.) */
 #define PEERMAP_CACHE_NONE ((int64_t)-1)
 
+/* Whether data may go straight from one process's or device's memory to another's. */
+typedef enum peermap_peer_to_peer {
+  PEERMAP_PEER_TO_PEER_DEFAULT = 0,
+  PEERMAP_PEER_TO_PEER_ENABLED = 1,   /* peermap chooses. */
+  PEERMAP_PEER_TO_PEER_REQUIRED = 2,  /* Fail rather than stage through the host. */
+  PEERMAP_PEER_TO_PEER_PREFERRED = 3, /* Stage only where there is no other way. */
+  PEERMAP_PEER_TO_PEER_DISABLED = 4   /* Always stage, and open no other GPU's memory. */
+} peermap_peer_to_peer;
+
+typedef enum peermap_choice {
+  PEERMAP_CHOICE_DEFAULT = 0,
+  PEERMAP_CHOICE_YES = 1,
+  PEERMAP_CHOICE_NO = 2,
+  PEERMAP_CHOICE_AUTO = 3 /* Where it can be had. */
+} peermap_choice;
+
+/* What the application demands of one handle; peermap_capabilities is what a device can do. A field
+ * that is 0 is taken from its variable, and else has its default. */
+typedef struct peermap_policy {
+  size_t struct_size;
+  peermap_peer_to_peer peer_to_peer; /* $PEERMAP_PEER_TO_PEER, else enabled. */
+  /* $PEERMAP_DEVICE_API, else yes. With no, peermap makes no GPU call for the handle once it is
+   * connected: it shares host memory and raw handles, and refuses the rest as unsupported. */
+  peermap_choice device_api;
+  /* Whether peermap_copy goes through GDRCopy. $PEERMAP_SMALL_COPIES, else auto. */
+  peermap_choice small_copies;
+  size_t small_copy_limit; /* The most bytes for that. $PEERMAP_SMALL_COPY_LIMIT, else 4096. */
+} peermap_policy;
+
 /* If no daemon runs, start one for the user, or under Slurm for the job, and again whenever it is
  * lost. It exits when it has been idle and holds nothing. A socket that `socket` or $PEERMAP_SOCKET
  * names is never started this way. */
@@ -59,6 +88,8 @@ typedef struct peermap_connect_options {
   uint32_t flags; /* PEERMAP_AUTOSTART */
   /* The peermapd to start. Default: the one that was installed with this library, else on PATH. */
   const char* daemon;
+  /* A demand that cannot be met fails the connect as PEERMAP_UNSUPPORTED. */
+  const peermap_policy* policy;
 } peermap_connect_options;
 
 PEERMAP_API peermap_status peermap_connect(const peermap_connect_options* options,
@@ -67,6 +98,9 @@ PEERMAP_API peermap_status peermap_connect(const peermap_connect_options* option
 /* Closes the handle. With a daemon's last handle the process's exports to it go stale and its idle
  * mappings are closed. Open views, buffers, events and streams stay valid until they are closed. */
 PEERMAP_API peermap_status peermap_disconnect(peermap_client client);
+
+/* The policy in force, with no field left 0. */
+PEERMAP_API peermap_status peermap_get_policy(peermap_client client, peermap_policy* policy);
 
 /* One empty round trip to the daemon. When it returns, the daemon has handled all that this process
  * sent before. */
@@ -95,6 +129,7 @@ typedef struct peermap_stats {
   uint64_t idle_bytes;
   uint64_t direct_transfers; /* The process's sends and receives that it did not stage. */
   uint64_t staged_transfers; /* Those that it took through host memory. */
+  uint64_t small_copies;     /* The process's copies that went through GDRCopy. */
 } peermap_stats;
 
 PEERMAP_API peermap_status peermap_get_stats(peermap_client client, peermap_stats* stats);

@@ -17,7 +17,11 @@ typedef enum peermap_memory_kind {
   PEERMAP_MEMORY_HOST = 1,
   PEERMAP_MEMORY_LEGACY = 2, /* cudaMalloc, hipMalloc */
   PEERMAP_MEMORY_VMM = 3,    /* cuMemCreate, hipMemCreate */
-  PEERMAP_MEMORY_POOL = 4    /* A stream-ordered pool with a descriptor handle type. */
+  PEERMAP_MEMORY_POOL = 4,   /* A stream-ordered pool; shareable with a descriptor handle type. */
+  /* These cannot be allocated or shared. */
+  PEERMAP_MEMORY_MANAGED = 5,
+  PEERMAP_MEMORY_PINNED = 6, /* Host memory that a GPU driver has allocated or registered. */
+  PEERMAP_MEMORY_UNKNOWN = 7 /* Such as malloc's. */
 } peermap_memory_kind;
 
 typedef struct peermap_alloc_options {
@@ -48,6 +52,10 @@ typedef struct peermap_access {
 typedef struct peermap_export_options {
   size_t struct_size;
   peermap_access access;
+  /* Marks memory or a timeline, for the rest of its life, as telling of remote writes that this
+   * scope is to see. A wait for a loan of that memory then flushes the memory's device, and a wait
+   * on that timeline the device of the waiting stream or thread, as peermap_flush does. */
+  peermap_scope rdma_target;
 } peermap_export_options;
 
 /* Makes a token for `size` bytes at `data`, which may point anywhere inside an allocation. A size

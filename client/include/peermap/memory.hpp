@@ -83,6 +83,7 @@ struct LendOptions {
 
 struct ExportOptions {
   Access access;
+  peermap_scope rdma_target = PEERMAP_SCOPE_NONE;
   Timeout timeout = kDefaultTimeout;
 };
 
@@ -99,6 +100,7 @@ inline peermap_access Plain(const Access& access) {
 }
 inline peermap_export_options Plain(const ExportOptions& options) {
   auto plain = Sized<peermap_export_options>();
+  plain.rdma_target = options.rdma_target;
   plain.access = Plain(options.access);
   return plain;
 }

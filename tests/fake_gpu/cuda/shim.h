@@ -4,6 +4,7 @@
 
 #include <cuda.h>
 
+#include <cstdlib>
 #include <cstring>
 
 #include "tests/fake_gpu/core.h"
@@ -27,6 +28,16 @@
   return static_cast<CUresult>(call)
 
 namespace peermap::fake_gpu::cuda {
+
+inline int Setting(const char* variable, int otherwise) {
+  const char* text = std::getenv(variable);
+  return text != nullptr ? static_cast<int>(std::strtol(text, nullptr, 10)) : otherwise;
+}
+
+// By default as an H100's.
+inline int FlushOptions() {
+  return Setting("FAKE_GPU_FLUSH_OPTIONS", CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST);
+}
 
 // An output parameter of one of CUDA's types, for a core function that writes a Raw of the same
 // size. It is written when the full expression ends, and keeps its value if the core wrote nothing.

@@ -30,6 +30,12 @@ CUresult cuStreamGetId(CUstream stream, unsigned long long* id) {
 CUresult cuStreamBatchMemOp(CUstream stream, unsigned count, CUstreamBatchMemOpParams* batch,
                             unsigned) {
   SHIM_ENTER();
+  if (count == 1 && batch[0].operation == CU_STREAM_MEM_OP_FLUSH_REMOTE_WRITES) {
+    gpu::Enter("a flush in a stream");
+    return (gpu::cuda::FlushOptions() & CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_MEMOPS) != 0
+               ? CUDA_SUCCESS
+               : CUDA_ERROR_NOT_SUPPORTED;
+  }
   std::vector<gpu::WordStep> steps;
   for (const CUstreamBatchMemOpParams& step : std::span(batch, count)) {
     const bool waits = step.operation == CU_STREAM_MEM_OP_WAIT_VALUE_64;
