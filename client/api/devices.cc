@@ -4,10 +4,30 @@
 
 #include "client/api/boundary.h"
 #include "client/api/handles.h"
+#include "client/sync/after_stream.h"
 #include "client/sync/sentinel.h"
 #include "peermap.h"
 
 using namespace peermap::internal;  // NOLINT(google-build-using-namespace): C names are global
+
+namespace {
+
+peermap_status AddStream(peermap_device device,
+                         Result<std::unique_ptr<Stream>> (Backend::*make)(const Place&),
+                         peermap_stream* stream) {
+  return Guarded([&]() -> Status {
+    PEERMAP_TRY(CheckGiven(stream, "the output"));
+    PEERMAP_LET(const auto chosen, ReadDevice(device));
+    PEERMAP_LET(const Place place, chosen.backend->Resolve(chosen.ordinal));
+    PEERMAP_LET(const std::shared_ptr<Stream> made, (chosen.backend->*make)(place));
+    *stream = {.id = PerProcess<Handles<Stream>>().Add(made),
+               .native = made->native(),
+               .backend = static_cast<peermap_backend>(made->backend())};
+    return {};
+  });
+}
+
+}  // namespace
 
 peermap_status peermap_device_count(peermap_backend backend, int32_t* count) {
   return Guarded([&]() -> Status {
@@ -32,16 +52,11 @@ peermap_status peermap_device_get_info(peermap_device device, peermap_device_inf
 }
 
 peermap_status peermap_stream_create(peermap_device device, peermap_stream* stream) {
-  return Guarded([&]() -> Status {
-    PEERMAP_TRY(CheckGiven(stream, "the output"));
-    PEERMAP_LET(const auto chosen, ReadDevice(device));
-    PEERMAP_LET(const Place place, chosen.backend->Resolve(chosen.ordinal));
-    PEERMAP_LET(const std::shared_ptr<Stream> created, chosen.backend->CreateStream(place));
-    *stream = {.id = PerProcess<Handles<Stream>>().Add(created),
-               .native = created->native(),
-               .backend = static_cast<peermap_backend>(created->backend())};
-    return {};
-  });
+  return AddStream(device, &Backend::CreateStream, stream);
+}
+
+peermap_status peermap_stream_get_default(peermap_device device, peermap_stream* stream) {
+  return AddStream(device, &Backend::BorrowDefaultStream, stream);
 }
 
 peermap_status peermap_stream_destroy(peermap_stream stream) {
@@ -89,5 +104,16 @@ peermap_status peermap_stream_call(peermap_stream stream, void (*function)(void*
     if (function == nullptr) return CheckGiven(nullptr, "the function");
     PEERMAP_LET(const auto queue, ReadStream(stream));
     return queue->Call(function, argument);
+  });
+}
+
+peermap_status peermap_stream_notify(peermap_stream stream, void (*on_done)(void*),
+                                     void* argument) {
+  return Guarded([&]() -> Status {
+    if (on_done == nullptr) return CheckGiven(nullptr, "the callback");
+    PEERMAP_LET(const auto queue, ReadStream(stream));
+    PEERMAP_LET(auto marker, queue->Mark());
+    WhenReached(std::move(marker), [=] { Background().PostCallback([=] { on_done(argument); }); });
+    return {};
   });
 }

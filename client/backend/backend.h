@@ -210,6 +210,7 @@ class Backend : public Source {
 
   virtual Result<std::unique_ptr<Stream>> CreateStream(const Place& place) = 0;
   virtual Result<std::unique_ptr<Stream>> BorrowStream(void* native) = 0;
+  virtual Result<std::unique_ptr<Stream>> BorrowDefaultStream(const Place& place) = 0;
   virtual Result<std::unique_ptr<Event>> CreateEvent(const Place& place) = 0;
   // The memory must be whole pages of a shared mapping, and must outlast the streams' use of it.
   virtual Result<std::unique_ptr<Pinned>> Pin(const Place& place, uintptr_t memory,

@@ -168,6 +168,10 @@ class GpuBackend final : public Backend {
   Result<std::unique_ptr<Stream>> BorrowStream(void* native) override {
     return BorrowGpuStream(gpu_, spare_events_, native);
   }
+  Result<std::unique_ptr<Stream>> BorrowDefaultStream(const Place& place) override {
+    const Gpu::Scope scope(gpu_, place.context);
+    return BorrowStream(nullptr);
+  }
   Result<std::unique_ptr<Event>> CreateEvent(const Place& place) override {
     return CreateGpuEvent(gpu_, place);
   }

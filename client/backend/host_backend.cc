@@ -180,6 +180,10 @@ class HostBackend final : public Backend {
     return MakeHostStream();
   }
 
+  Result<std::unique_ptr<Stream>> BorrowDefaultStream(const Place& /*place*/) override {
+    return BorrowStream(nullptr);
+  }
+
   Result<std::unique_ptr<Stream>> BorrowStream(void* /*native*/) override {
     return Fail(Code::kInvalidArgument,
                 "the host has no native streams; make one with peermap_stream_create");

@@ -26,6 +26,11 @@ static inline peermap_stream peermap_native_stream(peermap_backend backend, void
  * stream gives PEERMAP_UNSUPPORTED while that stream is capturing a graph. */
 PEERMAP_API peermap_status peermap_stream_create(peermap_device device, peermap_stream* stream);
 
+/* Gives a handle, to be destroyed like a created one, on a GPU's default stream. Unlike NULL, it
+ * means the same stream on every thread, whichever GPU is current there. */
+PEERMAP_API peermap_status peermap_stream_get_default(peermap_device device,
+                                                      peermap_stream* stream);
+
 /* Returns at once; queued work still runs. */
 PEERMAP_API peermap_status peermap_stream_destroy(peermap_stream stream);
 
@@ -50,6 +55,11 @@ PEERMAP_API peermap_status peermap_stream_copy(peermap_stream stream, void* to, 
 /* Enqueues a call on a host thread. The function must call neither a GPU driver nor peermap. */
 PEERMAP_API peermap_status peermap_stream_call(peermap_stream stream, void (*function)(void*),
                                                void* argument);
+
+/* Calls `on_done` once, as a callback, when the work now in the stream has ended or its context has
+ * failed. It does not hold up the stream, and may call drivers and peermap. */
+PEERMAP_API peermap_status peermap_stream_notify(peermap_stream stream,
+                                                 void (*on_done)(void* argument), void* argument);
 
 #ifdef __cplusplus
 }

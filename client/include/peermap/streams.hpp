@@ -25,6 +25,9 @@ class StreamRef {
   void Synchronize(Timeout timeout = kForever) const {
     detail::Check(peermap_stream_synchronize(stream_, timeout.count()));
   }
+  void Notify(void (*on_done)(void*), void* argument) const {
+    detail::Check(peermap_stream_notify(stream_, on_done, argument));
+  }
   // For the stream's kernels to read.
   const volatile uint64_t* GetLostWord() const {
     const volatile uint64_t* word = nullptr;
@@ -43,6 +46,11 @@ class Stream : public detail::Owner<peermap_stream, detail::Close> {
   static Stream Create(Device device = kDefaultDevice) {
     peermap_stream stream{};
     detail::Check(peermap_stream_create(device, &stream));
+    return Stream(stream);
+  }
+  static Stream GetDefault(Device device = kDefaultDevice) {
+    peermap_stream stream{};
+    detail::Check(peermap_stream_get_default(device, &stream));
     return Stream(stream);
   }
   // The cudaStream_t or hipStream_t.
