@@ -1,6 +1,6 @@
 workspace(name = "peermap")
 
-load("//tools/bazel:environment.bzl", "conda_environment")
+load("//tools/bazel:environment.bzl", "conda_environment", "python_environment")
 
 # Bazel loads rules_cc although only its native rules are used; the stand-in keeps builds offline.
 local_repository(
@@ -18,4 +18,26 @@ new_local_repository(
     name = "plain",
     build_file = "//tools/bazel:plain.BUILD",
     path = "dist/plain",
+)
+
+python_environment(
+    name = "python_build",
+    file = "//python:environments/build.yml",
+)
+
+python_environment(
+    name = "python_cp310",
+    file = "//python:environments/cp310.yml",
+    version = "3.10",
+)
+
+python_environment(
+    name = "python_cp311",
+    file = "//python:environments/cp311.yml",
+    version = "3.11",
+)
+
+python_environment(
+    name = "python_test",
+    file = "//python:environments/test.yml",
 )

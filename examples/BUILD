@@ -34,3 +34,9 @@ EXAMPLES = [
         ["//tests/fake_gpu/cuda:libcuda.so.1"],
     ),
 ]]
+
+filegroup(
+    name = "python",
+    srcs = glob(["*.py"]),
+    visibility = ["//python:__pkg__"],
+)

@@ -1,7 +1,9 @@
 """Where the checkout and its environment are, and how to call Bazel in it."""
 
 import os
+import re
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -21,6 +23,22 @@ def environment() -> Path:
 def linter(name: str) -> str:
     """A program of the linters' environment, which ./dev lint and ./dev format have created."""
     return os.path.join(os.environ["PEERMAP_DEV_LINTERS"], "bin", name)
+
+
+def test_python() -> str:
+    """The interpreter that has pytest and the frameworks. Its environment is created if need be."""
+    command = ["tools/environment/provide.sh", "test"]
+    provided = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=False)
+    if provided.returncode != 0:
+        raise SystemExit("cannot create the environment of python/environments/test.yml")
+    return os.path.join(provided.stdout.strip(), "bin", "python3")
+
+
+def version() -> str:
+    header = ROOT / "common" / "version.h"
+    if found := re.search(r'kVersion = "(.+)"', header.read_text()):
+        return found.group(1)
+    raise SystemExit(f"{header} names no version")
 
 
 def cache() -> Path:
@@ -45,9 +63,9 @@ def bazel_path(key: str) -> Path:
     return Path(result.stdout.strip())
 
 
-def build(*labels: str) -> list[Path]:
+def build(*labels: str, options: Sequence[str] = ()) -> list[Path]:
     """Builds programs, given as //package:name, and returns where they are."""
-    if bazel("build", "--show_result=0", *labels).returncode != 0:
+    if bazel("build", "--show_result=0", *options, *labels).returncode != 0:
         raise SystemExit(f"cannot build {' '.join(labels)}")
     outputs = bazel_path("bazel-bin")
     return [outputs / label.removeprefix("//").replace(":", "/") for label in labels]

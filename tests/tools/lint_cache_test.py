@@ -10,6 +10,7 @@ FILES = {
     ".clang-tidy": "",
     "environment.yml": "",
     "tools/lint/environment.yml": "",
+    "python/environments/build.yml": "",
     "tools/lint/tidy.py": "",
     "a/unit.cc": '#include <vector>\n#include "a/direct.h"\n',
     "a/direct.h": '#include "beside.h"\n#include <public.h>\n#include "message.pb.h"\n',

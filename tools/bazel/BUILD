@@ -1,6 +1,7 @@
 exports_files([
     "environment.BUILD",
     "plain.BUILD",
+    "python.BUILD",
 ])
 
 config_setting(

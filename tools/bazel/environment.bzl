@@ -1,4 +1,4 @@
-"""Exposes the environment of environment.yml as the repository @env."""
+"""Exposes the environment of environment.yml as @env, and those of the Python package."""
 
 def _conda_environment(ctx):
     prefix = ctx.os.environ.get("PEERMAP_DEV_ENV")
@@ -19,5 +19,34 @@ def _conda_environment(ctx):
 conda_environment = repository_rule(
     implementation = _conda_environment,
     attrs = {"build_file": attr.label(mandatory = True)},
+    environ = ["PEERMAP_DEV_ENV"],
+)
+
+def _python_environment(ctx):
+    name = ctx.attr.file.name.split("/")[-1].removesuffix(".yml")
+
+    # Reading the file makes Bazel come back when it changes.
+    ctx.read(ctx.attr.file)
+    provided = ctx.execute(
+        ["tools/environment/provide.sh", name],
+        timeout = 3600,
+        working_directory = str(ctx.workspace_root),
+    )
+    if provided.return_code != 0:
+        fail(provided.stderr)
+    prefix = provided.stdout.strip()
+    ctx.symlink(prefix + "/bin", "bin")
+    ctx.symlink(prefix + "/include", "include")
+    ctx.symlink(prefix + "/lib/python%s/site-packages" % ctx.attr.version, "packages")
+    ctx.template("BUILD", ctx.attr._build_file, {"VERSION": ctx.attr.version})
+
+python_environment = repository_rule(
+    doc = "An environment of python/environments/, created when a target first needs it.",
+    implementation = _python_environment,
+    attrs = {
+        "file": attr.label(mandatory = True),
+        "version": attr.string(default = "3.12"),
+        "_build_file": attr.label(default = "//tools/bazel:python.BUILD"),
+    },
     environ = ["PEERMAP_DEV_ENV"],
 )

@@ -25,11 +25,19 @@ def _is_proto(file: Path) -> bool:
 
 
 def _is_python(file: Path) -> bool:
-    return file.suffix == ".py"
+    return file.suffix in (".py", ".pyi")
 
 
 def _is_python_source(file: Path) -> bool:
     return _is_python(file) and "tests" not in file.parts and not file.stem.endswith("_test")
+
+
+def _is_tool(file: Path) -> bool:
+    return _is_python_source(file) and not _uses_package(file)
+
+
+def _uses_package(file: Path) -> bool:
+    return _is_python_source(file) and file.parts[0] in ("python", "examples")
 
 
 def _is_shell(file: Path) -> bool:
@@ -56,7 +64,8 @@ _TOOLS = (
     Tool(_is_shell, "shellcheck --external-sources"),
     Tool(_is_python, "ruff check --quiet", "ruff check --quiet --select=I --fix"),
     Tool(_is_python, "ruff format --quiet --diff", "ruff format --quiet"),
-    Tool(_is_python_source, "mypy --strict --no-error-summary --explicit-package-bases"),
+    Tool(_is_tool, "mypy --strict --no-error-summary --explicit-package-bases"),
+    Tool(_uses_package, "mypy --config-file=python/mypy.ini --python-executable={python}"),
 )
 
 
@@ -84,6 +93,9 @@ def main() -> int:
         matching = [file for file in files if tool.matches(file)]
         if command and matching:
             arguments = matching if tool.takes_files else []
+            if "{python}" in command[-1]:
+                # It has PyTorch's types.
+                command[-1] = command[-1].format(python=workspace.test_python())
             program = workspace.linter(command[0])
             if subprocess.run([program, *command[1:], *arguments], check=False).returncode != 0:
                 failed.append(command[0])

@@ -19,7 +19,13 @@ _ANALYZER = (
     "--extra-arg=-Xclang=max-nodes=20000",
 )
 # Besides a unit's own files, these decide its result.
-_SETTINGS = (".clang-tidy", "environment.yml", "tools/lint/environment.yml", "tools/lint/tidy.py")
+_SETTINGS = (
+    ".clang-tidy",
+    "environment.yml",
+    "python/environments/build.yml",
+    "tools/lint/environment.yml",
+    "tools/lint/tidy.py",
+)
 
 
 def fingerprint(unit: Unit, layout: Layout) -> str:

@@ -1,0 +1,135 @@
+// Attaching names, as ranges or as tensors.
+#include <span>
+
+#include "python/native/callbacks.h"
+#include "python/native/names.h"
+#include "python/native/unpacking.h"
+
+namespace peermap::python {
+namespace {
+
+// Bound as _native.Attachment.
+struct Attachment {
+  peermap_attachment id() const { return hold ? attached : peermap_attachment{}; }
+
+  std::vector<Array> Ranges() const {
+    const peermap_attached_range* ranges = nullptr;
+    size_t count = 0;
+    Check(peermap_attachment_get_ranges(id(), &ranges, &count));
+    std::vector<Array> arrays;
+    arrays.reserve(count);
+    for (const peermap_attached_range& range : std::span(ranges, count)) {
+      arrays.push_back({.hold = hold,
+                        .base = static_cast<char*>(range.data),
+                        .size = range.size,
+                        .device = range.device,
+                        .read_only = !writable,
+                        .layout = Layout::OfBytes(range.size)});
+    }
+    return arrays;
+  }
+
+  nb::bytes Metadata() const {
+    const void* metadata = nullptr;
+    size_t size = 0;
+    Check(peermap_attachment_get_metadata(id(), &metadata, &size));
+    return nb::bytes(size == 0 ? "" : metadata, size);
+  }
+
+  nb::object Tensors(int flavour) const;
+
+  peermap_attachment attached;
+  std::shared_ptr<Hold> hold;
+  bool writable;
+};
+
+nb::object Attachment::Tensors(int flavour) const {
+  const nb::bytes metadata = Metadata();
+  std::optional<Envelope> envelope;
+  try {
+    envelope = Envelope::Decode(metadata);
+  } catch (const Failure& failure) {
+    throw failure.While("the name's metadata is not that of a dict of tensors");
+  }
+  const std::vector<Array> ranges = Ranges();
+  std::vector<size_t> filled;
+  for (size_t i = 0; i < envelope->blocks.size(); ++i) {
+    if (envelope->blocks[i].size != 0) filled.push_back(i);
+  }
+  if (envelope->kind != Envelope::Kind::kPublished || filled.size() != ranges.size()) {
+    throw BadArgument("the name's metadata does not describe its ranges");
+  }
+  Unpacker unpacker(*std::move(envelope), static_cast<Flavour>(flavour), kUnnamedDevice);
+  for (size_t i = 0; i < filled.size(); ++i) {
+    unpacker.Place(filled[i], hold,
+                   {.data = ranges[i].base,
+                    .size = ranges[i].size,
+                    .device = ranges[i].device,
+                    .flags = writable ? 0 : PEERMAP_READ_ONLY});
+  }
+  return unpacker.Unpack();
+}
+
+// With `may_claim` it gives either an attachment or a claim.
+nb::object Attach(const Client& client, const std::string& name, bool may_claim, const User& user,
+                  nb::handle device, bool writable, bool wait, bool unready, CallbackKey on_change,
+                  Seconds timeout) {
+  const peermap_attach_options options{.struct_size = sizeof options,
+                                       .user = user ? &*user : nullptr,
+                                       .device = ReadDevice(device),
+                                       .flags = (writable ? PEERMAP_ATTACH_WRITABLE : 0) |
+                                                (wait ? PEERMAP_ATTACH_WAIT : 0) |
+                                                (unready ? PEERMAP_ATTACH_UNREADY : 0),
+                                       .on_change = on_change != 0 ? OnNameChange : nullptr,
+                                       .argument = ToArgument(on_change)};
+  peermap_attachment attached{};
+  peermap_claim claim{};
+  Patience(timeout).Await([&, id = client.id(), text = ToCString(name, "a name")](auto slice) {
+    return may_claim ? peermap_attach_or_claim(id, text, &options, slice, &attached, &claim)
+                     : peermap_attach(id, text, &options, slice, &attached);
+  });
+  if (claim.id != 0) return nb::cast(Handle(claim, peermap_claim_destroy));
+  Attachment attachment{attached, Hold::OfAttachment(attached), writable};
+  for (const Array& range : attachment.Ranges()) attachment.hold->Cover(range.base, range.size);
+  return nb::cast(std::move(attachment));
+}
+
+void Settle(const Attachment& self, Seconds timeout) {
+  const Patience patience(timeout);
+  if (!self.hold) return;
+  for (const StreamRef& stream : self.hold->Streams()) Check(Synchronize(stream.stream, patience));
+}
+
+}  // namespace
+
+void BindAttachments(nb::module_& module) {
+  Define(module, "attach", Attach);
+  nb::class_<Attachment>(module, "Attachment")
+      .def("close", [](Attachment& self) { self.hold = nullptr; })
+      .def("closed", [](const Attachment& self) { return !self.hold; })
+      .def("ranges", &Attachment::Ranges)
+      .def("metadata", &Attachment::Metadata)
+      .def("tensors", &Attachment::Tensors)
+      .def("info",
+           [](const Attachment& self) {
+             peermap_name_info info{.struct_size = sizeof info};
+             Check(peermap_attachment_get_info(self.id(), &info));
+             return ToFields(info);
+           })
+      .def(
+          "release",
+          [](const Attachment& self, Seconds timeout) {
+            Settle(self, timeout);
+            Check(Unlocked([id = self.id()] { return peermap_attachment_release(id); }));
+          },
+          nb::arg().none())
+      .def(
+          "remap",
+          [](const Attachment& self, Seconds timeout) {
+            Patience(timeout).Await(
+                [id = self.id()](auto slice) { return peermap_attachment_remap(id, slice); });
+          },
+          nb::arg().none());
+}
+
+}  // namespace peermap::python

@@ -1,0 +1,131 @@
+#include "python/native/hold.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "python/native/torch.h"
+
+namespace peermap::python {
+namespace {
+
+// Something whose last copy calls `end`.
+template <typename End>
+std::shared_ptr<const void> Ending(End end) {
+  return {nullptr, [end](const void* /*nothing*/) { end(); }};
+}
+
+}  // namespace
+
+struct Hold::Index {
+  Ranges ranges;
+  size_t largest = 0;
+};
+
+std::shared_ptr<Hold> Hold::Make(Kind kind, std::shared_ptr<const void> memory,
+                                 const peermap_view& view) {
+  // NOLINTNEXTLINE(modernize-make-shared): it takes no deleter
+  std::shared_ptr<Hold> hold(new Hold, [](Hold* last) {
+    if (last->inherited()) return;
+    EnterPython("the closing of peermap's memory", [last] {
+      last->End();
+      delete last;
+    });
+  });
+  hold->kind_ = kind;
+  hold->memory_ = std::move(memory);
+  hold->view_ = view;
+  if (view.data != nullptr) hold->Cover(view.data, view.size);
+  return hold;
+}
+
+std::shared_ptr<Hold> Hold::OfBuffer(const peermap_device& device, size_t size,
+                                     peermap_memory_kind kind) {
+  const peermap_alloc_options options{.struct_size = sizeof options, .kind = kind};
+  void* data = nullptr;
+  Check(Unlocked([&] { return peermap_alloc(device, size, &options, &data); }));
+  return Make(Kind::kBuffer, Ending([data] { peermap_free(data); }),
+              {.data = data, .size = size, .device = device, .kind = kind});
+}
+
+std::shared_ptr<Hold> Hold::OfView(const peermap_view& view) {
+  return Make(Kind::kView, Ending([view] { peermap_close(&view); }), view);
+}
+
+std::shared_ptr<Hold> Hold::OfAttachment(peermap_attachment attachment) {
+  return Make(Kind::kAttachment, Own(attachment, peermap_attachment_destroy), {});
+}
+
+void Hold::Cover(const void* data, size_t size) {
+  auto& index = PerProcess<Index>();
+  ranges_.push_back(index.ranges.emplace(std::bit_cast<uintptr_t>(data), std::pair(size, this)));
+  index.largest = std::max(index.largest, size);
+}
+
+void Hold::End() {
+  for (const Ranges::iterator& range : ranges_) PerProcess<Index>().ranges.erase(range);
+  for (const StreamRef& stream : Streams()) KeepBehind(stream, memory_);
+}
+
+std::vector<std::shared_ptr<Hold>> Hold::FindAll(const void* data, size_t size,
+                                                 std::optional<Kind> until) {
+  const auto& [ranges, largest] = PerProcess<Index>();
+  const auto address = std::bit_cast<uintptr_t>(data);
+  std::vector<std::shared_ptr<Hold>> found;
+  for (auto next = ranges.upper_bound(address); next != ranges.begin();) {
+    const auto& [start, range] = *--next;
+    if (address - start >= largest) break;
+    if (address - start + size > range.first) continue;
+    // Its last reference may have gone on a thread that is waiting for the GIL.
+    if (auto alive = range.second->weak_from_this().lock()) found.push_back(std::move(alive));
+    if (!found.empty() && found.back()->kind_ == until) break;
+  }
+  return found;
+}
+
+std::shared_ptr<Hold> Hold::Find(Kind kind, const void* data, size_t size) {
+  const std::vector<std::shared_ptr<Hold>> all = FindAll(data, size, kind);
+  return !all.empty() && all.back()->kind_ == kind ? all.back() : nullptr;
+}
+
+std::pair<nb::object, std::shared_ptr<Hold>> Hold::FindStorage(const void* data, size_t size,
+                                                               const peermap_device& device) {
+  const Ranges& ranges = PerProcess<Index>().ranges;
+  for (auto [next, end] = ranges.equal_range(std::bit_cast<uintptr_t>(data)); next != end; ++next) {
+    Hold& hold = *next->second.second;
+    if (!hold.storage_ || hold.view_.size != size || hold.storage_device_ != device) continue;
+    const nb::object storage = hold.storage_();
+    if (storage.is_none()) continue;
+    if (auto alive = hold.weak_from_this().lock()) return {storage, alive};
+  }
+  return {};
+}
+
+void Hold::RememberStorage(nb::handle storage, const peermap_device& device) {
+  storage_ = nb::weakref(storage);
+  storage_device_ = device;
+}
+
+bool Hold::IsReady() const { return std::ranges::all_of(marks_, &Mark::Reached); }
+
+void Hold::WaitUntilReady(const Patience& patience) const {
+  for (const Mark& mark : marks_) mark.Wait(patience);
+}
+
+void Hold::Use(const StreamRef& stream) {
+  for (const Mark& mark : marks_) mark.HoldUp(stream);
+  AddOnce(streams_, stream);
+}
+
+void Hold::FollowTorch(const peermap_device& device) {
+  if (std::ranges::find(followed_, device) == followed_.end()) followed_.push_back(device);
+}
+
+std::vector<StreamRef> Hold::Streams() const {
+  std::vector<StreamRef> streams = streams_;
+  for (const peermap_device& device : std::vector(followed_)) {
+    AddOnce(streams, CurrentTorchStream(device));
+  }
+  return streams;
+}
+
+}  // namespace peermap::python

@@ -1,0 +1,81 @@
+// What keeps memory mapped while Python objects, tensors or queued GPU work can reach it.
+#ifndef PEERMAP_PYTHON_NATIVE_HOLD_H_
+#define PEERMAP_PYTHON_NATIVE_HOLD_H_
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "python/native/marks.h"
+
+namespace peermap::python {
+
+// Shared by all that is made from one buffer, view or attachment. The last reference may go on any
+// thread; the memory then goes behind the work of every stream that is known to have used it.
+class Hold : public std::enable_shared_from_this<Hold> {
+ public:
+  enum class Kind : uint8_t { kBuffer, kView, kAttachment };
+
+  static std::shared_ptr<Hold> OfBuffer(const peermap_device& device, size_t size,
+                                        peermap_memory_kind kind);
+  static std::shared_ptr<Hold> OfView(const peermap_view& view);
+  static std::shared_ptr<Hold> OfAttachment(peermap_attachment attachment);
+  // Has an attachment found by that range too.
+  void Cover(const void* data, size_t size);
+
+  // Those that all of the range lies in, the nearest first, up to one of the kind `until`.
+  static std::vector<std::shared_ptr<Hold>> FindAll(const void* data, size_t size,
+                                                    std::optional<Kind> until = {});
+  // The first of them of that kind, or null.
+  static std::shared_ptr<Hold> Find(Kind kind, const void* data, size_t size);
+
+  // A PyTorch storage that is still alive on just this memory, with its hold; or two nulls.
+  static std::pair<nb::object, std::shared_ptr<Hold>> FindStorage(const void* data, size_t size,
+                                                                  const peermap_device& device);
+  void RememberStorage(nb::handle storage, const peermap_device& device);
+
+  Kind kind() const { return kind_; }
+  // A buffer is described as a view without an id.
+  const peermap_view& view() const { return view_; }
+  bool inherited() const { return forks_ != ForkCount(); }
+
+  // The contents are there once these are reached.
+  void SetMarks(const std::vector<Mark>& marks) { marks_ = marks; }
+  bool IsReady() const;
+  void WaitUntilReady(const Patience& patience) const;
+
+  // The stream is about to use the memory.
+  void Use(const StreamRef& stream);
+  // So may whichever stream is PyTorch's current one on that device.
+  void FollowTorch(const peermap_device& device);
+  // Those that may have work on it now.
+  std::vector<StreamRef> Streams() const;
+
+ private:
+  // From a range's start to its size and hold.
+  using Ranges = std::multimap<uintptr_t, std::pair<size_t, Hold*>>;
+  struct Index;
+
+  Hold() = default;
+  static std::shared_ptr<Hold> Make(Kind kind, std::shared_ptr<const void> memory,
+                                    const peermap_view& view);
+  void End();
+
+  Kind kind_{};
+  // Its deleter unmaps, on any thread.
+  std::shared_ptr<const void> memory_;
+  peermap_view view_{};
+  uint32_t forks_ = ForkCount();
+  std::vector<Ranges::iterator> ranges_;
+  std::vector<Mark> marks_;
+  std::vector<StreamRef> streams_;
+  std::vector<peermap_device> followed_;
+  // A weak reference.
+  nb::object storage_;
+  peermap_device storage_device_{};
+};
+
+}  // namespace peermap::python
+
+#endif  // PEERMAP_PYTHON_NATIVE_HOLD_H_

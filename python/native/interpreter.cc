@@ -1,0 +1,84 @@
+#include "python/native/interpreter.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+namespace peermap::python {
+namespace {
+
+// How long the interpreter's exit waits for a callback that is running.
+constexpr auto kGrace = std::chrono::seconds(1);
+
+uint32_t forks = 0;
+std::atomic<bool> exiting = false;
+std::atomic<int> visitors = 0;
+thread_local bool runs_the_exit = false;
+
+// Python ends any other thread that asks for the GIL once it has begun to exit. The library's
+// threads must not end so, and are turned away from here on.
+void CloseTheDoor() {
+  runs_the_exit = true;
+  exiting = true;
+  const WithoutGil unlocked;
+  const auto until = std::chrono::steady_clock::now() + kGrace;
+  while (visitors > 0 && std::chrono::steady_clock::now() < until) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
+}  // namespace
+
+WithoutGil::~WithoutGil() {
+  try {
+    PyEval_RestoreThread(state_);
+  } catch (...) {
+    Park();
+  }
+}
+
+WithGil::WithGil() {
+  ++visitors;
+  held_ = !exiting || (runs_the_exit && Py_IsInitialized() != 0);
+  if (!held_) return;
+  try {
+    state_ = PyGILState_Ensure();
+  } catch (...) {
+    Park();
+  }
+}
+
+WithGil::~WithGil() {
+  if (held_) PyGILState_Release(state_);
+  --visitors;
+}
+
+void Park() {
+  while (true) pause();
+}
+
+void ReportUnraisable(const char* what) {
+  try {
+    throw;
+  } catch (nb::python_error& error) {
+    error.discard_as_unraisable(what);
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+    nb::python_error().discard_as_unraisable(what);
+  }
+}
+
+uint32_t ForkCount() { return forks; }
+
+void WatchInterpreter() {
+  pthread_atfork(nullptr, nullptr, [] {
+    ++forks;
+    visitors = 0;
+  });
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(CloseTheDoor));
+}
+
+}  // namespace peermap::python

@@ -1,0 +1,105 @@
+#include "python/native/keeper.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <chrono>
+#include <csignal>
+#include <deque>
+#include <optional>
+#include <semaphore>
+#include <thread>
+#include <utility>
+
+#include "python/native/interpreter.h"
+
+namespace peermap::python {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// The thread polls briskly for this long after a new chore, so that a steady sender never has to
+// wake it.
+constexpr Clock::duration kAlertness = std::chrono::seconds(1);
+constexpr Clock::duration kBrisk = std::chrono::milliseconds(10);
+constexpr Clock::duration kDrowsy = std::chrono::milliseconds(100);
+// It holds the GIL for at most one part in this many.
+constexpr int kDutyCycle = 50;
+
+class Keeper {
+ public:
+  void Add(Chore chore) {
+    chores_.push_back(std::move(chore));
+    news_ = true;
+    if (!running_ && !stopped_) Start();
+    if (std::exchange(drowsy_, false)) alarm_.release();
+  }
+
+  // A chore's end can run any Python code, this too, so each is taken out while it is polled.
+  void Poll(bool all) {
+    for (size_t left = chores_.size(); left > 0 && !chores_.empty(); --left) {
+      Chore chore = std::move(chores_.front());
+      chores_.pop_front();
+      if (chore()) continue;
+      chores_.push_back(std::move(chore));
+      if (!all) return;
+    }
+  }
+
+  void Stop() { stopped_ = true; }
+
+ private:
+  void Start() {
+    // Signals are for Python's threads.
+    sigset_t all;
+    sigset_t old;
+    sigfillset(&all);
+    sigdelset(&all, SIGSEGV);
+    pthread_sigmask(SIG_BLOCK, &all, &old);
+    try {
+      std::thread([this] { Run(); }).detach();
+      running_ = true;
+    } catch (const std::system_error&) {
+      // The next chore tries again, and callers poll meanwhile.
+    }
+    pthread_sigmask(SIG_SETMASK, &old, nullptr);
+  }
+
+  void Run() {
+    pthread_setname_np(pthread_self(), "peermap-keeper");
+    for (std::optional<Clock::duration> rest = kBrisk; rest;) {
+      static_cast<void>(alarm_.try_acquire_for(*rest));
+      rest.reset();
+      EnterPython("peermap's keeper", [&] { rest = Round(); });
+    }
+  }
+
+  // How long to rest, or nothing if the thread is to end.
+  std::optional<Clock::duration> Round() {
+    const Clock::time_point start = Clock::now();
+    if (!stopped_) Poll(true);
+    if (std::exchange(news_, false)) last_news_ = start;
+    const bool alert = start - last_news_ < kAlertness;
+    running_ = !stopped_ && (alert || !chores_.empty());
+    drowsy_ = running_ && !alert;
+    if (!running_) return std::nullopt;
+    return std::clamp(kDutyCycle * (Clock::now() - start), alert ? kBrisk : kDrowsy, kAlertness);
+  }
+
+  std::deque<Chore> chores_;
+  std::counting_semaphore<> alarm_{0};
+  Clock::time_point last_news_;
+  bool news_ = false;
+  bool running_ = false;
+  bool drowsy_ = false;
+  bool stopped_ = false;
+};
+
+}  // namespace
+
+void AddChore(Chore chore) { PerProcess<Keeper>().Add(std::move(chore)); }
+void DoAllChores() { PerProcess<Keeper>().Poll(true); }
+void DoSomeChores() { PerProcess<Keeper>().Poll(false); }
+void StopKeeperThread() { PerProcess<Keeper>().Stop(); }
+
+}  // namespace peermap::python

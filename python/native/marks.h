@@ -1,0 +1,53 @@
+// Telling a receiver when a tensor's contents are there: a value on a timeline of the sender's.
+#ifndef PEERMAP_PYTHON_NATIVE_MARKS_H_
+#define PEERMAP_PYTHON_NATIVE_MARKS_H_
+
+#include <map>
+#include <memory>
+#include <utility>
+
+#include "python/native/handle.h"
+#include "python/native/streams.h"
+#include "python/native/values.h"
+
+namespace peermap::python {
+
+// As it travels.
+struct MarkToken {
+  peermap_token timeline;
+  uint64_t value;
+};
+
+struct Mark {
+  Handle timeline;
+  uint64_t value = 0;
+
+  bool Reached() const;
+  // Holds the stream's later work until then.
+  void HoldUp(const StreamRef& stream) const;
+  void Wait(const Patience& patience) const;
+};
+
+// The sender's side: a timeline for each stream, so that its values rise in order.
+class Clocks {
+ public:
+  // Marks the work that is now in the stream. The token is good while the mark is kept.
+  std::pair<Mark, MarkToken> Tick(peermap_client client, const StreamRef& stream,
+                                  const Admitted& admitted, const Patience& patience);
+  void Clear() { std::exchange(by_stream_, {}); }
+
+ private:
+  struct Clock;
+  using Key = std::pair<uint64_t, void*>;
+
+  std::shared_ptr<Clock> Find(peermap_client client, const Key& key);
+
+  std::map<Key, std::shared_ptr<Clock>> by_stream_;
+};
+
+// The receiver's side. A sender's timeline is opened once, and closed when it has ended.
+Mark OpenMark(peermap_client client, const MarkToken& token, const Patience& patience);
+
+}  // namespace peermap::python
+
+#endif  // PEERMAP_PYTHON_NATIVE_MARKS_H_

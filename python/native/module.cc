@@ -1,0 +1,21 @@
+// peermap._native. It is no part of the package's interface; _native.pyi has its types.
+#include "python/native/array.h"
+#include "python/native/client.h"
+
+NB_MODULE(_native, module) {  // NOLINT(readability-identifier-naming)
+  namespace python = peermap::python;
+  // What a peer still borrows at exit is left to the kernel.
+  nanobind::set_leak_warnings(false);
+  python::WatchInterpreter();
+  python::TranslateFailures();
+  python::BindDevices(module);
+  python::BindStreams(module);
+  python::BindArray(module);
+  python::BindClient(module);
+  python::BindMemory(module);
+  python::BindSending(module);
+  python::BindReceiving(module);
+  python::BindOrdering(module);
+  python::BindChannels(module);
+  python::BindNames(module);
+}

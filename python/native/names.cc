@@ -1,0 +1,192 @@
+// Publishing, finding and updating names.
+#include "python/native/names.h"
+
+#include <array>
+
+#include "python/native/allocator.h"
+#include "python/native/callbacks.h"
+#include "python/native/parcel.h"
+
+namespace peermap::python {
+namespace {
+
+constexpr std::array kStateNames{"absent", "filling", "ready", "updating", "torn"};
+
+peermap_name_options ToNameOptions(const User& user) {
+  return {.struct_size = sizeof(peermap_name_options), .user = user ? &*user : nullptr};
+}
+
+uint64_t PublishRanges(const Client& client, const std::string& name,
+                       const std::vector<peermap_range>& ranges, const nb::bytes& metadata,
+                       bool persistent, Seconds time_to_live, const Admitted& admitted,
+                       const Patience& patience) {
+  const peermap_publish_options options{.struct_size = sizeof options,
+                                        .metadata = metadata.data(),
+                                        .metadata_size = metadata.size(),
+                                        .flags = persistent ? PEERMAP_PERSISTENT : 0,
+                                        .time_to_live = ToTerm(time_to_live),
+                                        .access = ToAccess(admitted)};
+  uint64_t generation = 0;
+  patience.Await([&, id = client.id(), text = ToCString(name, "a name")](auto slice) {
+    return peermap_publish(id, text, ranges.data(), ranges.size(), &options, slice, &generation);
+  });
+  return generation;
+}
+
+uint64_t Publish(const Client& client, const std::string& name, const nb::list& memories,
+                 const nb::bytes& metadata, bool persistent, Seconds time_to_live,
+                 const Admitted& admitted, Seconds timeout) {
+  std::vector<peermap_range> ranges;
+  for (const nb::handle memory : memories) ranges.push_back(ReadRange(memory));
+  return PublishRanges(client, name, ranges, metadata, persistent, time_to_live, admitted,
+                       Patience(timeout));
+}
+
+bool IsPooled(const Parcel::Block& block) {
+  return IsGpu(block.device) && IsFromAllocator(block.data);
+}
+
+// Another allocator would hand the memory out again, under the name's readers.
+bool CanStay(const Parcel::Block& block) {
+  const std::shared_ptr<Hold> buffer = Hold::Find(Hold::Kind::kBuffer, block.data, block.size);
+  if (!buffer) return IsPooled(block);
+  return buffer->view().kind != PEERMAP_MEMORY_LEGACY && buffer->view().kind != PEERMAP_MEMORY_POOL;
+}
+
+// `keep` gets the storages that stay in PyTorch's pool, before anyone can attach them.
+uint64_t PublishDict(const Client& client, const std::string& name, nb::handle tensors,
+                     std::optional<bool> copy, nb::handle stream, Seconds time_to_live,
+                     const Admitted& admitted, const nb::callable& keep, Seconds timeout) {
+  const Patience patience(timeout);
+  ToCString(name, "a name");
+  Parcel parcel(client.id(), Envelope::Kind::kPublished, tensors, stream, patience);
+  const std::vector<Parcel::Block>& blocks = parcel.blocks();
+  for (size_t i = 0; copy == false && i < blocks.size(); ++i) {
+    if (blocks[i].size == 0 || CanStay(blocks[i])) continue;
+    throw parcel.Blame({PEERMAP_UNSUPPORTED,
+                        "its memory cannot outlive this process; make it with Client.empty or in "
+                        "peermap.torch.mem_pool(), or allow a copy"},
+                       i);
+  }
+  parcel.Gather([&](const Parcel::Block& block) { return copy == true || !CanStay(block); },
+                patience);
+  for (const StreamRef& queue : parcel.streams()) Check(Synchronize(queue.stream, patience));
+
+  std::vector<peermap_range> ranges;
+  for (const Parcel::Block& block : blocks) {
+    if (block.size == 0) continue;
+    ranges.push_back({block.data, block.size});
+    if (IsPooled(block)) keep(block.owners);
+  }
+  return PublishRanges(client, name, ranges, parcel.TakeEnvelope().Encode(), true, time_to_live,
+                       admitted, patience);
+}
+
+nb::list ListNames(const Client& client, Seconds timeout) {
+  std::vector<peermap_name_info> found;
+  const auto each = [](const peermap_name_info* info, void* all) {
+    static_cast<decltype(found)*>(all)->push_back(*info);
+  };
+  Patience(timeout).Await([&, id = client.id()](auto slice) {
+    found.clear();
+    return peermap_name_list(id, each, &found, slice);
+  });
+  nb::list names;
+  for (const peermap_name_info& info : found) names.append(ToFields(info));
+  return names;
+}
+
+void BindFinding(nb::module_& module) {
+  Define(module, "name_list", ListNames);
+  Define(module, "name_info",
+         [](const Client& client, const std::string& name, const User& user, Seconds timeout) {
+           const peermap_name_options options = ToNameOptions(user);
+           peermap_name_info info{.struct_size = sizeof info};
+           Patience(timeout).Await(
+               [&, id = client.id(), text = ToCString(name, "a name")](auto slice) {
+                 return peermap_name_get_info(id, text, &options, slice, &info);
+               });
+           return ToFields(info);
+         });
+  Define(module, "name_wait",
+         [](const Client& client, const std::string& name, uint64_t generation, const User& user,
+            Seconds timeout) {
+           const peermap_name_options options = ToNameOptions(user);
+           peermap_name_info info{.struct_size = sizeof info};
+           Patience(timeout).Await(
+               [&, id = client.id(), text = ToCString(name, "a name")](auto slice) {
+                 return peermap_name_wait(id, text, generation, &options, slice, &info);
+               });
+           return ToFields(info);
+         });
+  Define(module, "name_watch",
+         [](const Client& client, const std::string& name, const User& user, CallbackKey key,
+            Seconds timeout) {
+           const peermap_name_options options = ToNameOptions(user);
+           peermap_watch watch;
+           Patience(timeout).Await(
+               [&, id = client.id(), text = ToCString(name, "a name")](auto slice) {
+                 return peermap_name_watch(id, text, &options, OnNameChange, ToArgument(key), slice,
+                                           &watch);
+               });
+           return Handle(watch, peermap_watch_destroy);
+         });
+}
+
+void BindUpdates(nb::module_& module) {
+  Define(module, "update_begin",
+         [](const Client& client, const std::string& name, Seconds timeout) {
+           peermap_claim claim;
+           Patience(timeout).Await(
+               [&, id = client.id(), text = ToCString(name, "a name")](auto slice) {
+                 return peermap_update_begin(id, text, slice, &claim);
+               });
+           return Handle(claim, peermap_claim_destroy);
+         });
+  Define(module, "update_commit",
+         [](const Handle& claim, const std::optional<nb::bytes>& metadata, Seconds timeout) {
+           const peermap_commit_options options{.struct_size = sizeof options,
+                                                .metadata = metadata ? metadata->data() : nullptr,
+                                                .metadata_size = metadata ? metadata->size() : 0};
+           uint64_t generation = 0;
+           Patience(timeout).Await([&, id = claim.As<peermap_claim>()](auto slice) {
+             return peermap_update_commit(id, &options, slice, &generation);
+           });
+           return generation;
+         });
+}
+
+}  // namespace
+
+nb::tuple ToFields(const peermap_name_info& info) {
+  const Seconds left =
+      info.time_to_live < 0 ? Seconds() : static_cast<double>(info.time_to_live) / 1e9;
+  const bool has_device = info.device.backend != PEERMAP_BACKEND_DEFAULT;
+  return nb::make_tuple(nb::str(info.name), info.user, kStateNames.at(info.state), info.generation,
+                        info.range_count, info.size, info.metadata_size,
+                        has_device ? std::optional(DeviceName(info.device)) : std::nullopt,
+                        (info.flags & PEERMAP_PERSISTENT) != 0, left, info.attachments,
+                        info.writer_pid != 0 ? std::optional(info.writer_pid) : std::nullopt);
+}
+
+void OnNameChange(const peermap_name_info* info, void* key) {
+  Dispatch(key, [info] { return ToFields(*info); });
+}
+
+void BindNames(nb::module_& module) {
+  BindFinding(module);
+  BindUpdates(module);
+  BindAttachments(module);
+  Define(module, "publish", Publish);
+  Define(module, "publish_dict", PublishDict);
+  Define(module, "name_remove",
+         [](const Client& client, const std::string& name, const User& user, Seconds timeout) {
+           const peermap_name_options options = ToNameOptions(user);
+           Patience(timeout).Await(
+               [&, id = client.id(), text = ToCString(name, "a name")](auto slice) {
+                 return peermap_name_remove(id, text, &options, slice);
+               });
+         });
+}
+
+}  // namespace peermap::python

@@ -1,0 +1,53 @@
+// Tensors that are about to be shared or published, sorted into the blocks that they lie in.
+#ifndef PEERMAP_PYTHON_NATIVE_PARCEL_H_
+#define PEERMAP_PYTHON_NATIVE_PARCEL_H_
+
+#include <vector>
+
+#include "python/native/envelope.h"
+#include "python/native/sources.h"
+
+namespace peermap::python {
+
+class Parcel {
+ public:
+  // Tensors that overlap share one, so that they overlap in the receiver too.
+  struct Block {
+    char* data = nullptr;
+    size_t size = 0;
+    peermap_device device{};
+    bool read_only = false;
+    std::vector<nb::object> owners;
+    std::shared_ptr<Hold> hold;
+  };
+
+  // `tensors` is one, or for any other kind a mapping from names to them.
+  Parcel(peermap_client client, Envelope::Kind kind, nb::handle tensors, nb::handle stream,
+         const Patience& patience);
+
+  std::vector<Block>& blocks() { return blocks_; }
+  // Those whose work must end before the contents are there.
+  const std::vector<StreamRef>& streams() const { return streams_; }
+
+  // Copies the blocks that `pick` picks into one new buffer on each device, once the streams
+  // have done their work.
+  void Gather(const std::function<bool(const Block&)>& pick, const Patience& patience);
+
+  // Says which tensor a block's failure is about.
+  Failure Blame(const Failure& failure, size_t block) const;
+
+  // With no tokens or marks yet. It leaves the parcel without entries.
+  Envelope TakeEnvelope();
+
+ private:
+  void Sort(std::vector<Source> sources);
+  static void GatherOn(const peermap_device& device, const std::vector<Block*>& moved);
+
+  Envelope envelope_;
+  std::vector<Block> blocks_;
+  std::vector<StreamRef> streams_;
+};
+
+}  // namespace peermap::python
+
+#endif  // PEERMAP_PYTHON_NATIVE_PARCEL_H_

@@ -1,0 +1,145 @@
+#include "python/native/streams.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+
+#include "python/native/callbacks.h"
+#include "python/native/handle.h"
+#include "python/native/keeper.h"
+#include "python/native/sources.h"
+#include "python/native/values.h"
+
+namespace peermap::python {
+namespace {
+
+// cudaStreamPerThread. Work on it is ordered with the legacy default stream, which stands in for
+// it since it means the same on every thread.
+constexpr uintptr_t kLastDefaultStream = 2;
+// The library naps between its own polls, which would be most of a short wait.
+constexpr auto kSpin = std::chrono::microseconds(200);
+
+struct DefaultStreams {
+  std::map<std::pair<peermap_backend, int32_t>, peermap_stream> by_device;
+};
+
+// Bound as _native.Stream.
+struct OwnStream {
+  explicit OwnStream(nb::handle device) {
+    const peermap_device chosen = ReadDevice(device);
+    peermap_stream made;
+    Check(Unlocked([&] { return peermap_stream_create(chosen, &made); }));
+    owned = Own(made, peermap_stream_destroy);
+  }
+
+  StreamRef Ref() const {
+    if (!owned) throw BadArgument("the stream has been closed");
+    return {.stream = *owned, .owned = owned};
+  }
+
+  std::shared_ptr<const peermap_stream> owned;
+};
+
+// False if the stream cannot take a marker now, as while it captures a graph.
+bool TryKeepBehind(const peermap_stream& stream, const std::shared_ptr<const void>& kept) {
+  using Kept = std::shared_ptr<const void>;
+  auto* copy = new Kept(kept);
+  const peermap_status status = Unlocked([&] {
+    return peermap_stream_notify(stream, [](void* last) { delete static_cast<Kept*>(last); }, copy);
+  });
+  if (status != PEERMAP_OK) delete copy;
+  // A stream whose context has failed does no more work.
+  return status != PEERMAP_UNSUPPORTED && status != PEERMAP_EXHAUSTED;
+}
+
+void Copy(nb::handle stream, nb::handle to, nb::handle from) {
+  const StreamRef queue = ReadStream(stream, kUnnamedDevice);
+  const Source target = ReadContiguous(to, stream, true);
+  const Source origin = ReadContiguous(from, stream, false);
+  if (origin.size > target.size) {
+    throw BadArgument("cannot copy " + std::to_string(origin.size) + " bytes into " +
+                      std::to_string(target.size));
+  }
+  Check(Unlocked(
+      [&] { return peermap_stream_copy(queue.stream, target.data, origin.data, origin.size); }));
+  const auto pending = std::make_shared<bool>();
+  KeepBehind(queue, pending);
+  DoSomeChores();
+  AddChore([ended = std::weak_ptr(pending), kept = std::pair(target.owner, origin.owner)] {
+    return ended.expired();
+  });
+}
+
+}  // namespace
+
+StreamRef NativeStream(uintptr_t native, const peermap_device& device) {
+  const bool named =
+      device.backend == PEERMAP_BACKEND_CUDA || device.backend == PEERMAP_BACKEND_HIP;
+  const peermap_backend backend = named ? device.backend : GpuBackend();
+  if (native > kLastDefaultStream) {
+    return {.stream = peermap_native_stream(backend, std::bit_cast<void*>(native))};
+  }
+  const peermap_device gpu = named ? device : CurrentDevice();
+  auto& known = PerProcess<DefaultStreams>().by_device;
+  const std::pair key(gpu.backend, gpu.ordinal);
+  if (const auto found = known.find(key); found != known.end()) return {.stream = found->second};
+  peermap_stream made;
+  Check(Unlocked([&] { return peermap_stream_get_default(gpu, &made); }));
+  return {.stream = known.emplace(key, made).first->second};
+}
+
+StreamRef ReadStream(nb::handle stream, const peermap_device& device) {
+  if (nb::isinstance<OwnStream>(stream)) return nb::cast<const OwnStream&>(stream).Ref();
+  const nb::object found = nb::module_::import_("peermap._foreign").attr("locate_stream")(stream);
+  const peermap_device home =
+      found[1].is_none() ? device : peermap_device{GpuBackend(), nb::cast<int32_t>(found[1])};
+  StreamRef borrowed = NativeStream(nb::cast<uintptr_t>(found[0]), home);
+  borrowed.lender = nb::borrow(stream);
+  return borrowed;
+}
+
+void AddOnce(std::vector<StreamRef>& streams, const StreamRef& stream) {
+  if (std::ranges::find(streams, stream) == streams.end()) streams.push_back(stream);
+}
+
+void KeepBehind(const StreamRef& stream, const std::shared_ptr<const void>& kept) {
+  if (TryKeepBehind(stream.stream, kept)) return;
+  AddChore([stream, kept] { return TryKeepBehind(stream.stream, kept); });
+}
+
+peermap_status Synchronize(const peermap_stream& stream, const Patience& patience) {
+  return patience.Try([&](peermap_timeout slice) {
+    const auto spin = std::min<std::chrono::nanoseconds>(std::chrono::nanoseconds(slice), kSpin);
+    for (const auto until = std::chrono::steady_clock::now() + spin;
+         stream.backend != PEERMAP_BACKEND_HOST && std::chrono::steady_clock::now() < until;) {
+      const peermap_status status = peermap_stream_synchronize(stream, 0);
+      if (status != PEERMAP_TIMEOUT) return status;
+    }
+    return peermap_stream_synchronize(stream, slice);
+  });
+}
+
+void BindStreams(nb::module_& module) {
+  nb::class_<OwnStream>(module, "Stream")
+      .def(nb::init<nb::handle>())
+      .def("_close", [](OwnStream& self) { self.owned = nullptr; })
+      .def("_native", [](const OwnStream& self) {
+        return std::bit_cast<uintptr_t>(self.Ref().stream.native);
+      });
+  Define(module, "stream_copy", Copy);
+  Define(module, "stream_synchronize", [](nb::handle stream, Seconds timeout) {
+    Check(Synchronize(ReadStream(stream, kUnnamedDevice).stream, Patience(timeout)));
+  });
+  Define(module, "stream_notify", [](nb::handle stream, CallbackKey key) {
+    const peermap_stream queue = ReadStream(stream, kUnnamedDevice).stream;
+    Check(Unlocked([&] { return peermap_stream_notify(queue, DispatchBare, ToArgument(key)); }));
+  });
+  Define(module, "stream_lost_word", [](nb::handle stream) {
+    const peermap_stream queue = ReadStream(stream, kUnnamedDevice).stream;
+    const volatile uint64_t* word = nullptr;
+    Check(Unlocked([&] { return peermap_stream_get_lost_word(queue, &word); }));
+    return std::bit_cast<uintptr_t>(word);
+  });
+}
+
+}  // namespace peermap::python

@@ -1,0 +1,43 @@
+// Streams: the library's own, and those of frameworks.
+#ifndef PEERMAP_PYTHON_NATIVE_STREAMS_H_
+#define PEERMAP_PYTHON_NATIVE_STREAMS_H_
+
+#include <memory>
+#include <vector>
+
+#include "python/native/devices.h"
+
+namespace peermap::python {
+
+// A stream, and whatever keeps it from being destroyed.
+struct StreamRef {
+  peermap_stream stream{};
+  std::shared_ptr<const peermap_stream> owned;
+  nb::object lender;
+
+  bool operator==(const StreamRef& other) const {
+    return stream.id == other.stream.id && stream.native == other.stream.native;
+  }
+};
+
+// A peermap.Stream, a framework's stream or a cudaStream_t as an int. A default stream is taken to
+// be that of `device`, unless the object knows its own.
+StreamRef ReadStream(nb::handle stream, const peermap_device& device);
+
+// The same for a cudaStream_t or hipStream_t, of which 0, 1 and 2 are default streams.
+StreamRef NativeStream(uintptr_t native, const peermap_device& device);
+
+void AddOnce(std::vector<StreamRef>& streams, const StreamRef& stream);
+
+// Keeps `kept` until the work now in the stream has ended. It is then let go of without the GIL,
+// on the library's thread.
+void KeepBehind(const StreamRef& stream, const std::shared_ptr<const void>& kept);
+
+// Gives what peermap_stream_synchronize does.
+peermap_status Synchronize(const peermap_stream& stream, const Patience& patience);
+
+void BindStreams(nb::module_& module);
+
+}  // namespace peermap::python
+
+#endif  // PEERMAP_PYTHON_NATIVE_STREAMS_H_

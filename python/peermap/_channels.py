@@ -1,0 +1,126 @@
+"""Channels and groups."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from peermap import _native
+from peermap._common import DAEMON_TIMEOUT, Access, HandleOwner, MemoryLike, StreamLike
+from peermap._token import Token
+
+ANY_TAG = -1
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """A completed transfer: `size` bytes were moved, of the `message_size` that were sent."""
+
+    size: int
+    message_size: int
+    tag: int
+    truncated: bool
+    staged: bool
+
+
+class Request(HandleOwner):
+    """A send or receive that has been posted. It goes on whether or not this is kept."""
+
+    def wait(self, stream: StreamLike) -> None:
+        """Holds the stream's later work until the transfer is complete."""
+        wait_all([self], stream)
+
+    def synchronize(self, timeout: float | None = None) -> Transfer:
+        """Waits on the host until the transfer is complete."""
+        return Transfer(*_native.request_wait(self._handle, timeout))
+
+
+def wait_all(requests: Iterable[Request], stream: StreamLike) -> None:
+    """Holds the stream's later work until all the transfers are complete."""
+    _native.requests_hold([request._handle for request in requests], stream)
+
+
+class Channel(HandleOwner):
+    """One of two ends that send each other tagged messages in stream order.
+
+    A message is any contiguous memory, which is kept alive until its transfer is complete. Posting
+    returns at once, unless the other end has yet to be opened; `timeout` is for that. A receive
+    matches the earliest unmatched send with its tag, and cuts a longer message off.
+    """
+
+    def __init__(self, handle: _native.Handle, device: str, *needs: object) -> None:
+        super().__init__(handle, *needs)
+        self.device = device
+
+    def export(
+        self, *, access: Access | None = None, timeout: float | None = DAEMON_TIMEOUT
+    ) -> Token:
+        """The token for `Client.open_channel`, which can be opened once."""
+        return Token(_native.channel_export(self._handle, access, timeout))
+
+    def send(
+        self, message: MemoryLike, stream: StreamLike, *, tag: int = 0, timeout: float | None = None
+    ) -> Request:
+        """Sends after the stream's earlier work. Its later work waits until it is received."""
+        return self._post(message, stream, tag, timeout, receives=False, holds=True)
+
+    def receive(
+        self,
+        into: MemoryLike,
+        stream: StreamLike,
+        *,
+        tag: int = ANY_TAG,
+        timeout: float | None = None,
+    ) -> Request:
+        """Receives after the stream's earlier work. Its later work waits for the message."""
+        return self._post(into, stream, tag, timeout, receives=True, holds=True)
+
+    def start_send(
+        self, message: MemoryLike, stream: StreamLike, *, tag: int = 0, timeout: float | None = None
+    ) -> Request:
+        """As `send`, but the stream goes on until `Request.wait`."""
+        return self._post(message, stream, tag, timeout, receives=False, holds=False)
+
+    def start_receive(
+        self,
+        into: MemoryLike,
+        stream: StreamLike,
+        *,
+        tag: int = ANY_TAG,
+        timeout: float | None = None,
+    ) -> Request:
+        """As `receive`, but the stream goes on until `Request.wait`."""
+        return self._post(into, stream, tag, timeout, receives=True, holds=False)
+
+    def _post(
+        self,
+        memory: MemoryLike,
+        stream: StreamLike,
+        tag: int,
+        timeout: float | None,
+        *,
+        receives: bool,
+        holds: bool,
+    ) -> Request:
+        return Request(
+            _native.post(self._handle, memory, receives, holds, tag, stream, self.device, timeout),
+            self,
+        )
+
+
+class Group(HandleOwner):
+    """Processes of one user and job that have found each other, from `Client.join_group`."""
+
+    def __init__(
+        self, handle: _native.Handle, rank: int, size: int, device: str, *needs: object
+    ) -> None:
+        super().__init__(handle, *needs)
+        self.rank = rank
+        self.size = size
+        self.device = device
+
+    def channel(self, rank: int) -> Channel:
+        """The channel to that rank, which may be this process's own."""
+        return Channel(_native.group_channel(self._handle, rank), self.device, *self._needs)
+
+    def barrier(self, stream: StreamLike) -> None:
+        """Holds the stream's later work until every rank's stream has reached its barrier."""
+        _native.group_barrier(self._handle, stream, self.device)

@@ -1,0 +1,97 @@
+"""The client. Its methods are in one module for each subject."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from peermap import _native, _programs
+from peermap._callbacks import Callback
+from peermap._client.memory import MemoryCalls
+from peermap._client.names import NameCalls
+from peermap._client.ordering import OrderingCalls
+from peermap._client.tensors import TensorCalls
+from peermap._common import DAEMON_TIMEOUT, Closable
+from peermap._memory import Reason
+
+
+@dataclass(frozen=True)
+class Notice:
+    """The views in `size` bytes at `address` keep memory from coming back; close them soon."""
+
+    reason: Reason
+    device: str
+    address: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Stats:
+    """The counters of `peermap_stats`, since the process started."""
+
+    round_trips: int
+    descriptor_exchanges: int
+    exports: int
+    imports: int
+    cache_hits: int
+    views: int
+    mappings: int
+    idle_mappings: int
+    idle_bytes: int
+    direct_transfers: int
+    staged_transfers: int
+
+
+class Client(MemoryCalls, TensorCalls, OrderingCalls, NameCalls, Closable):
+    """A handle on this process's attachment to a daemon, from `connect`.
+
+    A process's clients share their exports and one cache of mappings. In a forked child the
+    parent's raise INVALID_ARGUMENT; connect afresh there.
+    """
+
+    def __init__(self, native: _native.Client, on_notice: Callback) -> None:
+        self._native = native
+        self._on_notice = on_notice
+
+    @property
+    def closed(self) -> bool:
+        """Whether it has been closed."""
+        return self._native.closed()
+
+    def ping(self, timeout: float | None = DAEMON_TIMEOUT) -> None:
+        """One round trip, after which the daemon has handled all that this process sent before."""
+        _native.ping(self._native, timeout)
+
+    def stats(self) -> Stats:
+        """The library's counters."""
+        return Stats(**_native.stats(self._native))
+
+    def close(self) -> None:
+        """With the process's last client its exports go stale. Views and tensors stay valid."""
+        self._native.close()
+
+
+def connect(
+    socket: str | os.PathLike[str] | None = None,
+    *,
+    autostart: bool = True,
+    cache_max_count: int | None = None,
+    cache_max_bytes: int | None = None,
+    on_notice: Callable[[Notice], object] | None = None,
+    timeout: float | None = DAEMON_TIMEOUT,
+) -> Client:
+    """Connects to `socket`, else to $PEERMAP_SOCKET, else to the node's daemon, else the user's.
+
+    With `autostart`, a daemon is started for the user, or under Slurm for the job, if no socket is
+    named and none runs. The two bounds are on the process's idle mappings. `on_notice` is called,
+    on the library's thread, when memory with open views is retired, revoked or loses its owner.
+    """
+    callback = Callback(on_notice, Notice)
+    native = _native.connect(
+        None if socket is None else os.fsencode(socket),
+        os.fsencode(_programs.DAEMON) if autostart else None,
+        cache_max_count,
+        cache_max_bytes,
+        callback.key,
+        timeout,
+    )
+    return Client(native, callback)

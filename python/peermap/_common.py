@@ -1,0 +1,58 @@
+"""What the package's classes have in common."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from peermap import _native
+
+# For a call that needs only the daemon's answer. One that waits for a peer has no limit.
+DAEMON_TIMEOUT = 30.0
+
+# "host", "cuda:0" or "hip:0", or what prints so, as a torch.device does.
+DeviceLike = Any
+# A peermap.Stream, a stream of PyTorch's or CuPy's, one with __cuda_stream__, or a cudaStream_t.
+StreamLike = Any
+# Anything with DLPack, __cuda_array_interface__ or the buffer protocol.
+TensorLike = Any
+# The same, or a pair of an address and a size.
+MemoryLike = Any
+BytesLike = bytes | bytearray | memoryview
+
+_Self = TypeVar("_Self", bound="Closable")
+
+
+class Access(NamedTuple):
+    """Who is admitted besides the owner's user, by number: to the whole allocation, for good."""
+
+    users: Sequence[int] = ()
+    groups: Sequence[int] = ()
+
+
+class Closable:
+    """Closes at the end of a `with` block, and when it is collected. Closing twice is harmless."""
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class HandleOwner(Closable):
+    def __init__(self, handle: _native.Handle, *needs: object) -> None:
+        self._handle = handle
+        # Such as its client, which must not be collected first.
+        self._needs = needs
+
+    @property
+    def closed(self) -> bool:
+        """Whether it has been closed."""
+        return self._handle.closed()
+
+    def close(self) -> None:
+        """Closes the handle. What has been enqueued or posted with it still takes place."""
+        self._handle.close()
+        self._needs = ()

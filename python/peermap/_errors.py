@@ -1,0 +1,35 @@
+"""The exception that stands for every status of the C library."""
+
+from typing import Literal
+
+Code = Literal[
+    "INVALID_ARGUMENT",
+    "STALE",
+    "DENIED",
+    "TIMEOUT",
+    "PEER_LOST",
+    "UNAVAILABLE",
+    "UNREACHABLE",
+    "UNSUPPORTED",
+    "EXHAUSTED",
+    "DRIVER_ERROR",
+    "INTERNAL",
+    "NOT_FOUND",
+]
+
+
+class Error(Exception):
+    """A call has failed. `code` is the status, such as "STALE"; `message` has cause and remedy."""
+
+    def __init__(self, code: Code, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+def add_context(error: Error, doing: str) -> None:
+    error.message = f"{doing}: {error.message}"
+    error.args = (error.code, error.message)

@@ -1,0 +1,72 @@
+"""All that the extension needs of PyTorch. It is imported once a tensor of PyTorch's is met."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from peermap._errors import Error
+
+Tensor = torch.Tensor
+Parameter = torch.nn.Parameter
+IS_HIP = torch.version.hip is not None
+
+# Their public forms cost ten to eighty times as much.
+from_capsule = torch._C._from_dlpack
+current_stream: Callable[[int], int] | None = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+
+# As in native/sources.h.
+_REQUIRES_GRAD, _PARAMETER, _CONJUGATE, _NEGATED = 1, 2, 4, 8
+
+
+def has_dtype(name: str) -> bool:
+    return isinstance(getattr(torch, name, None), torch.dtype)
+
+
+class Description(NamedTuple):
+    dtype: str
+    # -1 for the CPU.
+    gpu: int
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+def describe(tensor: torch.Tensor) -> Description:
+    dispatch: Any = type(tensor).__torch_dispatch__
+    if (
+        tensor.layout is not torch.strided
+        or tensor.is_nested
+        or not (tensor.is_cuda or tensor.is_cpu)
+        # Its class keeps the data elsewhere, as DTensor and FakeTensor do.
+        or dispatch is not torch.Tensor.__torch_dispatch__
+    ):
+        raise Error(
+            "UNSUPPORTED",
+            f"a {type(tensor).__name__} that is sparse, nested, a wrapper of others, or on neither "
+            "a GPU nor the CPU has no one block of memory; share its dense parts",
+        )
+    dtype = str(tensor.dtype).removeprefix("torch.")
+    offset = int(tensor.storage_offset())
+    return Description(dtype, tensor.get_device(), offset, tuple(tensor.shape), tensor.stride())
+
+
+def empty_storage(gpu: int) -> torch.UntypedStorage:
+    return torch.empty(0, device="cpu" if gpu < 0 else f"cuda:{gpu}").untyped_storage()
+
+
+def alias(
+    storage: Any, dtype: str, offset: int, shape: list[int], strides: list[int]
+) -> torch.Tensor:
+    tensor = torch.empty(0, dtype=getattr(torch, dtype), device=storage.device)
+    return tensor.set_(storage, offset, shape, strides)
+
+
+def apply_traits(tensor: torch.Tensor, traits: int) -> torch.Tensor:
+    if traits & _CONJUGATE:
+        tensor = tensor.conj()
+    if traits & _NEGATED:
+        tensor = torch._neg_view(tensor)
+    if traits & _PARAMETER:
+        return Parameter(tensor, requires_grad=bool(traits & _REQUIRES_GRAD))
+    return tensor.detach().requires_grad_() if traits & _REQUIRES_GRAD else tensor

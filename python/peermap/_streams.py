@@ -1,0 +1,59 @@
+"""Streams."""
+
+from collections.abc import Callable
+
+from peermap import _callbacks, _native
+from peermap._common import DeviceLike, MemoryLike, StreamLike
+
+
+def synchronize(stream: StreamLike, timeout: float | None = None) -> None:
+    """Waits until the work of any stream, a framework's too, has ended.
+
+    It raises PEER_LOST, once, if the stream was released from a wait for a peer that has died.
+    Until then such a stream takes no signals or messages.
+    """
+    _native.stream_synchronize(stream, timeout)
+
+
+class Stream(_native.Stream):
+    """A queue of work on one device, by default the current GPU or else the host.
+
+    It does not synchronise with the default stream. A framework's stream will do wherever a
+    `stream` is asked for.
+    """
+
+    def __init__(self, device: DeviceLike = None) -> None:
+        self.device = _native.resolve_device(device)
+        super().__init__(self.device)
+
+    @property
+    def native(self) -> int:
+        """The cudaStream_t or hipStream_t, to launch kernels on; 0 on the host."""
+        return self._native()
+
+    @property
+    def lost_word(self) -> int:
+        """For its kernels, the address of a 64-bit word that is not 0 once it is released."""
+        return _native.stream_lost_word(self)
+
+    def copy(self, destination: MemoryLike, source: MemoryLike) -> None:
+        """Enqueues a copy of all of `source`. Both are contiguous, and are kept until it ends."""
+        _native.stream_copy(self, destination, source)
+
+    def notify(self, on_done: Callable[[], object]) -> None:
+        """Calls back, on the library's thread, when the work now in the stream has ended."""
+        _callbacks.call_once(on_done, lambda key: _native.stream_notify(self, key))
+
+    def synchronize(self, timeout: float | None = None) -> None:
+        """As `peermap.synchronize`."""
+        synchronize(self, timeout)
+
+    def close(self) -> None:
+        """Returns at once; queued work still runs."""
+        self._close()
+
+    def __enter__(self) -> "Stream":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,42 @@
+"""PyTorch's tensors between processes: faster than its own sharing, and safe when one dies.
+
+    import peermap.torch
+    peermap.torch.install()    # torch.multiprocessing now sends CUDA tensors through peermap
+
+The other calls take a `client`, by default one that the process makes when it first needs it.
+"""
+
+from peermap.torch._connection import default_client
+from peermap.torch._multiprocessing import install, rebuild_tensor, reduce_tensor, uninstall
+from peermap.torch._pool import allocator, mem_pool
+from peermap.torch._state_dicts import (
+    AttachedStateDict,
+    attach_state_dict,
+    publish_state_dict,
+    receive_state_dict,
+    share_state_dict,
+    update_state_dict,
+)
+from peermap.torch._tensors import receive, record_stream, share
+
+__all__ = [
+    "AttachedStateDict",
+    "allocator",
+    "attach_state_dict",
+    "default_client",
+    "install",
+    "mem_pool",
+    "publish_state_dict",
+    "rebuild_tensor",
+    "receive",
+    "receive_state_dict",
+    "record_stream",
+    "reduce_tensor",
+    "share",
+    "share_state_dict",
+    "uninstall",
+    "update_state_dict",
+]
+
+# Pickles name it, and must outlast a move between the private modules.
+rebuild_tensor.__module__ = __name__

@@ -1,0 +1,49 @@
+"""Has PyTorch allocate memory that can be published as it is."""
+
+import functools
+from typing import Any
+
+import torch
+
+from peermap import _native, _pooled
+from peermap._errors import Error
+
+
+@functools.cache
+def _pluggable() -> torch.cuda.memory.CUDAPluggableAllocator:
+    if not torch.cuda.is_available():
+        raise Error("UNSUPPORTED", "PyTorch can see no GPU; on the host, use Client.empty")
+    return torch.cuda.memory.CUDAPluggableAllocator(
+        _native.__file__, "peermap_torch_alloc", "peermap_torch_free"
+    )
+
+
+def allocator() -> Any:
+    """The allocator of `mem_pool`, for a `torch.cuda.MemPool` of your own.
+
+    Once it has been asked for, the storages that are published from any pool stay allocated until
+    the process exits, since peermap cannot tell when yours has gone.
+    """
+    _pooled.watch(_pluggable())
+    return _pluggable().allocator()  # type: ignore[no-untyped-call]
+
+
+def mem_pool(reserve: int = 0) -> "torch.cuda.MemPool":
+    """A pool on the current GPU, whose tensors `publish_state_dict` publishes without a copy.
+
+        pool = peermap.torch.mem_pool(reserve=model_bytes)
+        with torch.cuda.use_mem_pool(pool):
+            model = load()
+
+    Each of the pool's segments costs a reader one mapping. `reserve` makes the first of so many
+    bytes, for tensors over 1 MiB on the current stream to share. Published storages stay allocated
+    while the pool lives, so use one for each version of a model.
+    """
+    if reserve < 0:
+        raise Error("INVALID_ARGUMENT", f"cannot reserve {reserve} bytes")
+    plugged = _pluggable().allocator()  # type: ignore[no-untyped-call]
+    pool = torch.cuda.MemPool(plugged)
+    _pooled.watch(pool)
+    with torch.cuda.use_mem_pool(pool):
+        torch.empty(reserve, dtype=torch.uint8, device="cuda")
+    return pool

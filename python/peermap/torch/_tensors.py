@@ -1,0 +1,65 @@
+"""Single tensors."""
+
+import torch
+
+from peermap import _native, _pytorch
+from peermap._client import Client
+from peermap._common import DAEMON_TIMEOUT, Access, BytesLike, DeviceLike, StreamLike
+from peermap.torch._connection import default_client
+
+
+def own_name(device: DeviceLike) -> DeviceLike:
+    """PyTorch for ROCm calls its GPUs "cuda" too."""
+    if isinstance(device, int):
+        device = f"cuda:{device}"
+    return str(device).replace("cuda", "hip") if _pytorch.IS_HIP and device is not None else device
+
+
+def share(
+    tensor: torch.Tensor,
+    *,
+    opens: int = 1,
+    stream: StreamLike = None,
+    take_within: float | None = None,
+    copy: bool = False,
+    access: Access | None = None,
+    client: Client | None = None,
+    timeout: float | None = DAEMON_TIMEOUT,
+) -> bytes:
+    """Lends a tensor's storage, and returns the envelope for `receive`. See `Client.share`.
+
+    The storage must not be resized while it is lent.
+    """
+    native = (client or default_client())._native
+    return _native.share(native, tensor, False, opens, stream, take_within, copy, access, timeout)
+
+
+def receive(
+    envelope: BytesLike,
+    *,
+    device: DeviceLike = None,
+    read_only: bool = False,
+    client: Client | None = None,
+    timeout: float | None = DAEMON_TIMEOUT,
+) -> torch.Tensor:
+    """The tensor of an envelope from any framework, ready for use on the current stream.
+
+    It is on the GPU where it lies, or on that GPU's peer `device`. It goes back to its sender when
+    its storage has gone, behind the work of this stream and of the one that is current then.
+    """
+    native = (client or default_client())._native
+    if device is not None:
+        device = own_name(device)
+    tensor: torch.Tensor = _native.receive(
+        native, envelope, False, _native.TORCH, device, read_only, timeout
+    )
+    return tensor
+
+
+def record_stream(tensor: torch.Tensor, stream: torch.cuda.Stream) -> None:
+    """`tensor.record_stream(stream)`, which PyTorch ignores for received and attached tensors.
+
+    The memory stays until the work that `stream` has when the tensor goes is done.
+    """
+    if not _native.record_stream(tensor, stream):
+        tensor.record_stream(stream)

@@ -1,0 +1,344 @@
+"""Sharing tensors, with no framework: loans, ordering and the envelope itself."""
+
+import os
+import random
+import struct
+import threading
+import weakref
+
+import pytest
+from peers import here, keep
+from support import (
+    DEVICE,
+    PATIENCE,
+    Gate,
+    eventually,
+    filled,
+    loans_of,
+    needs_fake_gpu,
+    needs_gpu,
+    read,
+    refused,
+)
+
+import peermap
+
+
+class Foreign:
+    """Another library's array, whose memory is reused once it has been collected."""
+
+    def __init__(self, memory):
+        self.memory = memory
+
+    def __dlpack_device__(self):
+        return self.memory.__dlpack_device__()
+
+    def __dlpack__(self, stream=None):
+        return self.memory.__dlpack__(stream=stream)
+
+
+class Interfaced:
+    def __init__(self, memory, **fields):
+        self.memory = memory
+        self.__cuda_array_interface__ = memory.__cuda_array_interface__ | fields
+
+
+def describe(tensor):
+    return tensor.shape, tensor.strides, tensor.dtype, tensor.device
+
+
+@pytest.mark.parametrize("wrap", [lambda tensor: tensor, Foreign], ids=["own", "dlpack"])
+def test_shape_strides_dtype_and_device_travel(client, peer, wrap):
+    buffer = filled(client, bytes(range(64)))
+    tensors = {
+        "matrix": buffer.tensor((2, 3), "bfloat16", offset=4),
+        "transposed": buffer.tensor((3, 2), "float8_e4m3fn", strides=(1, 3)),
+        "broadcast": buffer.tensor((5, 2), "int32", strides=(0, 1)),
+        "scalar": buffer.tensor((), "float64", offset=56),
+        "empty": buffer.tensor((0, 7), "bool"),
+        "": buffer.tensor(1, "uint8"),
+    }
+    envelope = client.share_dict({name: wrap(tensor) for name, tensor in tensors.items()})
+    peer(lambda: keep(tensors=here.client.receive_dict(envelope)))
+    described = peer(lambda: [(name, describe(tensor)) for name, tensor in here.tensors.items()])
+    assert described == [(name, describe(tensor)) for name, tensor in tensors.items()]
+    assert peer(lambda: read(here.tensors["matrix"])) == bytes(range(4, 16))
+    assert peer(lambda: read(here.tensors["scalar"])) == bytes(range(56, 64))
+
+
+@needs_gpu
+def test_the_cuda_array_interface_is_read_and_offered(client, peer):
+    tensor = filled(client, bytes(range(16))).tensor((2, 2), "int16", strides=(4, 1))
+    envelope = client.share(Interfaced(tensor))
+
+    def look():
+        with here.client.receive(envelope) as received:
+            fields = received.__cuda_array_interface__
+        # It is closed, but a consumer of the interface is still using it.
+        row = bytearray(4)
+        stream = peermap.Stream(DEVICE)
+        stream.copy(row, (fields["data"][0] + 8, 4))
+        stream.synchronize()
+        return fields["shape"], fields["strides"], fields["typestr"], row, here.client.stats().views
+
+    shape, strides, typestr, row, views = peer(look)
+    assert (shape, strides, typestr, row) == ((2, 2), (8, 2), "<i2", bytes(range(8, 12)))
+    assert views >= 1
+    with refused("UNSUPPORTED", "whole elements"):
+        client.share(Interfaced(tensor, strides=(3, 2)))
+
+
+def test_the_memory_is_kept_in_transit_and_while_held_and_comes_back_unprompted(client, peer):
+    buffer = filled(client, b"data")
+    token = client.export(buffer)
+    envelope = client.share(Foreign(buffer))
+    del buffer
+    assert client.outstanding() == [envelope]
+    peer(lambda: keep(tensor=here.client.receive(envelope)))
+    with refused("TIMEOUT"):
+        client.wait_returned(envelope, 0.05)
+    assert peer(lambda: (read(here.tensor), here.client.open(token).reason)) == (b"data", None)
+    peer(lambda: keep(watching=here.client.open(token), tensor=None))
+    assert peer(lambda: eventually(lambda: here.watching.reason)) == "retired"
+    assert client.outstanding() == []
+
+
+def test_what_a_killed_receiver_held_comes_back(client, peer):
+    envelope = client.share(filled(client, b"data"))
+    peer(lambda: keep(tensor=here.client.receive(envelope)))
+    peer.kill()
+    client.wait_returned(envelope, PATIENCE)
+    assert client.outstanding() == []
+
+
+def test_an_unreceived_tensor_shows_in_the_dump_and_is_withdrawn_alone(client, peer):
+    buffer = filled(client, b"leftright")
+    left, right = client.share(buffer[:4]), client.share(buffer[4:])
+    loans = [(loan["offset"], loan["size"], loan["untaken"]) for loan in loans_of(os.getpid())]
+    assert sorted(loans) == [(0, 4, 1), (4, 5, 1)]
+    client.withdraw(left)
+    client.withdraw(left)
+    assert client.outstanding() == [right]
+    with refused("STALE"):
+        peer(lambda: here.client.receive(left))
+    with refused("INVALID_ARGUMENT", "not from this client"):
+        peer(lambda: here.client.withdraw(right))
+    assert peer(lambda: read(here.client.receive(right))) == b"right"
+
+
+def test_an_envelope_has_so_many_opens_and_may_lapse(client):
+    buffer = filled(client, b"data")
+    twice, lapsing = client.share(buffer, opens=2), client.share(buffer, take_within=0)
+    assert [read(client.receive(form(twice))) for form in (bytearray, memoryview)] == [b"data"] * 2
+    for envelope in (twice, lapsing):
+        client.wait_returned(envelope, PATIENCE)
+        with refused("STALE"):
+            client.receive(envelope)
+
+
+def test_a_tensor_is_sent_on_by_one_who_then_exits(client, spawn):
+    first, second = spawn(), spawn()
+    envelope = client.share(filled(client, b"0123456789"))
+
+    def forward():
+        tensor = here.client.receive(envelope)
+        read(tensor)
+        return here.client.share(Foreign(tensor))
+
+    forwarded = first(forward)
+    assert first.exit() == 0
+    with refused("TIMEOUT"):
+        client.wait_returned(envelope, 0.05)
+    assert second(lambda: read(here.client.receive(forwarded))) == b"0123456789"
+    client.wait_returned(envelope, PATIENCE)
+
+
+def test_a_send_that_fails_leaves_no_ticket_out(client, peer):
+    envelope = client.share(filled(client, b"data"))
+    peer(lambda: keep(tensor=here.client.receive(envelope), own=here.client.alloc(4, DEVICE)))
+    with refused("EXHAUSTED", "'borrowed'"):
+        peer(lambda: here.client.share_dict({"own": here.own, "borrowed": here.tensor}, opens=50))
+    with refused("UNSUPPORTED", "'plain'.*copy=True"):
+        peer(lambda: here.client.share_dict({"own": here.own, "plain": bytearray(4)}))
+    with pytest.raises(TypeError, match="'number'"):
+        peer(lambda: here.client.share_dict({"own": here.own, "number": 7}))
+    assert loans_of(peer.pid) == []
+    peer(lambda: keep(tensor=None))
+    client.wait_returned(envelope, PATIENCE)
+
+
+def test_a_copy_is_made_only_when_asked_for(client, peer):
+    data = bytearray(b"data")
+    envelope = client.share(data, copy=True)
+    data[:] = b"gone"
+    assert peer(lambda: read(here.client.receive(envelope))) == b"data"
+
+
+def share_behind_a_gate():
+    here.stream = peermap.Stream(DEVICE)
+    here.buffers = filled(here.client, b"old!"), filled(here.client, b"new!")
+    here.gate = Gate(here.client, here.stream)
+    here.stream.copy(*here.buffers)
+    return here.client.share(here.buffers[0], stream=here.stream)
+
+
+def test_a_receiver_sees_the_work_that_was_queued_before_the_send(client, peer):
+    envelope = peer(share_behind_a_gate)
+    if DEVICE == "host":
+        with refused("TIMEOUT", "sender's work"):
+            client.receive(envelope, timeout=0.05)
+    opener = threading.Timer(0.2, lambda: peer(lambda: here.gate.open()))
+    opener.start()
+    assert read(client.receive(envelope)) == b"new!"
+    opener.join()
+
+
+@needs_gpu
+def test_a_sender_that_dies_before_writing_holds_nobody_up(client, spawn):
+    doomed, healthy = spawn(), spawn()
+    stream = peermap.Stream(DEVICE)
+    late = client.receive(healthy(share_behind_a_gate))
+    tensor = client.receive(doomed(share_behind_a_gate))
+    tensor.record_stream(stream)
+    doomed.kill()
+    with refused("PEER_LOST", "sender's work"):
+        tensor.synchronize(PATIENCE)
+    done = threading.Event()
+    stream.notify(done.set)
+    assert done.wait(PATIENCE)
+    with refused("PEER_LOST", "can be used again"):
+        late.record_stream(stream)
+    late.record_stream(stream)
+    healthy(lambda: here.gate.open())
+    assert read(late) == b"new!"
+
+
+def test_a_dead_senders_timeline_is_let_go_of(peer, spawn):
+    def share():
+        return here.client.share(filled(here.client, b"data"), stream=peermap.Stream(DEVICE))
+
+    sender = spawn()
+    envelope = sender(share)
+    assert peer(lambda: read(here.client.receive(envelope))) == b"data"
+    sender.kill()
+    assert peer(lambda: eventually(lambda: here.client.stats().mappings == 0))
+
+
+def test_sending_again_asks_neither_daemon_nor_driver(client, peer):
+    buffer, stream = filled(client, b"data"), peermap.Stream(DEVICE)
+
+    def send():
+        envelope = client.share(buffer, stream=stream)
+        peer(lambda: here.client.receive(envelope).close())
+        stats = client.stats(), peer(lambda: here.client.stats())
+        return [(one.round_trips, one.imports) for one in stats]
+
+    assert send() == send() == send()
+
+
+def test_many_threads_send_and_receive_at_once(client):
+    stream = peermap.Stream(DEVICE)
+    buffers = [filled(client, bytes([number]) * 8) for number in range(4)]
+    wrong = []
+
+    def work(buffer):
+        for _ in range(200):
+            tensor = client.receive(client.share(buffer, stream=stream))
+            tensor.synchronize(PATIENCE)
+            if tensor.address != buffer.address:
+                wrong.append(tensor)
+
+    threads = [threading.Thread(target=work, args=[buffer]) for buffer in buffers]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert not wrong
+    eventually(lambda: not client.outstanding())
+
+
+def test_an_envelope_in_transit_keeps_its_client(peer):
+    client = peermap.connect()
+    envelope = client.share(filled(client, b"data"))
+    gone = weakref.ref(client)
+    del client
+    assert gone() is None
+    assert peer(lambda: read(here.client.receive(envelope))) == b"data"
+
+
+def test_any_damage_is_refused_and_costs_no_ticket(client):
+    envelope = client.share(filled(client, b"data"))
+    cut = [envelope[:size] for size in range(len(envelope))]
+    flipped = [
+        envelope[:at] + bytes([envelope[at] ^ 4]) + envelope[at + 1 :]
+        for at in range(len(envelope))
+    ]
+    for damaged in [*cut, *flipped, envelope + b"\0"]:
+        with refused("INVALID_ARGUMENT"):
+            client.receive(damaged)
+    with refused("INVALID_ARGUMENT", "one tensor"):
+        client.receive_dict(envelope)
+    with refused("INVALID_ARGUMENT", "a token"):
+        client.receive(bytes(client.export(client.alloc(1, "host"))))
+    assert read(client.receive(envelope)) == b"data"
+
+
+def sealed(body):
+    total = len(body)
+    for (word,) in struct.iter_unpack("<Q", body + bytes(-len(body) % 8)):
+        total = (total ^ word) * 0x9E3779B97F4A7C15 % 2**64
+        total = (total << 29 | total >> 35) % 2**64
+    return body + struct.pack("<Q", total)
+
+
+def test_a_wrong_envelope_with_a_right_checksum_never_reaches_past_its_memory(client):
+    buffer = client.alloc(64, "host")
+    body = client.share(buffer.tensor((2, 4), "float64"), opens=5000)[:-8]
+    dice, accepted = random.Random(1), 0
+    for _ in range(5000):
+        changed = bytearray(body)
+        changed[dice.randrange(len(body))] = dice.choice([0, 1, 2, 127, 128, 255])
+        try:
+            tensor = client.receive(sealed(bytes(changed)))
+        except peermap.Error:
+            continue
+        accepted += 1
+        if tensor.nbytes:
+            size = tensor.nbytes // (tensor.shape[0] * tensor.shape[1])
+            reaches = [
+                (n - 1) * step * size for n, step in zip(tensor.shape, tensor.strides, strict=True)
+            ]
+            assert tensor.address + sum(min(reach, 0) for reach in reaches) >= buffer.address
+            assert (
+                tensor.address + sum(max(reach, 0) for reach in reaches) + size
+                <= buffer.address + 64
+            )
+    assert 0 < accepted < 5000
+
+
+@needs_fake_gpu
+def test_the_uuid_decides_the_device(client, spawn):
+    envelope = client.share(filled(client, b"data", "cuda:1"), opens=2)
+    swapped, blind = spawn({"CUDA_VISIBLE_DEVICES": "1,0"}), spawn({"CUDA_VISIBLE_DEVICES": "0"})
+    with refused("UNREACHABLE", "cannot see GPU-"):
+        blind(lambda: here.client.receive(envelope))
+    assert swapped(lambda: here.client.receive(envelope).device) == "cuda:0"
+    assert swapped(lambda: read(here.client.receive(envelope, device="cuda:1"))) == b"data"
+
+
+@needs_fake_gpu
+def test_a_default_stream_is_that_of_the_tensors_gpu_on_any_thread(client, peer):
+    class DefaultStream:
+        ptr, device_id = 0, 1
+
+    peer(lambda: keep(buffer=filled(here.client, b"data", "cuda:1")))
+    envelope = peer(lambda: here.client.share(here.buffer))
+    capsules = [client.receive(envelope).__dlpack__(stream=1)]
+    gate = Gate(client, DefaultStream())
+    dropper = threading.Thread(target=capsules.clear)
+    dropper.start()
+    dropper.join()
+    with refused("TIMEOUT"):
+        peer(lambda: here.client.wait_returned(envelope, 0.1))
+    gate.open()
+    peer(lambda: here.client.wait_returned(envelope, PATIENCE))

@@ -1,0 +1,236 @@
+"""peermap.torch.install(). Without a GPU, tensors in shareable host memory stand in for CUDA's."""
+
+import os
+import pickle
+import subprocess
+import weakref
+from collections import OrderedDict
+from multiprocessing.reduction import ForkingPickler
+
+import pytest
+from peers import context, here, keep
+from support import (
+    PATIENCE,
+    REAL_GPU,
+    eventually,
+    loans_of,
+    need,
+    needs_real_gpu,
+    refused,
+    start_script,
+)
+
+torch = need("torch")
+
+from tensors import LONG_SLEEP, assortment, describe, place  # noqa: E402
+
+import peermap.torch  # noqa: E402
+from peermap.torch import _multiprocessing  # noqa: E402
+
+
+def count_the_host_as_a_gpu():
+    if not REAL_GPU:
+        _multiprocessing._is_on_gpu = lambda tensor: True
+
+
+@pytest.fixture(autouse=True)
+def sender(monkeypatch):
+    monkeypatch.setattr(_multiprocessing, "_is_on_gpu", _multiprocessing._is_on_gpu)
+    count_the_host_as_a_gpu()
+    peermap.torch.install()
+    with peermap.torch.default_client() as default:
+        yield default
+    peermap.torch.uninstall()
+
+
+def dumps(value):
+    return bytes(ForkingPickler.dumps(value))
+
+
+def test_a_queue_carries_every_sort_of_tensor(sender, spawn):
+    queue, tensors = context.Queue(), assortment()
+    peer = spawn(queue=queue)
+    queue.put(tensors)
+    peer(lambda: keep(tensors=here.queue.get(timeout=PATIENCE)))
+    described = peer(lambda: {name: describe(one) for name, one in here.tensors.items()})
+    assert described == {name: describe(one) for name, one in tensors.items()}
+    assert sender.outstanding()
+    peer(lambda: keep(tensors=None))
+    eventually(lambda: not sender.outstanding())
+
+
+def test_tensors_that_share_a_storage_do_so_across_messages(sender, spawn):
+    near, far = context.Pipe()
+    base = place(torch.zeros(6))
+    peer = spawn(pipe=far, head=base[:4])
+    near.send(base[2:])
+    peer(lambda: keep(tail=here.pipe.recv()))
+    assert peer(lambda: here.head.untyped_storage() is here.tail.untyped_storage())
+    assert peer(lambda: (here.head.add_(1), here.tail.tolist())[1]) == [1, 1, 0, 0]
+    assert base.tolist() == [1, 1, 1, 1, 0, 0]
+    peer(lambda: keep(head=None))
+    assert len(sender.outstanding()) == 1
+    peer(lambda: keep(tail=None))
+    eventually(lambda: not sender.outstanding())
+
+
+def test_what_a_killed_consumer_held_comes_back(peer):
+    tensor = place(torch.ones(1 << 20))
+    storage, message = weakref.ref(tensor.untyped_storage()), dumps(tensor)
+    del tensor
+    peer(lambda: keep(tensor=pickle.loads(message)))
+    assert peer(lambda: here.tensor.sum().item()) == 1 << 20
+    assert storage() is not None
+    peer.kill()
+    eventually(lambda: storage() is None)
+
+
+def test_a_child_sends_a_tensor_on_without_installing_anything(sender, spawn):
+    first, second = spawn(), spawn()
+    tensor = place(torch.zeros(4))
+    message = dumps(tensor)
+    first(lambda: count_the_host_as_a_gpu())
+    forwarded = first(lambda: dumps(pickle.loads(message).add_(1)[1:]))
+    assert first.exit() == 0
+    assert len(sender.outstanding()) == 1
+    assert second(lambda: pickle.loads(forwarded).add_(1).tolist()) == [2] * 3
+    assert tensor.tolist() == [1, 2, 2, 2]
+    eventually(lambda: not sender.outstanding())
+
+
+def test_sending_again_does_not_reopen(peer):
+    frame = place(torch.zeros(1 << 20))
+
+    def send():
+        message = dumps(frame)
+        peer(lambda: pickle.loads(message).sum().item())
+        return peer(lambda: (here.client.stats().imports, here.client.stats().round_trips))
+
+    assert send() == send() == send()
+
+
+def test_a_state_dict_takes_one_round_trip_on_each_side(sender, peer):
+    state = OrderedDict((f"layer{n}", place(torch.full([6 << 20], float(n)))) for n in range(5))
+    state.update(tied=state["layer0"], step=7, itself=state)
+    state._metadata = {"": {"version": 1}}
+    first = dumps(place(torch.zeros(1)))
+    peer(lambda: pickle.loads(first).item())
+    before = sender.stats().round_trips, peer(lambda: here.client.stats().round_trips)
+    message = dumps(state)
+    peer(lambda: keep(state=pickle.loads(message)))
+    after = sender.stats().round_trips, peer(lambda: here.client.stats().round_trips)
+    assert (after[0] - before[0], after[1] - before[1]) == (1, 1)
+    assert peer(lambda: (type(here.state), list(here.state), here.state._metadata)) == (
+        OrderedDict,
+        list(state),
+        state._metadata,
+    )
+    assert peer(lambda: here.state["itself"]["tied"] is here.state["layer0"])
+    assert peer(lambda: here.state["layer4"][-1].item()) == 4
+    state.clear()
+
+
+def test_an_unreceived_tensor_shows_in_the_dump_and_can_be_withdrawn(sender, peer):
+    message = dumps(place(torch.zeros(1000)))
+    assert [(loan["size"], loan["untaken"]) for loan in loans_of(os.getpid())] == [(4000, 1)]
+    for envelope in sender.outstanding():
+        sender.withdraw(envelope)
+    assert (sender.outstanding(), loans_of(os.getpid())) == ([], [])
+    with refused("STALE"):
+        peer(lambda: pickle.loads(message))
+    peermap.torch.install(take_within=0.05)
+    dumps(place(torch.zeros(1)))
+    eventually(lambda: not sender.outstanding())
+
+
+def test_pytorchs_own_refusals_and_warnings_stay():
+    leaf = place(torch.ones(2)).requires_grad_()
+    with pytest.raises(RuntimeError, match="non-leaf"):
+        dumps(leaf * 2)
+    leaf.register_hook(lambda gradient: gradient)
+    with pytest.warns(UserWarning, match="backward hook"):
+        dumps(leaf)
+
+
+def test_cpu_tensors_are_left_to_pytorch(monkeypatch, sender):
+    monkeypatch.undo()
+    tensor = torch.arange(4)
+    assert pickle.loads(dumps(tensor)).tolist() == [0, 1, 2, 3]
+    assert tensor.is_shared()
+    assert sender.outstanding() == []
+
+
+def test_uninstall_gives_sending_back(sender):
+    peermap.torch.uninstall()
+    assert b"peermap" not in dumps(torch.ones(1))
+    assert sender.outstanding() == []
+
+
+def test_reduce_tensor_replaces_pytorchs(peer):
+    rebuild, arguments = peermap.torch.reduce_tensor(place(torch.arange(3)))
+    assert peer(lambda: rebuild(*arguments, device=0 if REAL_GPU else None).tolist()) == [0, 1, 2]
+
+
+def test_expandable_segments_cross_unprivileged_containers():
+    container = ["unshare", "-Urpmin", "--kill-child", "--mount-proc"]
+    if subprocess.run([*container, "true"], check=False).returncode != 0:
+        pytest.skip("this user cannot make namespaces")
+    script = """
+        import os, pickle, torch, peermap.torch
+        from install_test import count_the_host_as_a_gpu, dumps, place
+        count_the_host_as_a_gpu()
+        peermap.torch.install()
+        own = place(torch.full([12 << 20], float(input())))
+        print(dumps(own).hex(), flush=True)
+        print(os.getpid(), pickle.loads(bytes.fromhex(input())).max().item(), flush=True)
+        input()
+    """
+
+    def exchange(lines):
+        for rank, line in zip(ranks, lines, strict=True):
+            rank.stdin.write(line)
+            rank.stdin.flush()
+        return [rank.stdout.readline() or pytest.fail(rank.stderr.read()) for rank in ranks]
+
+    variables = {**os.environ, "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
+    ranks = [start_script(script, variables, container) for _ in range(2)]
+    try:
+        assert exchange(exchange(["3\n", "4\n"])[::-1]) == ["1 4.0\n", "1 3.0\n"]
+    finally:
+        for rank in ranks:
+            rank.kill()
+            rank.communicate()
+
+
+@needs_real_gpu
+def test_a_queue_keeps_the_order_of_gpu_work_and_of_many_deleted_frames(spawn):
+    queue = context.Queue()
+    peer = spawn(queue=queue)
+    peer.start(lambda: [here.queue.get(timeout=PATIENCE).mean().item() for _ in range(60)])
+    for number in range(60):
+        frame = torch.empty(6 << 20, device="cuda")
+        torch.cuda._sleep(LONG_SLEEP // 100)
+        queue.put(frame.fill_(number))
+        del frame
+    assert peer.finish() == pytest.approx(list(range(60)))
+
+
+@needs_real_gpu
+def test_a_consumer_outlives_a_producer_that_is_killed_mid_write(spawn):
+    def send_unwritten():
+        here.tensor = torch.zeros(4, device="cuda").fill_(0)
+        torch.cuda._sleep(10 * LONG_SLEEP)
+        return dumps(here.tensor.fill_(1))
+
+    doomed, consumer = spawn(), spawn()
+    consumer(lambda: keep(own=torch.ones(1, device="cuda")))
+    message = doomed(send_unwritten)
+    consumer(lambda: keep(tensor=pickle.loads(message)))
+    doomed.kill()
+
+    def carry_on():
+        torch.cuda.synchronize()
+        with pytest.warns(RuntimeWarning, match="sender died"):
+            return dumps(here.own)
+
+    assert pickle.loads(consumer(carry_on)).tolist() == [1]
