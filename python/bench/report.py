@@ -1,0 +1,68 @@
+"""Rows of results."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+# The sender's seconds, and the receiver's.
+Sample = tuple[float, float]
+
+
+def _show(seconds: float) -> str:
+    return f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
+
+
+def _describe(samples: Sequence[Sample]) -> str:
+    sender, receiver = (statistics.median(side) for side in zip(*samples, strict=True))
+    return f"{_show(_total(samples))} ({_show(sender)} + {_show(receiver)})"
+
+
+def _total(samples: Sequence[Sample]) -> float:
+    return statistics.median(map(sum, samples))
+
+
+@dataclass(frozen=True)
+class Row:
+    """`target` is how many times as fast as the other peermap is to be."""
+
+    work: str
+    own: Sequence[Sample]
+    beside: str
+    other: Sequence[Sample]
+    target: float | None = None
+
+    @property
+    def speedup(self) -> float:
+        return _total(self.other) / _total(self.own)
+
+    @property
+    def missed(self) -> bool:
+        return self.target is not None and self.speedup < self.target
+
+    def cells(self) -> list[str]:
+        def ratio(speedup: float) -> str:
+            slower = self.target is not None and self.target < 1
+            return f"{1 / speedup:.2f}x its time" if slower else f"{speedup:.1f}x as fast"
+
+        verdict = "" if self.target is None else ratio(self.target)
+        verdict += ": MISSED" if self.missed else ""
+        return [
+            self.work,
+            _describe(self.own),
+            self.beside,
+            _describe(self.other),
+            ratio(self.speedup),
+            verdict,
+        ]
+
+
+def print_table(title: str, rows: Sequence[Row]) -> None:
+    lines = [["WORK", "PEERMAP (SENDER + RECEIVER)", "BESIDE", "", "RATIO", "TARGET"]]
+    lines += [row.cells() for row in rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    print(title)
+    for line in lines:
+        print(
+            "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
+        )
+    print(flush=True)
