@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from tools import workspace
-from tools.ship import package
+from tools.ship import package, wheel
 
 _LIMIT_MIB = 48
 _PROGRAMS = (
@@ -21,6 +21,16 @@ _PROGRAMS = (
 )
 
 
+def add_python(root: Path) -> None:
+    """Adds the package, which uses the tree's programs, and its tests, benchmark and examples."""
+    installed = root / "python" / "peermap"
+    wheel.install_package(installed)
+    for part in ("bin", "lib"):
+        (installed / part).symlink_to(f"../../{part}")
+    for folder in ("python/tests", "python/bench", "examples"):
+        shutil.copytree(folder, root / folder, ignore=shutil.ignore_patterns("__pycache__", "*.cc"))
+
+
 def main() -> None:
     argparse.ArgumentParser(prog="./dev bundle", description=__doc__).parse_args()
     bundle = workspace.DIST / "bundle"
@@ -31,6 +41,7 @@ def main() -> None:
         for program in programs:
             tree.add_program(program)
         shutil.copy("examples/examples_test.sh", tree.root / "bin")
+        add_python(tree.root)
         bundle.mkdir(parents=True)
         tree.archive(bundle / "programs.tar.gz")
     shutil.copy(Path(__file__).with_name("run"), bundle)

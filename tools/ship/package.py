@@ -1,12 +1,12 @@
-"""Leaves a relocatable tree in dist/peermap/, and its tarball in dist/."""
+"""Leaves a relocatable tree in dist/peermap/, and its tarball and the wheel in dist/."""
 
 import argparse
-import re
 import shutil
-import subprocess
+import tempfile
 from pathlib import Path
 
 from tools import workspace
+from tools.ship import wheel
 from tools.ship.tree import LIBRARY, Tree
 
 
@@ -21,24 +21,24 @@ def install_programs(root: Path) -> Tree:
     return tree
 
 
-def _version(cli: Path) -> str:
-    output = subprocess.run([cli, "--version"], stdout=subprocess.PIPE, text=True, check=True)
-    if version := re.search(r"\d+\.\d+\.\d+\S*", output.stdout):
-        return version.group()
-    raise SystemExit(f"`{cli} --version` names no version: {output.stdout!r}")
-
-
 def main() -> None:
-    argparse.ArgumentParser(prog="./dev package", description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(prog="./dev package", description=__doc__)
+    parser.add_argument(
+        "--wheel-only", type=Path, metavar="DIR", help="only write the wheel, there"
+    )
+    if folder := parser.parse_args().wheel_only:
+        with tempfile.TemporaryDirectory() as staging:
+            print(wheel.build(install_programs(Path(staging) / "peermap"), folder))
+        return
+
     tree = install_programs(workspace.DIST / "peermap")
     (tree.root / "lib" / "libpeermap.so").symlink_to(LIBRARY)
     headers = workspace.ROOT / "client" / "include"
     shutil.copytree(headers, tree.root / "include", ignore=shutil.ignore_patterns("BUILD"))
 
-    version = _version(tree.root / "bin" / "peermap")
-    tarball = workspace.DIST / f"peermap-{version}-linux-x86_64.tar.gz"
+    tarball = workspace.DIST / f"peermap-{workspace.version()}-linux-x86_64.tar.gz"
     tree.archive(tarball)
-    print(f"{tree.root}\n{tarball}")
+    print(f"{tree.root}\n{tarball}\n{wheel.build(tree, workspace.DIST)}")
 
 
 if __name__ == "__main__":

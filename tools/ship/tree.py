@@ -48,6 +48,14 @@ def _copy(source: Path, destination: Path, rpath: str) -> None:
     _run("patchelf", "--force-rpath", "--set-rpath", rpath, destination)
 
 
+def copy_extension(extension: Path, destination: Path) -> None:
+    """Copies the Python package's extension, to lie beside a tree's lib/."""
+    # Every system that runs Python has libgcc, and manylinux allows for it.
+    if others := _libraries(extension).keys() - {LIBRARY, "libgcc_s.so.1"}:
+        raise SystemExit(f"{extension} must not need {', '.join(sorted(others))}")
+    _copy(extension, destination, "$ORIGIN/lib")
+
+
 class Tree:
     def __init__(self, root: Path) -> None:
         """Replaces whatever is at `root`."""
