@@ -49,12 +49,15 @@ def _send(contender: Contender, value: object) -> tuple[bytes, float]:
 
 
 def _frames(receiver: Receiver, rounds: int) -> list[Row]:
-    frame = torch.zeros(3, 1080, 1920, device="cuda")
+    # One each, or PyTorch would find the driver's mapping open in peermap's cache.
+    frames = {
+        contender: torch.zeros(3, 1080, 1920, device="cuda")
+        for contender in (_STOCK, _INSTALLED, _FRAME)
+    }
     times: Samples = collections.defaultdict(list)
-    for turn, contender, written in itertools.product(
-        range(rounds + 1), (_STOCK, _INSTALLED, _FRAME), (False, True)
-    ):
+    for turn, contender, written in itertools.product(range(rounds + 1), frames, (False, True)):
         contender.prepare()
+        frame = frames[contender]
         for _ in range(_FRAMES_A_TURN if turn else 20):
             if written:
                 frame.add_(1)

@@ -9,7 +9,6 @@ namespace {
 
 // What a Py_buffer points into.
 struct Lease {
-  std::shared_ptr<Hold> hold;
   std::vector<Py_ssize_t> shape;
   std::vector<Py_ssize_t> strides;
 };
@@ -37,14 +36,15 @@ int GetBuffer(PyObject* self, Py_buffer* view, int flags) try {
   const Array& array = nb::inst_ptr<Array>(self)->Checked();
   if (const char* why = WhyNoBuffer(array, flags)) throw BadArgument(why);
   const Layout& layout = array.layout;
-  auto lease = std::make_unique<Lease>(array.hold, layout.shape, layout.strides);
+  auto lease = std::make_unique<Lease>(layout.shape, layout.strides);
   Py_ssize_t bytes = layout.dtype->size();
   for (const Py_ssize_t length : lease->shape) bytes *= length;
   for (Py_ssize_t& stride : lease->strides) stride *= layout.dtype->size();
   const bool shaped = (flags & PyBUF_ND) == PyBUF_ND;
   *view = {
       .buf = array.first(),
-      .obj = nb::borrow(self).release().ptr(),
+      // A copy that nobody can close, since torch.frombuffer keeps only the object.
+      .obj = nb::cast(array, nb::rv_policy::copy).release().ptr(),
       .len = bytes,
       .itemsize = layout.dtype->size(),
       .readonly = array.read_only ? 1 : 0,

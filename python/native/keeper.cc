@@ -67,10 +67,17 @@ class Keeper {
 
   void Run() {
     pthread_setname_np(pthread_self(), "peermap-keeper");
+    // Keeps the thread's state in Python between rounds. Making one takes a lock without the GIL,
+    // which a fork at that moment would leave locked in the child before Python 3.12.
+    std::optional<PyGILState_STATE> known;
     for (std::optional<Clock::duration> rest = kBrisk; rest;) {
       static_cast<void>(alarm_.try_acquire_for(*rest));
       rest.reset();
-      EnterPython("peermap's keeper", [&] { rest = Round(); });
+      EnterPython("peermap's keeper", [&] {
+        if (!known) known = PyGILState_Ensure();
+        rest = Round();
+        if (!rest) PyGILState_Release(*known);
+      });
     }
   }
 

@@ -14,8 +14,6 @@ def _become(program: str) -> NoReturn:
     # Python ignores these, and a program would inherit that.
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored, signal.SIG_DFL)
-    # `peermap run` finds the daemon on PATH if it is not beside the real file, as in a checkout.
-    os.environ["PATH"] = os.environ.get("PATH", os.defpath) + os.pathsep + _FOLDER
     os.execv(program, [program, *sys.argv[1:]])
 
 

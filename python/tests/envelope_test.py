@@ -12,6 +12,7 @@ from support import (
     DEVICE,
     PATIENCE,
     Gate,
+    daemon,
     eventually,
     filled,
     loans_of,
@@ -234,6 +235,23 @@ def test_sending_again_asks_neither_daemon_nor_driver(client, peer):
         return [(one.round_trips, one.imports) for one in stats]
 
     assert send() == send() == send()
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can become another user")
+def test_another_user_needs_to_be_admitted(peer, folder):
+    path, nobody = f"{folder}/peermap.sock", 65534
+    os.chmod(folder, 0o755)
+    with daemon(path), peermap.connect(path) as client:
+        peer(lambda: (os.setuid(nobody), keep(client=peermap.connect(path))))
+        stream = peermap.Stream("host")
+        private = client.share(filled(client, b"mine", "host"))
+        shared = client.share(
+            filled(client, b"ours", "host"), stream=stream, access=peermap.Access([nobody])
+        )
+        with refused("DENIED"):
+            peer(lambda: here.client.receive(private))
+        assert peer(lambda: bytes(here.client.receive(shared))) == b"ours"
+        client.wait_returned(shared, PATIENCE)
 
 
 def test_many_threads_send_and_receive_at_once(client):

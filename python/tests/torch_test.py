@@ -69,6 +69,12 @@ def test_the_storage_is_kept_although_the_tensor_is_deleted_or_pointed_elsewhere
     sender.wait_returned(envelope, PATIENCE)
 
 
+def test_frombuffer_keeps_a_freed_buffer_mapped(client):
+    with client.alloc(8, "host") as buffer:
+        tensor = torch.frombuffer(buffer, dtype=torch.int32)
+    assert tensor.add_(1).tolist() == [1, 1]
+
+
 def test_what_has_no_one_block_of_memory_is_refused(client):
     shrunk = torch.ones(4)
     shrunk.untyped_storage().resize_(0)
