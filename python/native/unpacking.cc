@@ -46,7 +46,7 @@ void Unpacker::Place(size_t block, std::shared_ptr<Hold> hold, const peermap_vie
 nb::object Unpacker::Unpack() {
   const std::vector<Envelope::Entry>& entries = envelope_.entries;
   if (envelope_.kind == Envelope::Kind::kTensor) return Make(entries[0]);
-  const nb::dict tensors;
+  nb::dict tensors;
   std::multimap<std::pair<uint32_t, int64_t>, std::pair<const Envelope::Entry*, nb::object>> made;
   for (const Envelope::Entry& entry : entries) {
     nb::object tensor;
