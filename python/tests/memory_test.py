@@ -84,7 +84,7 @@ def test_a_holder_is_told_of_its_owners_death_and_keeps_its_view(peer):
     notices = queue.Queue()
     peer(lambda: keep(buffer=filled(here.client, b"last words")))
     with peermap.connect(on_notice=notices.put) as client:
-        view = client.open(peer(lambda: here.client.export(here.buffer)))
+        view = client.open(peer(lambda: here.client.export(here.buffer)), device=DEVICE)
         assert view.reason is None
         peer.kill()
         notice = notices.get(timeout=PATIENCE)
@@ -95,7 +95,7 @@ def test_a_holder_is_told_of_its_owners_death_and_keeps_its_view(peer):
 def test_what_is_made_from_a_view_keeps_it_open(client, peer):
     peer(lambda: keep(buffer=filled(here.client, b"0123", "host")))
     peer(lambda: keep(loan=here.client.lend(here.buffer)))
-    with client.open(peer(lambda: here.loan.token)) as view:
+    with client.open(peer(lambda: here.loan.token), device=DEVICE) as view:
         made = [memoryview(view), view[1:], view.tensor(1, "int32"), view.__dlpack__()]
     assert view.closed
     assert made[0] == b"0123"
@@ -125,7 +125,7 @@ def test_a_view_is_returned_only_behind_every_stream_that_used_it(client, peer):
     peer(lambda: keep(buffer=filled(here.client, b"data")))
     peer(lambda: keep(loan=here.client.lend(here.buffer)))
     streams = [peermap.Stream(DEVICE), peermap.Stream(DEVICE)]
-    with client.open(peer(lambda: here.loan.token)) as view:
+    with client.open(peer(lambda: here.loan.token), device=DEVICE) as view:
         gates = [Gate(client, stream) for stream in streams]
         for stream in streams:
             view.record_stream(stream)
