@@ -1,6 +1,7 @@
 """The package in its interpreter: import, the GIL, Ctrl-C, fork, exit and autostart."""
 
 import ast
+import contextlib
 import inspect
 import os
 import signal
@@ -9,6 +10,7 @@ import struct
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -205,6 +207,14 @@ def listener_of(path):
         return struct.unpack("3i", probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
 
 
+def end_listener_of(path):
+    if pid := listener_of(path):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGTERM)
+        time.sleep(0.3)
+    return pid
+
+
 @pytest.mark.skipif(os.path.exists("/run/peermap/peermap.sock"), reason="the node has a daemon")
 def test_many_ranks_start_one_daemon_and_replace_it(folder):
     variables = {name: value for name, value in os.environ.items() if "SLURM" not in name}
@@ -242,9 +252,8 @@ def test_many_ranks_start_one_daemon_and_replace_it(folder):
         for rank in ranks:
             rank.kill()
             rank.communicate()
-        if pid := listener_of(path):
-            os.kill(pid, signal.SIGTERM)
-        eventually(lambda: listener_of(path) is None)
+        # One that a rank had only just started may take over from the one that is ended.
+        eventually(lambda: not end_listener_of(path))
 
 
 def test_the_command_is_the_packages_own():
