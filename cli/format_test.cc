@@ -130,7 +130,8 @@ TEST(Dump, JsonKeepsItsShape) {
                 R"("kind": "range", "parts": ["0000010000000001"]}], )" +
                 R"("events": [{"id": "0000010000000003", "device": "host", "device_uuid": "", )" +
                 R"("state": "live", "owner": )" + owner + R"(}, "holders": []}], "clients": [)" +
-                owner + R"(, "connected": true, "exports": 3, "holds": 0}]})" + "\n");
+                owner + R"(, "connected": true, "exports": 3, "holds": 0, "policies": []}]})" +
+                "\n");
 }
 
 TEST(Diagnosis, OnlyAFailureOrTheDaemonSpoilsTheExitCode) {

@@ -13,7 +13,7 @@ cc_binary(
         "//conditions:default": [
             "-Wl,-z,defs",
             "-Wl,--as-needed",
-            "-Wl,--strip-debug",
+            "-Wl,--strip-all",
             "-static-libgcc",
             "-l:libstdc++.a",
         ],

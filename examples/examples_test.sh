@@ -28,4 +28,4 @@ if [[ ${PEERMAP_TEST_BACKEND:-} == cuda ]]; then device='[^h]'; fi # Not "host m
 expect "^4 ranks match the serial result on $device" -- "${launcher[@]}" "$examples/halo"
 expect 'wrote 200 frames' 'quick reader saw [1-9]' 'slow reader saw [1-9]' -- "$examples/ring"
 expect '^(cuBLAS gave the right product, with 2|the host gave the right product, with 0) copies$' -- \
-  "$examples/gemm"
+  "$examples/gemm" ${TEST_TMPDIR:+--host} # cuBLAS cannot run on the fake GPU.

@@ -37,11 +37,12 @@ void Square(const float* matrix, float* product) {
 
 }  // namespace
 
-int main() try {
+int main(int argc, char** argv) try {
+  const bool on_gpu = (argc < 2 || argv[1] != std::string("--host")) &&
+                      peermap::GetDeviceInfo().device.backend == PEERMAP_BACKEND_CUDA;
   void* cublas = nullptr;
   for (const char* soname : {"libcublas.so.13", "libcublas.so.12"}) {
-    if (cublas == nullptr && peermap::GetDeviceInfo().device.backend == PEERMAP_BACKEND_CUDA)
-      cublas = dlopen(soname, RTLD_NOW);
+    if (cublas == nullptr && on_gpu) cublas = dlopen(soname, RTLD_NOW);
   }
   const auto client = peermap::Client::Connect();
   const auto host = peermap::Stream::Create(peermap::kHost);

@@ -110,7 +110,12 @@ peermap_status peermap_enqueue_command(peermap_stream stream, const peermap_use*
     }
     PEERMAP_LET(const auto queue, ReadStream(stream));
     const auto body = [&](std::span<void* const> pointers) {
-      own = command(stream, pointers.data(), argument);
+      try {
+        own = command(stream, pointers.data(), argument);
+      } catch (...) {
+        // Peers would wait for ever for a command that never ends.
+        own = PEERMAP_INTERNAL;
+      }
       return own == PEERMAP_OK
                  ? Status()
                  : Fail(Code::kInternal, "the command's function gave ", peermap_status_name(own));

@@ -46,7 +46,11 @@ Result<Exporter::Entry> Exporter::PlanAllocation(uintptr_t address, Source* only
   {
     const Lock lock(mutex_);
     const Export* known = table_.FindLife(backend->kind(), life, address);
-    if (known != nullptr) return table_.Find(known->object.id);
+    if (known != nullptr) {
+      Entry entry = table_.Find(known->object.id);
+      if (entry->raw && !std::exchange(entry->adopted, true)) WatchForFrees(lock);
+      return entry;
+    }
   }
 
   Export added{.backend = backend};
@@ -97,7 +101,9 @@ Result<Exporter::Entry> Exporter::PlanPool(const Export& pointer, Fresh* fresh) 
 
 Result<Exporter::Entry> Exporter::PlanRange(const Entry& first, const Range& range, Fresh* fresh) {
   const Allocation& start = first->allocation;
-  Export whole{.backend = first->backend, .allocation = start};
+  // Not `first->backend`, which for a raw handle knows that chunk alone.
+  Source* backend = PerProcess<Backends>().Loaded(first->object.backend);
+  Export whole{.backend = backend, .allocation = start};
   whole.allocation.kind = Kind::kRange;
   whole.object.parts = {first->object.id};
   for (uintptr_t end = start.base + start.size; end - range.address < range.size;) {
@@ -105,11 +111,11 @@ Result<Exporter::Entry> Exporter::PlanRange(const Entry& first, const Range& ran
     // does not know reservations reports each chunk as its own.
     const bool beyond = start.reservation_size != start.size &&
                         end == start.reservation_base + start.reservation_size;
-    if (beyond || first->backend->LifeOf(end) == 0) {
+    if (beyond || backend->LifeOf(end) == 0) {
       const Status status = PastTheEnd(range, end - range.address);
       return Fail(status.code(), status.message(), "; no chunk of it is mapped at 0x", Hex(end));
     }
-    PEERMAP_LET(const Entry next, PlanAllocation(end, first->backend, fresh));
+    PEERMAP_LET(const Entry next, PlanAllocation(end, backend, fresh));
     if (next->object.kind != Kind::kVmm || PerProcess<Buffers>().Find(next->allocation) ||
         PerProcess<Buffers>().Find(start)) {
       return PastTheEnd(range, end - range.address);

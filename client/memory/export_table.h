@@ -29,6 +29,9 @@ struct Export {
   // What a wait for a loan of it flushes for.
   FlushScope rdma_target = FlushScope::kNone;
 
+  // A raw one that has been exported the ordinary way too, and so may be asked about.
+  bool adopted = false;
+
   // As much of `object.access` as the daemon is known to have.
   Access admitted;
   // The call that registers it, or widens its access, until that is known to have succeeded.

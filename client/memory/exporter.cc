@@ -30,7 +30,7 @@ bool Exporter::TryExport(const Range& range, const Access& access, Token* token)
 
 bool Exporter::Mint(Life life, const Range& range, const Access& access, Token* token) const {
   const Export* known = table_.FindLife(life.backend, life.id, range.address);
-  if (known == nullptr || !known->registered) return false;
+  if (known == nullptr || !known->registered || (known->raw && !known->adopted)) return false;
   if (!access.empty() && !known->admitted.Covers(access)) return false;
   const uint64_t offset = range.address - known->object.base;
   if (offset >= known->extent || range.size > known->extent - offset) return false;

@@ -94,9 +94,11 @@ void Exporter::WithdrawFreed() {
   Lock lock(mutex_);
   watched.reserve(table_.all().size());
   for (const auto& [id, entry] : table_.all()) {
-    if (!IsAllocation(entry->object.kind) || entry->object.kind == Kind::kHost || entry->raw)
-      continue;
-    watched.push_back({id, entry->backend, entry->object.base, entry->allocation.life});
+    if (!IsAllocation(entry->object.kind) || entry->object.kind == Kind::kHost) continue;
+    if (entry->raw && !entry->adopted) continue;
+    Source* backend =
+        entry->raw ? PerProcess<Backends>().Loaded(entry->object.backend) : entry->backend;
+    watched.push_back({id, backend, entry->object.base, entry->allocation.life});
   }
   lock.unlock();
   std::vector<ObjectId> freed;

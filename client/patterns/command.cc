@@ -186,8 +186,9 @@ class Command {
   };
 
   std::vector<Part>::iterator Find(const Use& use) {
-    return std::ranges::find(parts_, use.buffer->identity(),
-                             [](const Part& part) { return part.use.buffer->identity(); });
+    // Not by identity, which a peer could forge.
+    return std::ranges::find(parts_, use.buffer->region().address(),
+                             [](const Part& part) { return part.use.buffer->region().address(); });
   }
 
   static Status AwaitRoom(Deadline deadline) {
@@ -290,7 +291,7 @@ Status CloseTracked(const std::shared_ptr<Tracked>& buffer, Deadline deadline) {
     return buffer->Synchronize(deadline, true);
   };
   // One that is lost has nothing to save.
-  if (Status saved = save(); saved.code() == Code::kTimeout) return saved;
+  if (Status saved = save(); !saved.ok() && saved.code() != Code::kPeerLost) return saved;
   buffer->Close();
   return {};
 }

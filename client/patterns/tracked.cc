@@ -16,9 +16,6 @@ constexpr auto kLeastLockWait = std::chrono::milliseconds(100);
 constexpr auto kLongestDoze = std::chrono::milliseconds(10);
 constexpr int64_t kHauntingTime = 10'000'000'000;
 
-// In a copy's `orphaned`, while its owner is still there.
-constexpr uint32_t kLeaving = 2;
-
 enum SeatState : uint8_t { kFree, kClaimed, kTaken };
 
 }  // namespace
@@ -120,6 +117,7 @@ Status Tracked::TakeSeat() {
 }
 
 Tracked::~Tracked() {
+  for (const auto& [device, helper] : helpers_) PerProcess<Sentinel>().Forget(*helper.second);
   if (!pulse_) return;
   for (Copy& copy : copies().subspan(1)) {
     if (copy.seat == seat_) copy.orphaned = 1;
@@ -202,7 +200,7 @@ Result<bool> Tracked::BeginClosing(Deadline deadline) {
   bool elsewhere = false;
   for (Copy& copy : copies()) {
     const bool own = &copy != memory_.copies.data() && copy.seat == seat_ && copy.orphaned != 1;
-    if (own) copy.orphaned = kLeaving;
+    if (own) copy.orphaned = Copy::kLeaving;
     mine |= own && IsValid(copy);
     elsewhere |= IsValid(copy) && !IsOrphan(copy);
   }
@@ -230,9 +228,7 @@ void Tracked::Lose() {
   CloseGates(memory_.seats);
 }
 
-void Tracked::GiveUp(size_t index, uint64_t number) {
-  Turn& turn = TurnAt(index);
-  if (turn.number != number || turn.Ended()) return;
+bool Tracked::Forgo(Turn& turn) const {
   // A copy of the failed process's own that nobody has counted on can simply be forgotten.
   Turn::Kind kind = turn.kind;
   const Copy& target = memory_.copies.at(turn.target % TrackedMemory::kCopies);
@@ -240,7 +236,13 @@ void Tracked::GiveUp(size_t index, uint64_t number) {
       turn.kind.compare_exchange_strong(kind, Turn::kFailedFill)) {
     kind = Turn::kFailedFill;
   }
-  if (kind != Turn::kRead && kind != Turn::kFailedFill) return Lose();
+  return kind == Turn::kRead || kind == Turn::kFailedFill;
+}
+
+void Tracked::GiveUp(size_t index, uint64_t number) {
+  Turn& turn = TurnAt(index);
+  if (turn.number != number || turn.Ended()) return;
+  if (!Forgo(turn)) return Lose();
   turn.haunted_until = MonotonicNow() + kHauntingTime;
   RaiseCell(turn.done, number);
   WakeCell(turn.done);
@@ -254,6 +256,10 @@ void Tracked::SettleDead(size_t dead) {
   if (empty.Dead()) {
     // It may have left a plan half made.
     if (memory_.lock == dead + 1) Lose();
+    // Before any turn is ended, since a waiter waits for a stream's last one alone.
+    for (Turn& turn : memory_.turns) {
+      if (!turn.Ended() && turn.seat == dead && !Forgo(turn)) Lose();
+    }
     for (size_t index = 0; index < TrackedMemory::kTurns; ++index) {
       const uint64_t number = TurnAt(index).number;
       if (TurnAt(index).seat == dead) GiveUp(index, number);

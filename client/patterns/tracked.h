@@ -135,6 +135,8 @@ class Tracked final : public Watched, public std::enable_shared_from_this<Tracke
                                                std::shared_ptr<Region> host,
                                                const HandlePolicy& policy);
   Status TakeSeat();
+  // Whether nobody loses anything if the turn never ends.
+  bool Forgo(Turn& turn) const;
   void SettleDead(size_t seat);
   std::span<Copy> copies() const;
   bool IsValid(const Copy& copy) const;
@@ -156,7 +158,9 @@ class Tracked final : public Watched, public std::enable_shared_from_this<Tracke
   Result<std::vector<Hop>> FindHops(size_t target, const Site& site, Errand* errand);
   Result<std::optional<Hop>> FindHopToHost(Errand* errand);
   bool IsReachable(size_t copy, const Site& site) const;
-  Status MapCopy(const Token& token, const Site& site, Deadline deadline);
+  // Its owner has left, and this handle has not mapped it.
+  bool IsGone(const Copy& copy) const;
+  Status MapCopy(const Token& token, const Uuid& device, const Site& site, Deadline deadline);
   Status AddCopy(const Site& site, Deadline deadline);
   void ForgetOldCopies();
 

@@ -47,6 +47,9 @@ struct TrackedMemory {
   };
 
   struct Copy {
+    // In `orphaned`, while its owner is still there.
+    static constexpr uint32_t kLeaving = 2;
+
     // Its id is 0 while the entry is free.
     Token token;
     Uuid device;

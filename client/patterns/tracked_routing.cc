@@ -13,13 +13,17 @@ constexpr size_t kSmallBuffer = size_t{64} << 10;
 
 }  // namespace
 
-Status Tracked::MapCopy(const Token& token, const Site& site, Deadline deadline) {
+Status Tracked::MapCopy(const Token& token, const Uuid& device, const Site& site,
+                        Deadline deadline) {
   const OpenRequest request{
       .backend = site.backend->kind(), .device = site.place.device, .place = &site.place};
+  // An open would not tell: it gives this process's own memory whatever the device.
+  PEERMAP_LET(const auto reachable, site.backend->ReachableFrom(site.place));
   Result<std::vector<View>> views =
-      token.length >= size_ && token.backend == site.backend->kind()
+      token.length >= size_ && token.backend == site.backend->kind() &&
+              std::ranges::count(reachable, device) != 0
           ? region_->client().importer().Open({&token, 1}, request, deadline)
-          : Fail(Code::kUnsupported, "it is on another kind of device");
+          : Fail(Code::kUnsupported, "it is on a device that this one cannot reach");
   const Code code = views.status().code();
   const ReachKey key(token.id, site.backend->kind(), site.place.id);
   if (code == Code::kStale || code == Code::kUnsupported || code == Code::kUnreachable ||
@@ -80,14 +84,22 @@ bool Tracked::IsReachable(size_t copy, const Site& site) const {
   return known == reached_.end() || known->second.ok();
 }
 
+bool Tracked::IsGone(const Copy& copy) const {
+  return IsOrphan(copy) && copy.orphaned != Copy::kLeaving &&
+         std::ranges::none_of(reached_, [&](const auto& known) {
+           return std::get<0>(known.first) == copy.token.id && known.second.ok();
+         });
+}
+
 std::optional<Tracked::Reached> Tracked::Reach(size_t copy, const Site& site, Errand* errand) {
   if (copy == kOnHost && site.on_host()) return Reached{host_->address()};
   const Token token = memory_.copies.at(copy).token;
+  const Uuid device = memory_.copies.at(copy).device;
   const ReachKey key(copy == kOnHost ? 0 : token.id, site.backend->kind(), site.place.id);
   if (const auto known = reached_.find(key); known != reached_.end() && known->second.ok())
     return *known->second;
   *errand = [=, this](Deadline deadline) -> Status {
-    if (copy != kOnHost) return MapCopy(token, site, deadline);
+    if (copy != kOnHost) return MapCopy(token, device, site, deadline);
     PEERMAP_LET(const Location pinned, host_->At(*site.backend, site.place));
     reached_.emplace(key, Reached{pinned.device});
     return {};
@@ -121,7 +133,7 @@ Result<std::optional<Tracked::Hop>> Tracked::FindHopToHost(Errand* errand) {
   Status why = Fail(Code::kPeerLost, "its only valid copy has gone with its process");
   for (size_t index = 1; index < copies().size(); ++index) {
     const Copy& copy = copies()[index];
-    if (!IsValid(copy)) continue;
+    if (!IsValid(copy) || IsGone(copy)) continue;
     const BackendKind kind =
         copy.token.backend == BackendKind::kHip ? BackendKind::kHip : BackendKind::kCuda;
     PEERMAP_TRY(policy_.Permit(kind));

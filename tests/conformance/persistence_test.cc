@@ -27,6 +27,7 @@ TEST_F(Persistence, MemoryStaysWithNoProcessUntilItIsRemoved) {
   ASSERT_TRUE(Eventually([&] { return Listed("clients") == 0; }));
   const size_t descriptors = daemon_.CountDescriptors();
   PersistAndDie("w", 4);
+  if (IsSkipped()) return;
   EXPECT_EVENTUALLY(Listed("clients") == 0);
   const Json entry = daemon_.Dump()["allocations"][0];
   EXPECT_EQ(entry["state"].text(), "persistent");
@@ -152,6 +153,7 @@ TEST_F(Persistence, ItSurvivesRestartsWhileAHolderOrItsPublisherMapsIt) {
   // More than one frame of descriptors.
   PersistAndDie("held", 4, 70);
   PersistAndDie("unmapped", 5);
+  if (IsSkipped()) return;
   RunPair(
       [](Peer& newcomer) {
         const Client client = Attach();
@@ -207,6 +209,7 @@ TEST_F(Persistence, AHolderOfAnEarlierEditionHandsBackTheSameMemory) {
 
 TEST_F(Persistence, KeptDescriptorsLeaveTheApplicationItsRoom) {
   PersistAndDie("w", 4, 150);
+  if (IsSkipped()) return;
   RunAlone([] {
     const Client client = Attach();
     rlimit limit{};
@@ -220,6 +223,7 @@ TEST_F(Persistence, KeptDescriptorsLeaveTheApplicationItsRoom) {
 
 TEST_F(Persistence, ARemovedNameDoesNotComeBackWithItsHolder) {
   PersistAndDie("w", 4);
+  if (IsSkipped()) return;
   RunAlone([&] {
     const Client client = Attach();
     const Attachment attached = client.Attach("w");

@@ -211,6 +211,20 @@ TEST_F(RawHandles, GoBetweenRuntimesThatCallTheDriverThemselves) {
       });
 }
 
+TEST_F(RawHandles, AnOrdinaryExportOfTheSameMemoryHasItWatchedForItsFree) {
+  RunAlone([&] {
+    const Client runtime = Attach({.policy = kNoDeviceApi});
+    const Client framework = Attach();
+    {
+      const Memory memory;
+      runtime.RegisterRaw(RawOf(memory));
+      framework.Export(memory.data());
+      EXPECT_EQ(Listed(), 1);
+    }
+    EXPECT_EVENTUALLY(Listed() == 0);
+  });
+}
+
 TEST_F(RawHandles, MixWithOrdinaryExportsAndOpensAndOutlastARestart) {
   RunPair(
       [&](Peer& importer) {

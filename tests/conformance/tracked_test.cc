@@ -364,8 +364,10 @@ TEST_F(GpuCommands, WithoutPeerAccessTheBytesGoThroughTheHost) {
         const Tracked buffer = client.CreateTracked(kSize);
         workers.at(1).Add(buffer, 3);
         EXPECT_EQ(workers.at(2).Read(buffer), 3);
+        const uint64_t migrations = buffer.GetInfo().migrations;
+        EXPECT_EQ(migrations, 3);
         EXPECT_EQ(workers.at(0).Read(buffer), 3);
-        EXPECT_EQ(buffer.GetInfo().migrations, 3);
+        EXPECT_EQ(buffer.GetInfo().migrations, migrations);
       },
       {.environment = {{"FAKE_GPU_NO_PEER", "1"}}});
 }

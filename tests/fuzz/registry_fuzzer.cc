@@ -317,7 +317,10 @@ class Session {
 
   // Once all have left, nothing is.
   void Finish() {
-    for (ClientId id = 1; id <= kClients; ++id) Serve(kLeave, id);
+    for (ClientId id = 1; id <= kClients; ++id) {
+      Serve(kLeave, id);
+      Deliver();
+    }
     constexpr ClientId kRoot = kClients + 2;
     Require(registry_->Join(kRoot, {}, {.min_version = 1, .max_version = 1}).ok());
     const Result<Named> left = registry_->Serve(kRoot, ListNames{});

@@ -12,6 +12,7 @@ _LIMIT_MIB = 48
 _PROGRAMS = (
     workspace.BENCH,
     workspace.CHAOS,
+    "//examples:gemm",
     "//examples:halo",
     "//examples:ring",
     "//examples:share",

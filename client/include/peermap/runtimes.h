@@ -26,8 +26,8 @@ typedef struct peermap_pointer_info {
 PEERMAP_API peermap_status peermap_pointer_get_info(const void* data, peermap_pointer_info* info);
 
 /* Copies between any two places, which may overlap, and waits for that. It is not ordered with any
- * stream's work. A small copy between the host and a GPU goes through GDRCopy if the policy says
- * so. */
+ * stream's work, though a process's first in a context makes a stream, which waits for that
+ * context. A small copy between the host and a GPU goes through GDRCopy if the policy says so. */
 PEERMAP_API peermap_status peermap_copy(peermap_client client, void* to, const void* from,
                                         size_t size);
 

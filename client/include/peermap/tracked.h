@@ -51,7 +51,7 @@ PEERMAP_API peermap_status peermap_tracked_synchronize(peermap_tracked tracked,
                                                        peermap_timeout timeout);
 
 /* Closes the handle; its queued commands still run. If others have it open and the only valid
- * copies are this handle's, it first saves one on the host. After PEERMAP_TIMEOUT it is still open.
+ * copies are this handle's, it first saves one on the host. If that fails, it is still open.
  */
 PEERMAP_API peermap_status peermap_tracked_destroy(peermap_tracked tracked,
                                                    peermap_timeout timeout);
