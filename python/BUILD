@@ -22,6 +22,7 @@ WITHOUT_FRAMEWORKS = [
     "memory",
     "names",
     "ordering",
+    "policy",
     "process",
 ]
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <random>
+#include <tuple>
 
 #include "python/native/callbacks.h"
 #include "python/native/keeper.h"
@@ -27,10 +28,25 @@ std::optional<std::string> ToPath(const std::optional<nb::bytes>& bytes) {
   return bytes ? std::optional(std::string(bytes->c_str(), bytes->size())) : std::nullopt;
 }
 
+// The numbers of a peermap_policy's fields, in their order.
+using Policy = std::tuple<int, int, int, size_t>;
+
+Policy GetPolicy(const Client& client) {
+  peermap_policy policy{.struct_size = sizeof policy};
+  Check(Unlocked([&, id = client.id()] { return peermap_get_policy(id, &policy); }));
+  return {policy.peer_to_peer, policy.device_api, policy.small_copies, policy.small_copy_limit};
+}
+
 // With a `daemon`, that is started if need be.
 Client Connect(const std::optional<nb::bytes>& socket, const std::optional<nb::bytes>& daemon,
                std::optional<int64_t> cache_max_count, std::optional<int64_t> cache_max_bytes,
-               CallbackKey on_notice, Seconds timeout) {
+               CallbackKey on_notice, const Policy& demanded, Seconds timeout) {
+  const auto [peer_to_peer, device_api, small_copies, small_copy_limit] = demanded;
+  const peermap_policy policy{.struct_size = sizeof policy,
+                              .peer_to_peer = static_cast<peermap_peer_to_peer>(peer_to_peer),
+                              .device_api = static_cast<peermap_choice>(device_api),
+                              .small_copies = static_cast<peermap_choice>(small_copies),
+                              .small_copy_limit = small_copy_limit};
   const std::optional<std::string> socket_path = ToPath(socket);
   const std::optional<std::string> daemon_path = ToPath(daemon);
   const peermap_connect_options options{
@@ -41,7 +57,8 @@ Client Connect(const std::optional<nb::bytes>& socket, const std::optional<nb::b
       .on_notice = on_notice != 0 ? OnNotice : nullptr,
       .notice_argument = ToArgument(on_notice),
       .flags = daemon_path ? PEERMAP_AUTOSTART : 0,
-      .daemon = daemon_path ? daemon_path->c_str() : nullptr};
+      .daemon = daemon_path ? daemon_path->c_str() : nullptr,
+      .policy = &policy};
   peermap_client connected;
   Patience(timeout).Await([&](auto slice) { return peermap_connect(&options, slice, &connected); });
   std::random_device random;
@@ -97,6 +114,7 @@ void BindClient(nb::module_& module) {
       .def("closed", [](const Client& self) { return self.handle.closed(); });
   Define(module, "version", peermap_version);
   Define(module, "connect", Connect);
+  Define(module, "policy", GetPolicy);
   Define(module, "stats", GetStats);
   Define(module, "ping", [](const Client& client, Seconds timeout) {
     Patience(timeout).Await([id = client.id()](auto slice) { return peermap_ping(id, slice); });

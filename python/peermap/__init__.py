@@ -17,6 +17,7 @@ from peermap._errors import Error
 from peermap._memory import Buffer, Loan, Memory, Tensor, View
 from peermap._names import Attachment, Claim, NameInfo, Update, Watch
 from peermap._ordering import Event, Timeline
+from peermap._policy import Policy
 from peermap._process import DeviceInfo, devices, progress, take_progress
 from peermap._streams import Stream, synchronize
 from peermap._token import Token
@@ -39,6 +40,7 @@ __all__ = [
     "Memory",
     "NameInfo",
     "Notice",
+    "Policy",
     "Request",
     "Stats",
     "Stream",

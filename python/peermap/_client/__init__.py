@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from peermap import _native, _programs
+from peermap import _native, _policy, _programs
 from peermap._callbacks import Callback
 from peermap._client.memory import MemoryCalls
 from peermap._client.names import NameCalls
@@ -12,6 +12,7 @@ from peermap._client.ordering import OrderingCalls
 from peermap._client.tensors import TensorCalls
 from peermap._common import DAEMON_TIMEOUT, Closable
 from peermap._memory import Reason
+from peermap._policy import Policy
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,11 @@ class Client(MemoryCalls, TensorCalls, OrderingCalls, NameCalls, Closable):
         """Whether it has been closed."""
         return self._native.closed()
 
+    @property
+    def policy(self) -> Policy:
+        """The policy in force, with no field left None."""
+        return _policy.from_numbers(*_native.policy(self._native))
+
     def ping(self, timeout: float | None = DAEMON_TIMEOUT) -> None:
         """One round trip, after which the daemon has handled all that this process sent before."""
         _native.ping(self._native, timeout)
@@ -77,6 +83,7 @@ def connect(
     cache_max_count: int | None = None,
     cache_max_bytes: int | None = None,
     on_notice: Callable[[Notice], object] | None = None,
+    policy: Policy | None = None,
     timeout: float | None = DAEMON_TIMEOUT,
 ) -> Client:
     """Connects to `socket`, else to $PEERMAP_SOCKET, else to the node's daemon, else the user's.
@@ -84,6 +91,7 @@ def connect(
     With `autostart`, a daemon is started for the user, or under Slurm for the job, if no socket is
     named and none runs. The two bounds are on the process's idle mappings. `on_notice` is called,
     on the library's thread, when memory with open views is retired, revoked or loses its owner.
+    A demand of `policy` that cannot be met raises UNSUPPORTED.
     """
     callback = Callback(on_notice, Notice)
     native = _native.connect(
@@ -92,6 +100,7 @@ def connect(
         cache_max_count,
         cache_max_bytes,
         callback.key,
+        _policy.to_numbers(policy or Policy()),
         timeout,
     )
     return Client(native, callback)
