@@ -10,7 +10,8 @@ namespace peermap::internal {
 namespace {
 
 constexpr Deadline::Duration kSpin = std::chrono::microseconds(50);
-// A GPU's write wakes nobody, so sleeps are short.
+// A GPU's write wakes nobody, so sleeps are short, and grow slowly: a wait ends late by a sixteenth
+// at most.
 constexpr Deadline::Duration kFirstSleep = std::chrono::microseconds(20);
 constexpr Deadline::Duration kLongestSleep = std::chrono::milliseconds(1);
 
@@ -28,7 +29,8 @@ bool AwaitCell(const Cell& cell, uint64_t value, Deadline deadline) {
        sched_yield()) {
     if (cell >= value) return true;
   }
-  for (Deadline::Duration sleep = kFirstSleep;; sleep = std::min(2 * sleep, kLongestSleep)) {
+  for (Deadline::Duration sleep = kFirstSleep;;
+       sleep = std::min(sleep + (sleep / 16), kLongestSleep)) {
     const uint64_t seen = cell;
     if (seen >= value || deadline.passed()) return seen >= value;
     AwaitChange(LowHalf(cell), seen, std::min(deadline, Deadline::In(sleep)));

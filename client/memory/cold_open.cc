@@ -148,7 +148,7 @@ Status Importer::ColdOpen::Prepare(Wanted& wanted) {
 
   const Result<Backend*> backend =
       LoadBackendOf(mapping.object.backend, mapping.object.device_uuid);
-  PEERMAP_TRY(CannotOpen(mapping, backend.status()));
+  if (!backend.ok()) return CannotOpen(mapping, backend.status());
   PEERMAP_TRY(CannotOpen(mapping, Import(mapping, **backend)));
   std::optional<Place>& place = places_.at(static_cast<size_t>(mapping.object.backend));
   if (!place) {

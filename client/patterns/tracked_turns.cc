@@ -97,14 +97,14 @@ Tracked::Planned Tracked::PlanUse(const Route& route, Mode mode, uint64_t stream
   std::vector<std::pair<size_t, uint64_t>> waits;
   // The last write too: a reader that has died is ended without its having waited for that.
   std::vector<std::pair<uint32_t, uint64_t>> streams;
-  const std::span<uint16_t> turns = open();
-  for (auto next = turns.rbegin(); next != turns.rend(); ++next) {
-    const Turn& turn = TurnAt(*next);
+  for (size_t left = open().size(); left-- != 0;) {
+    const size_t index = memory_.open.at(left);
+    const Turn& turn = TurnAt(index);
     if (turn.number < memory_.last_write) break;
     const std::pair<uint32_t, uint64_t> its(turn.seat, turn.stream);
     if (turn.Ended() || std::ranges::count(streams, its) != 0) continue;
     streams.push_back(its);
-    WaitFor(*next, stream, &waits);
+    WaitFor(index, stream, &waits);
   }
   Planned planned = Begin(Turn::kWrite, stream, std::move(waits));
   Copy& written = memory_.copies.at(route.copy);

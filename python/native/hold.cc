@@ -87,6 +87,13 @@ std::shared_ptr<Hold> Hold::Find(Kind kind, const void* data, size_t size) {
   return !all.empty() && all.back()->kind_ == kind ? all.back() : nullptr;
 }
 
+std::shared_ptr<Hold> Hold::FindViewToPassOn(const void* data, size_t size) {
+  for (const std::shared_ptr<Hold>& hold : FindAll(data, size)) {
+    if (hold->received_) return hold;
+  }
+  return Find(Kind::kView, data, size);
+}
+
 std::pair<nb::object, std::shared_ptr<Hold>> Hold::FindStorage(const void* data, size_t size,
                                                                const peermap_device& device) {
   const Ranges& ranges = PerProcess<Index>().ranges;

@@ -30,6 +30,9 @@ class Hold : public std::enable_shared_from_this<Hold> {
   // The first of them of that kind, or null.
   static std::shared_ptr<Hold> Find(Kind kind, const void* data, size_t size);
 
+  // A received one if there is any, since only that has a loan which keeps the memory from reuse.
+  static std::shared_ptr<Hold> FindViewToPassOn(const void* data, size_t size);
+
   // A PyTorch storage that is still alive on just this memory, with its hold; or two nulls.
   static std::pair<nb::object, std::shared_ptr<Hold>> FindStorage(const void* data, size_t size,
                                                                   const peermap_device& device);
@@ -40,8 +43,11 @@ class Hold : public std::enable_shared_from_this<Hold> {
   const peermap_view& view() const { return view_; }
   bool inherited() const { return forks_ != ForkCount(); }
 
-  // The contents are there once these are reached.
-  void SetMarks(const std::vector<Mark>& marks) { marks_ = marks; }
+  // It has come in an envelope, and the contents are there once these are reached.
+  void SetReceived(const std::vector<Mark>& marks) {
+    received_ = true;
+    marks_ = marks;
+  }
   bool IsReady() const;
   void WaitUntilReady(const Patience& patience) const;
 
@@ -68,6 +74,7 @@ class Hold : public std::enable_shared_from_this<Hold> {
   peermap_view view_{};
   uint32_t forks_ = ForkCount();
   std::vector<Ranges::iterator> ranges_;
+  bool received_ = false;
   std::vector<Mark> marks_;
   std::vector<StreamRef> streams_;
   std::vector<peermap_device> followed_;

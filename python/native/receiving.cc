@@ -85,7 +85,7 @@ nb::object Receive(const Client& client, nb::handle bytes, bool many, int flavou
     for (peermap_view& view : views) {
       view.flags |= batch.options.flags;
       holds.push_back(Hold::OfView(view));
-      holds.back()->SetMarks(pending);
+      holds.back()->SetReceived(pending);
     }
     for (size_t i = 0; i < views.size(); ++i)
       unpacker.Place(batch.blocks[i], std::move(holds[i]), views[i]);

@@ -58,13 +58,23 @@ class Packer {
       const Parcel::Block& block = blocks_[next];
       views_[next] = block.hold && block.hold->kind() == Hold::Kind::kView
                          ? block.hold
-                         : Hold::Find(Hold::Kind::kView, block.data, block.size);
+                         : Hold::FindViewToPassOn(block.data, block.size);
       if (status != PEERMAP_INVALID_ARGUMENT || !views_[next]) Refuse(failure, next);
       passes_on_ = true;
     }
   }
 
   bool passes_on() const { return passes_on_; }
+
+  // With those that were made to wait for the producer of a block that is passed on.
+  std::vector<StreamRef> Streams() const {
+    std::vector<StreamRef> streams = parcel_.streams();
+    for (const std::shared_ptr<Hold>& view : views_) {
+      if (!view) continue;
+      for (const StreamRef& stream : view->Streams()) AddOnce(streams, stream);
+    }
+    return streams;
+  }
 
   // Only the owner can take a ticket back, so this comes after all else that can fail.
   void PassOn() {
@@ -184,7 +194,7 @@ nb::bytes Share(nb::pointer_and_handle<Client> self, nb::handle tensors, bool ma
   packer.Lend();
   const bool lends = std::ranges::any_of(shipment->loans, [](auto loan) { return loan.id != 0; });
   std::vector<MarkToken> marks;
-  for (const StreamRef& queue : parcel.streams()) {
+  for (const StreamRef& queue : packer.Streams()) {
     if (!lends && !packer.passes_on()) break;
     auto [mark, token] = client.clocks.Tick(client.id(), queue, admitted, patience);
     // What is passed on must not depend on this process's staying alive.

@@ -154,6 +154,21 @@ def test_a_tensor_is_sent_on_by_one_who_then_exits(client, spawn):
     client.wait_returned(envelope, PATIENCE)
 
 
+def test_sending_on_takes_a_ticket_though_a_plain_view_is_newer(client, peer):
+    data = filled(client, b"0123456789")
+    envelope, token = client.share(data), client.export(data)
+
+    def forward():
+        with here.client.receive(envelope) as tensor, here.client.open(token):
+            return here.client.share(Foreign(tensor))
+
+    forwarded = peer(forward)
+    with refused("TIMEOUT"):
+        client.wait_returned(envelope, 0.2)
+    assert peer(lambda: read(here.client.receive(forwarded))) == b"0123456789"
+    client.wait_returned(envelope, PATIENCE)
+
+
 def test_a_send_that_fails_leaves_no_ticket_out(client, peer):
     envelope = client.share(filled(client, b"data"))
     peer(lambda: keep(tensor=here.client.receive(envelope), own=here.client.alloc(4, DEVICE)))

@@ -349,7 +349,7 @@ TEST_F(Names, BadInputIsRefusedAndChangesNothing) {
     Attachment attached = client.Attach("w");
     EXPECT_EQ(attached.GetInfo().generation, 1);
     EXPECT_TRUE(Holds(attached, 1));
-    const peermap_attachment handle = attached.get();
+    const peermap_attachment handle{attached.get().id};
     attached.Close();
     EXPECT_REFUSED(INVALID_ARGUMENT, "closed already", peermap_attachment_destroy(handle));
   });

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Each row of the page's table has a step of that name in open_mpi.c, which makes the row's calls.
-# shellcheck disable=SC2016
+# shellcheck disable=SC2013,SC2016
 set -euo pipefail
 walk=tests/conformance/open_mpi.c
 rows=0

@@ -57,6 +57,7 @@ inline void CallWithName(const NameInfo* info, void* argument) {
   call(*info);
 }
 
+// NOLINTBEGIN(cppcoreguidelines-slicing): the C calls take the handle alone
 inline peermap_status Close(const Listening<peermap_watch>& watch) {
   return peermap_watch_destroy(watch);
 }
@@ -126,6 +127,8 @@ class Attachment : public detail::Owner<detail::Listening<peermap_attachment>, d
     detail::Check(peermap_attachment_remap(get(), timeout.count()));
   }
 };
+
+// NOLINTEND(cppcoreguidelines-slicing)
 
 class Claim : public detail::Owner<peermap_claim, detail::Close> {
  public:

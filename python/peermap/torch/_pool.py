@@ -37,7 +37,7 @@ def mem_pool(reserve: int = 0) -> "torch.cuda.MemPool":
 
     Each of the pool's segments costs a reader one mapping. `reserve` makes the first of so many
     bytes, for tensors over 1 MiB on the current stream to share. Published storages stay allocated
-    while the pool lives, so use one for each version of a model.
+    while any pool of that time lives, so use one for each version of a model.
     """
     if reserve < 0:
         raise Error("INVALID_ARGUMENT", f"cannot reserve {reserve} bytes")
