@@ -127,7 +127,7 @@ TEST(Dump, JsonKeepsItsShape) {
                 R"(}, "holders": [{"pid": 7, "uid": 0, "name": "serve", "client": 2, )" +
                 R"("views": 3}], )" + place + R"("kind": "vmm", "names": [], "loans": []}], )" +
                 R"("ranges": [{"id": "0000010000000002)" + head + R"(}, "holders": [], )" + place +
-                R"("kind": "range", "parts": ["0000010000000001"], "names": [], "loans": []}], )" +
+                R"("kind": "range", "names": [], "loans": [], "parts": ["0000010000000001"]}], )" +
                 R"("events": [{"id": "0000010000000003", "device": "host", "device_uuid": "", )" +
                 R"("state": "live", "owner": )" + owner + R"(}, "holders": []}], "clients": [)" +
                 owner + R"(, "connected": true, "exports": 3, "holds": 0, "policies": []}]})" +
