@@ -246,24 +246,27 @@ TEST_F(Names, AWatchHearsEveryChangeInOrderAndAWaitTheOneItAsksFor) {
 
 TEST_F(Names, APausedWatcherCostsTheDaemonLittleAndCatchesUp) {
   static constexpr uint64_t kGenerations = 12000;
-  RunPair(
-      [](Peer& watcher) {
-        const Client client = Attach();
-        watcher.Sync();
-        watcher.Pause();
-        for (uint64_t i = 0; i < kGenerations; ++i) client.Publish(std::string(255, 'w'), {});
-        watcher.Resume();
-        watcher.AwaitExit();
-      },
-      [](Peer& owner) {
-        const Client client = Attach();
-        Heard heard;
-        const Watch watch = client.WatchName(std::string(255, 'w'), heard.callback());
-        EXPECT_EVENTUALLY(!heard.news().empty());
-        owner.Sync();
-        EXPECT_EVENTUALLY(heard.news().back().second == kGenerations);
-        EXPECT_LT(heard.news().size(), kGenerations);
-      });
+  const auto publish = [](Rank& self) {
+    const Client client = Attach();
+    self.peer(1).Sync();
+    self.peer(1).Pause();
+    for (uint64_t i = 0; i < kGenerations; ++i) client.Publish(std::string(255, 'w'), {});
+    self.peer(1).Resume();
+    self.peer(1).Sync();
+    self.peer(1).AwaitExit();
+  };
+  const auto watch = [](Rank& self) {
+    const Client client = Attach();
+    Heard heard;
+    const Watch watching = client.WatchName(std::string(255, 'w'), heard.callback());
+    EXPECT_EVENTUALLY(!heard.news().empty());
+    self.peer(0).Sync();
+    self.peer(0).Sync();
+    EXPECT_EVENTUALLY(heard.news().back().second == kGenerations);
+    EXPECT_LT(heard.news().size(), kGenerations);
+  };
+  // So many round trips are slow under a sanitizer.
+  RunRanks({{publish}, {watch}}, std::chrono::minutes(5));
 }
 
 TEST_F(Names, EveryCallCanBePolledAndTakesEffectOnce) {

@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <cstdlib>
 #include <fstream>
 
 #include "tests/conformance/naming.h"
@@ -68,8 +69,9 @@ TEST_F(GpuPersistence, AloneAllTheMemoryIsBackAfterPeermapRm) {
               Fill(Memory().data(), kPage, 0);
               self.Barrier();
               const size_t before = Gpu().FreeMemory();
-              // As much as a model's weights, where the GPU has room.
-              const size_t count = before > 32 * kGiB ? 16 : 1;
+              // As much as a model's weights, where a real GPU has room.
+              const bool real = std::getenv("PEERMAP_TEST_REAL_GPU") != nullptr;
+              const size_t count = real && before > 32 * kGiB ? 16 : 1;
               self.peer(0).Send(count);
               self.peer(0).Sync();
               self.peer(0).Kill();
