@@ -3,7 +3,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include <cstdlib>
 #include <fstream>
 
 #include "tests/conformance/naming.h"
@@ -70,7 +69,7 @@ TEST_F(GpuPersistence, AloneAllTheMemoryIsBackAfterPeermapRm) {
               self.Barrier();
               const size_t before = Gpu().FreeMemory();
               // As much as a model's weights, where a real GPU has room.
-              const bool real = std::getenv("PEERMAP_TEST_REAL_GPU") != nullptr;
+              const bool real = !GetEnv("PEERMAP_TEST_REAL_GPU").empty();
               const size_t count = real && before > 32 * kGiB ? 16 : 1;
               self.peer(0).Send(count);
               self.peer(0).Sync();
