@@ -17,6 +17,7 @@ dependencies:
   - libnghttp2-static=1.68.1
   - spdlog=1.17
   - cli11=2.7
+  - prometheus-cpp=1.3
   # Tests
   - cuda-cudart-dev_linux-64=13.0
   - gtest=1.17

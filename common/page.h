@@ -31,6 +31,9 @@ struct Page {
   struct alignas(64) ViewCount {
     std::atomic<uint64_t> id;
     std::atomic<uint64_t> views;
+    // Opens that found their mapping cached, and those that did not, of all that have had this place.
+    std::atomic<uint64_t> hits;
+    std::atomic<uint64_t> misses;
   };
 
   std::atomic<uint32_t> pulse;
@@ -48,6 +51,13 @@ inline constexpr size_t kPageBytesForImporters = offsetof(Page, view_counts);
 
 // Reads the view counts, by object id, without mapping the page.
 std::unordered_map<uint64_t, uint64_t> ReadViewCounts(const Descriptor& page);
+
+struct OpenCounts {
+  uint64_t hits = 0;
+  uint64_t misses = 0;
+};
+// Sums them in the same way.
+OpenCounts ReadOpenCounts(const Descriptor& page);
 
 }  // namespace peermap::internal
 

@@ -40,6 +40,15 @@ TEST_F(Pages, GiveTheCountsThatAreInUseAndNotZero) {
   EXPECT_EQ(ReadViewCounts(file_), (Counts{{1000, 1}, {1255, 256}, {1256, 257}, {1599, 600}}));
 }
 
+TEST_F(Pages, SumTheOpensOfPlacesThatAreNoLongerInUseToo) {
+  page_.view_counts[0].hits = 5;
+  page_.view_counts[300].hits = 7;
+  page_.view_counts[300].misses = 2;
+  page_.view_counts_used = 301;
+  EXPECT_EQ(ReadOpenCounts(file_).hits, 12);
+  EXPECT_EQ(ReadOpenCounts(file_).misses, 2);
+}
+
 TEST_F(Pages, AreNotReadPastTheirEndWhateverTheySay) {
   Set(kPageSlots - 1, 5, 6);
   page_.view_counts_used = UINT32_MAX;

@@ -111,6 +111,7 @@ bool MappingCache::Contains(ObjectId id) {
     return false;
   }
   ++shard.hits;
+  Add(mapping.view_count->hits, 1);
   return true;
 }
 
@@ -128,7 +129,10 @@ Result<View> MappingCache::Open(const std::shared_ptr<Mapping>& mapping, const M
     ++count_;
     bytes_ += mapping->object.size;
   }
-  if (View view; AddView(shard, *mapping, site, token, &view)) return view;
+  if (View view; AddView(shard, *mapping, site, token, &view)) {
+    Add(mapping->view_count->misses, 1);
+    return view;
+  }
   lock.unlock();
   if (!mapping->Lives()) DropIfIdle(mapping->id);
   EvictOverLimits();

@@ -65,6 +65,17 @@ cc_library(
 )
 
 cc_library(
+    name = "prometheus",
+    hdrs = glob(["include/prometheus/**"]),
+    includes = ["include"],
+    linkopts = [
+        "-lprometheus-cpp-pull",
+        "-lprometheus-cpp-core",
+    ],
+    deps = [":shared_libraries"],
+)
+
+cc_library(
     name = "cli11",
     hdrs = glob(["include/CLI/**"]),
     includes = ["include"],
