@@ -28,14 +28,17 @@ struct Frame {
     // The answer carries its life lock.
     kAttach = 1,
     // A descriptor for each key, which is the id of an object about to be registered, or of one
-    // whose
-    // descriptor a restart has lost.
+    // whose descriptor a restart has lost.
     kPut = 2,
     // Keys: ids of held objects. The answer has the keys that have a descriptor, and those.
     kGet = 3,
     // The same for the files of held objects' owners. A key is a client number, and a ClientFile in
     // its high half.
     kGetFiles = 4,
+    // Between a new daemon and the running one; see daemon/takeover.h.
+    kTakeOver = 5,
+    kCommit = 6,
+    kRefuse = 7,
   };
 
   std::array<char, 4> magic = kMagic;

@@ -12,7 +12,8 @@ namespace {
 template <typename Visit>
 void ForEachViewCount(const Descriptor& page, Visit visit) {
   uint32_t used = 0;
-  if (pread(page.get(), &used, sizeof used, offsetof(Page, view_counts_used)) != sizeof used) return;
+  if (pread(page.get(), &used, sizeof used, offsetof(Page, view_counts_used)) != sizeof used)
+    return;
   used = std::min(used, kPageSlots);
   std::array<Page::ViewCount, 256> block{};
   for (size_t first = 0; first < used; first += block.size()) {

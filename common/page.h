@@ -31,7 +31,8 @@ struct Page {
   struct alignas(64) ViewCount {
     std::atomic<uint64_t> id;
     std::atomic<uint64_t> views;
-    // Opens that found their mapping cached, and those that did not, of all that have had this place.
+    // Opens that found their mapping cached, and those that did not, of all that have had this
+    // place.
     std::atomic<uint64_t> hits;
     std::atomic<uint64_t> misses;
   };

@@ -36,7 +36,8 @@ Status NoDaemon(const std::string& path, int error) {
   const std::string shown = Printable(path);
   if (error == ENOENT || error == ECONNREFUSED || error == ENOTDIR) {
     return Fail(Code::kUnavailable, "no daemon is listening on ", shown,
-                "; start peermapd, run the job under `peermap run --`, or set PEERMAP_SOCKET");
+                "; start peermapd (`systemctl start peermap.socket`), run the job under "
+                "`peermap run --`, or set PEERMAP_SOCKET");
   }
   return SystemFailure(Concat("cannot reach the daemon's socket ", shown), error,
                        error == EACCES ? Code::kDenied : Code::kUnavailable);

@@ -4,11 +4,63 @@
 #include <array>
 #include <charconv>
 #include <limits>
+#include <utility>
 
 namespace peermap::internal {
 namespace {
 
 constexpr std::string_view kUnits = "KMGTPE";
+
+struct TimeUnit {
+  std::string_view words;
+  std::chrono::nanoseconds length;
+};
+constexpr std::array<TimeUnit, 5> kTimeUnits{
+    {{" ms msec millisecond milliseconds ", std::chrono::milliseconds(1)},
+     {" s sec secs second seconds ", std::chrono::seconds(1)},
+     {" m min mins minute minutes ", std::chrono::minutes(1)},
+     {" h hr hrs hour hours ", std::chrono::hours(1)},
+     {" d day days ", std::chrono::days(1)}}};
+
+// digits / scale, and the word after it in lower case.
+struct Quantity {
+  uint64_t digits = 0;
+  uint64_t scale = 1;
+  std::string unit;
+
+  std::optional<uint64_t> Times(uint64_t factor) const {
+    const __uint128_t product = __uint128_t{digits} * factor / scale;
+    if (product > std::numeric_limits<uint64_t>::max()) return std::nullopt;
+    return static_cast<uint64_t>(product);
+  }
+};
+
+// Takes the longest start of `text` that has only these characters.
+std::string_view Take(std::string_view& text, std::string_view characters) {
+  const std::string_view start = text.substr(0, text.find_first_not_of(characters));
+  text.remove_prefix(start.size());
+  return start;
+}
+
+std::optional<Quantity> TakeQuantity(std::string_view& text) {
+  constexpr std::string_view kSpace = " \t\r\n";
+  constexpr std::string_view kDigits = "0123456789";
+  Quantity quantity;
+  Take(text, kSpace);
+  std::string digits(Take(text, kDigits));
+  if (text.starts_with('.')) {
+    text.remove_prefix(1);
+    const std::string_view fraction = Take(text, kDigits).substr(0, 9);
+    digits += fraction;
+    for (size_t i = 0; i < fraction.size(); ++i) quantity.scale *= 10;
+  }
+  const char* end = digits.data() + digits.size();
+  if (std::from_chars(digits.data(), end, quantity.digits).ec != std::errc()) return std::nullopt;
+  Take(text, kSpace);
+  quantity.unit = Lower(Take(text, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"));
+  Take(text, kSpace);
+  return quantity;
+}
 
 bool IsHarmless(uint32_t point) {
   const bool control = point < 0x20 || (point >= 0x7f && point < 0xa0);
@@ -63,21 +115,40 @@ std::string HumanSize(uint64_t bytes) {
 }
 
 std::optional<uint64_t> ParseSize(std::string_view text) {
-  text = Strip(text, " \t\r\n");
-  uint64_t value = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error != std::errc()) return std::nullopt;
-  std::string unit(Strip({end, text.end()}, " "));
-  for (char& c : unit) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
-  if (unit.empty() || unit == "B") return value;
-  const size_t power = kUnits.find(unit[0]);
-  const std::string_view rest = std::string_view(unit).substr(1);
-  if (power == std::string_view::npos || (!rest.empty() && rest != "B" && rest != "IB")) {
+  const std::optional<Quantity> size = TakeQuantity(text);
+  if (!size || !text.empty()) return std::nullopt;
+  if (size->unit.empty() || size->unit == "b")
+    return size->scale == 1 ? size->Times(1) : std::nullopt;
+  const size_t power = Lower(kUnits).find(size->unit[0]);
+  const std::string rest = size->unit.substr(1);
+  if (power == std::string::npos || (!rest.empty() && rest != "b" && rest != "i" && rest != "ib")) {
     return std::nullopt;
   }
-  const size_t shift = 10 * (power + 1);
-  if (value > std::numeric_limits<uint64_t>::max() >> shift) return std::nullopt;
-  return value << shift;
+  return size->Times(uint64_t{1} << (10 * (power + 1)));
+}
+
+std::optional<std::chrono::nanoseconds> ParseDuration(std::string_view text) {
+  uint64_t sum = 0;
+  bool first = true;
+  do {
+    const std::optional<Quantity> part = TakeQuantity(text);
+    if (!part) return std::nullopt;
+    const bool bare = std::exchange(first, false) && text.empty() && part->unit.empty();
+    const std::string word = Concat(" ", bare ? "s" : part->unit, " ");
+    const auto* unit = std::ranges::find_if(kTimeUnits, [&](const TimeUnit& each) {
+      return each.words.find(word) != std::string_view::npos;
+    });
+    const auto time = unit == kTimeUnits.end() ? std::nullopt : part->Times(unit->length.count());
+    if (!time || *time > std::numeric_limits<int64_t>::max() - sum) return std::nullopt;
+    sum += *time;
+  } while (!text.empty());
+  return std::chrono::nanoseconds(sum);
+}
+
+std::string Lower(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return lower;
 }
 
 std::string Printable(std::string_view text) {

@@ -2,6 +2,7 @@
 #ifndef PEERMAP_COMMON_TEXT_H_
 #define PEERMAP_COMMON_TEXT_H_
 
+#include <chrono>
 #include <concepts>
 #include <cstdint>
 #include <optional>
@@ -27,8 +28,14 @@ std::string Hex(uint64_t value, int width = 0);
 // "512 B", "2.0 GiB".
 std::string HumanSize(uint64_t bytes);
 
-// Reads "4096", "4G", "4GiB" or "4 gb", all in powers of 1024.
+// Reads "4096", "4G", "1.5GiB" or "4 gb", all in powers of 1024.
 std::optional<uint64_t> ParseSize(std::string_view text);
+
+// Reads "90s", "500 ms", "2 minutes" or "1h30m". A number alone is seconds.
+std::optional<std::chrono::nanoseconds> ParseDuration(std::string_view text);
+
+// Of ASCII letters.
+std::string Lower(std::string_view text);
 
 struct Character {
   uint32_t point = 0;

@@ -10,14 +10,28 @@ TEST(ParseSize, ReadsNumbersWithUnitsInPowersOf1024) {
   EXPECT_EQ(ParseSize(" 4096\n"), 4096);
   EXPECT_EQ(ParseSize("12b"), 12);
   EXPECT_EQ(ParseSize("3k"), 3072);
-  for (const char* text : {"4G", "4GiB", "4 gb", "4096M"}) EXPECT_EQ(ParseSize(text), 4ULL << 30);
+  for (const char* text : {"4G", "4Gi", "4GiB", "4 gb", "4096M"}) {
+    EXPECT_EQ(ParseSize(text), 4ULL << 30);
+  }
+  EXPECT_EQ(ParseSize("1.5G"), 3ULL << 29);
   EXPECT_EQ(ParseSize("15E"), 15ULL << 60);
   EXPECT_EQ(ParseSize("18446744073709551615"), UINT64_MAX);
 }
 
+TEST(ParseDuration, ReadsTimesAsPeopleWriteThem) {
+  for (const char* text : {"90", "90s", " 90 Seconds\n", "1.5m", "1min 30s", "1m30s", "90000ms"}) {
+    EXPECT_EQ(ParseDuration(text), std::chrono::seconds(90)) << text;
+  }
+  EXPECT_EQ(ParseDuration(".25"), std::chrono::milliseconds(250));
+  EXPECT_EQ(ParseDuration("1d 2h"), std::chrono::hours(26));
+  for (const char* text : {"", "s", "-1", "1m30", "1 2", "1:30", "1,5s", "nan", "1e3", "999999d"}) {
+    EXPECT_EQ(ParseDuration(text), std::nullopt) << text;
+  }
+}
+
 TEST(ParseSize, RefusesAllElse) {
-  for (const char* text : {"", " ", "G", "-1", "+1", "1.5G", "0x10", "4Q", "4GG", "4iB", "4 4",
-                           "16E", "18446744073709551616"}) {
+  for (const char* text : {"", " ", "G", "-1", "+1", "1.5", "1,5G", ".G", "0x10", "4Q", "4GG",
+                           "4iB", "4 4", "16E", "18446744073709551616"}) {
     EXPECT_EQ(ParseSize(text), std::nullopt) << text;
   }
 }

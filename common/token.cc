@@ -67,7 +67,10 @@ std::string Token::ToText() const {
 }
 
 Result<Token> Token::FromText(std::string_view text) {
-  text = Strip(text, " \t\r\n\"'");
+  // A terminal or a mail may have broken the line, and an editor curled the quotes.
+  std::string joined(Strip(text, " \t\r\n\"'`\u2018\u2019\u201c\u201d"));
+  std::erase_if(joined, [](char c) { return c == '\r' || c == '\n'; });
+  text = joined;
   if (!text.starts_with(kPrefix)) {
     return Fail(Code::kInvalidArgument, "the text is no token: it does not start with \"", kPrefix,
                 "\"");

@@ -103,9 +103,11 @@ TEST(Token, AWrongLengthIsNamed) {
 }
 
 TEST(Token, QuotesAndWhiteSpaceRoundTheTextAreIgnored) {
-  for (const char* wrap : {"\"", "'", "\n", "\r\n", " \t\""}) {
+  for (const char* wrap : {"\"", "'", "\n", "\r\n", " \t\"", "`", "\u201c"}) {
     EXPECT_EQ(ValueOf(Token::FromText(Concat(wrap, kSampleText, wrap))).ToText(), kSampleText);
   }
+  const std::string broken = Concat(kSampleText.substr(0, 80), "\r\n", kSampleText.substr(80));
+  EXPECT_EQ(ValueOf(Token::FromText(broken)).ToText(), kSampleText);
 }
 
 TEST(Token, AnotherBootSocketOrSortIsNamed) {

@@ -57,7 +57,9 @@ bool Run(std::string_view bytes) {
   const Result<Token> plain = Token::FromBytes(bytes);
   const Result<Token> text = Token::FromText(bytes);
   Require(!plain.ok() || AsBytes(*plain) == bytes);
-  Require(!text.ok() || text->ToText() == internal::Strip(bytes, " \t\r\n\"'"));
+  std::string joined(bytes);
+  std::erase_if(joined, [](char c) { return c == '\r' || c == '\n'; });
+  Require(!text.ok() || joined.find(text->ToText()) != std::string::npos);
   for (const Result<Token>* parsed : {&plain, &text}) {
     if (parsed->ok()) {
       Use(**parsed);

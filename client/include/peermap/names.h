@@ -72,7 +72,7 @@ typedef struct peermap_name_options {
   const uint32_t* user; /* Whose name it is. Default: the caller's user's. */
 } peermap_name_options;
 
-/* Removes a name. Attachments stay mapped, and are told. Only root and the admin group may remove
+/* Removes a name. Attachments stay mapped, and are told. Only the socket's admins may remove
  * another user's. */
 PEERMAP_API peermap_status peermap_name_remove(peermap_client client, const char* name,
                                                const peermap_name_options* options,
@@ -92,8 +92,8 @@ PEERMAP_API peermap_status peermap_name_wait(peermap_client client, const char* 
                                              const peermap_name_options* options,
                                              peermap_timeout timeout, peermap_name_info* info);
 
-/* Calls `each` on the calling thread for the names that the caller may see, by user and name. Root
- * and the admin group see all. */
+/* Calls `each` on the calling thread for the names that the caller may see, by user and name. The
+ * socket's admins see all. */
 PEERMAP_API peermap_status peermap_name_list(peermap_client client, peermap_name_callback each,
                                              void* argument, peermap_timeout timeout);
 
