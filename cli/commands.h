@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cli/dump.h"
+#include "common/socket_path.h"
 
 namespace peermap::cli {
 
@@ -17,10 +18,20 @@ struct CommonOptions {
   // For each wait on the daemon or on a worker.
   std::chrono::nanoseconds timeout{};
   bool json = false;
+
+  std::string Socket() const { return socket ? *socket : internal::DefaultSocketPath(); }
 };
 
-int DumpCommand(const CommonOptions& options, const DumpFilter& filter);
-int RevokeCommand(const CommonOptions& options, const std::string& id);
+int TopCommand(const CommonOptions& options, const Filter& filter,
+               std::chrono::nanoseconds interval, bool once);
+int WhyCommand(const CommonOptions& options, uint64_t id);
+// No types means all.
+int WatchCommand(const CommonOptions& options, const Filter& filter, std::optional<uint64_t> id,
+                 const std::vector<std::string>& types);
+int DumpCommand(const CommonOptions& options, const Filter& filter);
+int RevokeCommand(const CommonOptions& options, uint64_t id);
+int HealthCommand(const CommonOptions& options, bool own);
+int MetricsCommand(const CommonOptions& options);
 int ListCommand(const CommonOptions& options, std::optional<uint32_t> user);
 int RemoveCommand(const CommonOptions& options, const std::vector<std::string>& names,
                   std::optional<uint32_t> user, bool force);

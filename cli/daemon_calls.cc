@@ -4,39 +4,98 @@
 #include <grpcpp/create_channel_posix.h>
 
 #include <algorithm>
-#include <cctype>
-#include <memory>
-#include <tuple>
+#include <utility>
 
 #include "cli/daemon_socket.h"
 #include "cli/failure.h"
 #include "cli/text.h"
+#include "cli/wire.h"
 #include "cli/worker.h"
 #include "peermap/v1/peermap.grpc.pb.h"
 
 namespace peermap::cli {
-namespace {
 
-// One call on a connection of its own.
-class Call {
+using internal::Deadline;
+using Stub = v1::PeermapService::Stub;
+
+struct DaemonConnection::Channel {
+  std::string daemon;
+  std::chrono::nanoseconds timeout;
+  std::function<void()> while_waiting;
+  std::unique_ptr<Stub> stub;
+};
+
+// It has one operation under way at a time.
+class DaemonConnection::Call {
  public:
-  // Connecting by hand tells a missing daemon from a forbidden one, and takes any path.
-  Call(const std::string& socket, std::chrono::nanoseconds timeout)
-      : socket_(socket), timeout_(timeout) {
-    const int fd = ConnectToDaemon(socket).Release();
-    grpc::ChannelArguments arguments;
-    arguments.SetMaxReceiveMessageSize(-1);
-    stub_ = v1::PeermapService::NewStub(
-        grpc::CreateCustomInsecureChannelFromFd("localhost", fd, arguments));
-    context_ = std::make_unique<grpc::ClientContext>();
-    context_->set_deadline(std::chrono::system_clock::now() + timeout);
+  explicit Call(const Channel& channel) : channel_(channel) {}
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call() {
+    queue_.Shutdown();
+    void* tag = nullptr;
+    for (bool ok = false; queue_.Next(&tag, &ok);) {
+    }
   }
 
-  v1::PeermapService::Stub& stub() { return *stub_; }
-  grpc::ClientContext* context() { return context_.get(); }
+  template <typename Response, typename Start, typename Request>
+  Response Ask(Start start, const Request& request) {
+    const auto reader = (*channel_.stub.*start)(&context_, request, &queue_);
+    Response response;
+    grpc::Status status;
+    reader->Finish(&response, &status, this);
+    Await(Soon());
+    Check(status);
+    return response;
+  }
+
+  // If it is `endless`, only the first response has a deadline.
+  template <typename Response, typename Start, typename Request, typename Take>
+  void Stream(Start start, const Request& request, bool endless, const Take& take) {
+    const auto reader = (*channel_.stub.*start)(&context_, request, &queue_, this);
+    Response response;
+    Deadline deadline = Soon();
+    for (bool open = Await(deadline); open; deadline = endless ? Deadline::Never() : Soon()) {
+      reader->Read(&response, this);
+      open = Await(deadline);
+      if (open) take(response);
+    }
+    grpc::Status status;
+    reader->Finish(&status, this);
+    Await(Soon());
+    Check(status);
+  }
+
+ private:
+  Deadline Soon() const { return Deadline::In(channel_.timeout); }
+
+  // Gives whether the operation succeeded. It has ended even if this throws.
+  bool Await(Deadline deadline) {
+    constexpr Deadline::Duration kSlice = std::chrono::milliseconds(100);
+    void* tag = nullptr;
+    bool ok = false;
+    try {
+      while (true) {
+        // One more slice follows the deadline, lest a stop of this process pass for the daemon's.
+        const bool late = deadline.passed();
+        const auto slice = std::clamp(deadline.remaining(), kSlice / 10, kSlice);
+        const auto until = gpr_time_from_nanos(slice.count(), GPR_TIMESPAN);
+        if (queue_.AsyncNext(&tag, &ok, until) == grpc::CompletionQueue::GOT_EVENT) return ok;
+        if (late) break;
+        if (channel_.while_waiting) channel_.while_waiting();
+      }
+      throw Failure(kExitTimeout, channel_.daemon + " did not answer within " +
+                                      HumanDuration(static_cast<double>(channel_.timeout.count())) +
+                                      "; it may be paused. --timeout allows longer");
+    } catch (...) {
+      context_.TryCancel();
+      queue_.Next(&tag, &ok);
+      throw;
+    }
+  }
 
   void Check(const grpc::Status& status) const {
-    const std::string daemon = "the daemon at " + socket_;
+    const std::string& daemon = channel_.daemon;
     switch (status.error_code()) {
       case grpc::OK:
         return;
@@ -46,132 +105,85 @@ class Call {
         throw Failure(kExitNoObject, status.error_message() + "; `peermap dump` lists the ids");
       case grpc::PERMISSION_DENIED:
         throw Failure(kExitDenied, status.error_message());
-      case grpc::DEADLINE_EXCEEDED:
-        throw Failure(kExitTimeout, daemon + " did not answer within " +
-                                        HumanDuration(static_cast<double>(timeout_.count())) +
-                                        "; it may be paused. --timeout allows longer");
       case grpc::UNAVAILABLE:
+      case grpc::CANCELLED:
         throw Failure(kExitNoDaemon,
                       daemon + " hung up, or is not peermapd: " + status.error_message());
+      case grpc::UNIMPLEMENTED:
+        throw Failure(kExitFailed, daemon + " is too old for this command; upgrade and restart it");
       default:
         throw Failure(kExitFailed, daemon + " refused: " + status.error_message());
     }
   }
 
- private:
-  std::string socket_;
-  std::chrono::nanoseconds timeout_;
-  std::unique_ptr<v1::PeermapService::Stub> stub_;
-  std::unique_ptr<grpc::ClientContext> context_;
+  const Channel& channel_;
+  grpc::CompletionQueue queue_;
+  grpc::ClientContext context_;
 };
 
-// "legacy" for "KIND_LEGACY". A value that this release does not know has an empty name.
-std::string EnumWord(std::string_view name) {
-  if (name.empty()) return "unknown";
-  std::string word(name.substr(name.rfind('_') + 1));
-  for (char& c : word) c = static_cast<char>(std::tolower(c));
-  return word;
+DaemonConnection::DaemonConnection(const std::string& socket, std::chrono::nanoseconds timeout,
+                                   std::function<void()> while_waiting) {
+  // Connecting by hand tells a missing daemon from a forbidden one, and takes any path.
+  const int fd = ConnectToDaemon(socket).Release();
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(-1);
+  // A fixed window bounds what a slow reader has in memory.
+  arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 1 << 20);
+  channel_ =
+      std::make_unique<Channel>("the daemon at " + socket, timeout, std::move(while_waiting),
+                                v1::PeermapService::NewStub(grpc::CreateCustomInsecureChannelFromFd(
+                                    "localhost", fd, arguments)));
 }
 
-Process ToProcess(const v1::Process& process) {
-  return {process.client(), process.pid(), process.uid(), process.name()};
+DaemonConnection::~DaemonConnection() = default;
+
+DaemonInfo DaemonConnection::GetInfo() const {
+  const auto info =
+      Call(*channel_).Ask<v1::GetInfoResponse>(&Stub::AsyncGetInfo, v1::GetInfoRequest());
+  return {info.version(), info.pid(), info.instance(), info.tenant(), info.admin()};
 }
 
-Object ToObject(const v1::DumpResponse::ObjectEntry& entry) {
-  Object object{.id = entry.id(),
-                .kind = EnumWord(v1::Kind_Name(entry.kind())),
-                .state = EnumWord(v1::State_Name(entry.state())),
-                .device = entry.device(),
-                .device_uuid = entry.device_uuid(),
-                .base = entry.base(),
-                .size = entry.size(),
-                .owner = ToProcess(entry.owner()),
-                .parts = {entry.parts().begin(), entry.parts().end()},
-                .names = {entry.names().begin(), entry.names().end()}};
-  for (const auto& loan : entry.loans()) {
-    object.loans.push_back({loan.offset(), loan.size(), loan.untaken(), loan.taken()});
-  }
-  for (const auto& holder : entry.holders()) {
-    object.holders.push_back({ToProcess(holder.process()), holder.views()});
-  }
-  std::ranges::sort(object.holders, {}, [](const Holder& holder) { return holder.process.pid; });
-  return object;
+Usage DaemonConnection::GetUsage(const Filter& filter) const {
+  return FromWire(Call(*channel_).Ask<v1::GetUsageResponse>(
+      &Stub::AsyncGetUsage, FilterToWire<v1::GetUsageRequest>(filter)));
 }
 
-void Append(const v1::DumpResponse& response, Dump* dump) {
-  for (const auto& entry : response.objects()) {
-    if (entry.kind() == v1::KIND_EVENT) {
-      dump->events.push_back(ToObject(entry));
-    } else if (entry.kind() == v1::KIND_RANGE) {
-      dump->ranges.push_back(ToObject(entry));
-    } else if (entry.kind() != v1::KIND_POOL_ROOT) {
-      dump->allocations.push_back(ToObject(entry));
-    }
-  }
-  for (const auto& entry : response.clients()) {
-    dump->clients.push_back(
-        {ToProcess(entry.process()), entry.connected(), entry.exports(), entry.holds()});
-    for (const v1::Policy& policy : entry.policies()) {
-      dump->clients.back().policies.push_back(
-          {EnumWord(v1::Policy::PeerToPeer_Name(policy.peer_to_peer())),
-           EnumWord(v1::Policy::Choice_Name(policy.device_api())),
-           EnumWord(v1::Policy::Choice_Name(policy.small_copies())), policy.small_copy_limit()});
-    }
-  }
+std::string DaemonConnection::GetMetrics() const {
+  return Call(*channel_)
+      .Ask<v1::GetMetricsResponse>(&Stub::AsyncGetMetrics, v1::GetMetricsRequest())
+      .text();
 }
 
-void Sort(Dump* dump) {
-  for (auto* objects : {&dump->allocations, &dump->ranges, &dump->events}) {
-    std::ranges::sort(*objects, {}, [](const Object& object) {
-      return std::tie(object.device, object.owner.pid, object.owner.client, object.base, object.id);
-    });
-  }
-  std::ranges::sort(dump->clients, {}, [](const ClientEntry& entry) {
-    return std::tie(entry.process.pid, entry.process.client);
-  });
+void DaemonConnection::Dump(const DumpQuery& query,
+                            const std::function<void(DumpPiece)>& take) const {
+  Call(*channel_).Stream<v1::DumpResponse>(
+      &Stub::AsyncDump, ToWire(query), /*endless=*/false,
+      [&](const v1::DumpResponse& response) { take(FromWire(response)); });
 }
 
-}  // namespace
+std::vector<Process> DaemonConnection::Revoke(uint64_t id) const {
+  v1::RevokeRequest request;
+  request.set_id(id);
+  return FromWire(Call(*channel_).Ask<v1::RevokeResponse>(&Stub::AsyncRevoke, request).holders());
+}
+
+void DaemonConnection::WatchChanges(const Filter& filter,
+                                    const std::function<void(const Changes&)>& take) const {
+  Call(*channel_).Stream<v1::WatchChangesResponse>(
+      &Stub::AsyncWatchChanges, FilterToWire<v1::WatchChangesRequest>(filter), /*endless=*/true,
+      [&](const v1::WatchChangesResponse& response) { take(FromWire(response)); });
+  throw Failure(kExitNoDaemon, channel_->daemon + " has stopped");
+}
 
 DaemonInfo FetchInfoApart(const std::string& socket, std::chrono::nanoseconds timeout) {
   constexpr std::chrono::seconds kStartUp{30};
   Worker caller({"the call to the daemon", timeout + kStartUp}, [&](const Link& parent) {
-    Call call(socket, timeout);
-    v1::GetInfoResponse response;
-    call.Check(call.stub().GetInfo(call.context(), v1::GetInfoRequest(), &response));
-    parent.SendText(response.version());
-    parent.Send(response.pid());
+    const DaemonInfo info = DaemonConnection(socket, timeout).GetInfo();
+    parent.SendText(info.version);
+    parent.Send(info.pid);
   });
   return {caller.ReceiveText(), caller.Receive<int32_t>()};
-}
-
-Dump FetchDump(const std::string& socket, std::chrono::nanoseconds timeout,
-               const DumpFilter& filter) {
-  v1::DumpRequest request;
-  // The protocol carries only UTF-8.
-  request.set_device(Printable(filter.device));
-  request.set_pid(filter.pid);
-
-  Call call(socket, timeout);
-  const auto reader = call.stub().Dump(call.context(), request);
-  Dump dump;
-  for (v1::DumpResponse response; reader->Read(&response);) Append(response, &dump);
-  call.Check(reader->Finish());
-  Sort(&dump);
-  return dump;
-}
-
-std::vector<Process> Revoke(const std::string& socket, std::chrono::nanoseconds timeout,
-                            uint64_t id) {
-  v1::RevokeRequest request;
-  request.set_id(id);
-  Call call(socket, timeout);
-  v1::RevokeResponse response;
-  call.Check(call.stub().Revoke(call.context(), request, &response));
-  std::vector<Process> holders;
-  for (const v1::Process& holder : response.holders()) holders.push_back(ToProcess(holder));
-  std::ranges::sort(holders, {}, &Process::pid);
-  return holders;
 }
 
 }  // namespace peermap::cli

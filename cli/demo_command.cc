@@ -7,7 +7,6 @@
 #include "cli/daemon_socket.h"
 #include "cli/demo_ranks.h"
 #include "cli/device.h"
-#include "cli/dump_format.h"
 #include "cli/failure.h"
 #include "cli/private_daemon.h"
 #include "cli/table.h"
@@ -74,9 +73,10 @@ int DemoCommand(const CommonOptions& options, const std::optional<std::string>& 
   owner.Ask();
   Say("5. Each importer wrote a slice, and the owner checked every byte.");
 
-  const DumpFilter filter{.pid = given ? owner.pid() : 0};
+  const Filter filter{.pid = given ? owner.pid() : 0};
   Print(Concat("\n$ peermap dump", given ? Concat(" --pid ", filter.pid) : "", "\n"));
-  Print(DumpAsTable(FetchDump(connect.socket, options.timeout, filter)) + "\n");
+  DumpCommand({.socket = connect.socket, .timeout = options.timeout}, filter);
+  Print("\n");
 
   owner.Ask();
   StepAll(importers);

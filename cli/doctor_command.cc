@@ -9,7 +9,6 @@
 #include "cli/examine.h"
 #include "cli/private_daemon.h"
 #include "cli/text.h"
-#include "common/socket_path.h"
 
 namespace peermap::cli {
 namespace {
@@ -18,7 +17,7 @@ namespace {
 constexpr peermap_device_info kHostInfo{.device = kHost, .name = "host"};
 
 DaemonFinding FindDaemon(const CommonOptions& options) {
-  const std::string socket = options.socket ? *options.socket : internal::DefaultSocketPath();
+  const std::string socket = options.Socket();
   try {
     const DaemonInfo info = FetchInfoApart(socket, options.timeout);
     return {.socket = socket, .version = info.version, .pid = info.pid};

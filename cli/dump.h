@@ -2,7 +2,9 @@
 #ifndef PEERMAP_CLI_DUMP_H_
 #define PEERMAP_CLI_DUMP_H_
 
+#include <chrono>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -27,6 +29,8 @@ struct LoanEntry {
   uint32_t taken = 0;
 };
 
+enum class Sort : uint8_t { kAllocation, kRange, kEvent };
+
 // Kinds and states are words, so that those of a newer daemon need no case of their own.
 struct Object {
   uint64_t id = 0;
@@ -41,6 +45,18 @@ struct Object {
   std::vector<uint64_t> parts;
   std::vector<std::string> names;
   std::vector<LoanEntry> loans;
+  // 0 while it lives.
+  std::chrono::nanoseconds ended_ago{};
+  // Living clients that may hold it, and have not resumed since the daemon's restart.
+  std::vector<Process> absent;
+
+  Sort sort() const {
+    if (kind == "range") return Sort::kRange;
+    return kind == "event" ? Sort::kEvent : Sort::kAllocation;
+  }
+  bool live() const { return state == "live"; }
+  // Its life has ended, and no name keeps it.
+  bool pinned() const { return !live() && state != "persistent"; }
 };
 
 struct PolicyEntry {
@@ -58,17 +74,21 @@ struct ClientEntry {
   std::vector<PolicyEntry> policies;
 };
 
-// Objects are sorted by device, owner and base address, and clients by PID.
-struct Dump {
-  std::vector<Object> allocations;
-  std::vector<Object> ranges;
-  std::vector<Object> events;
-  std::vector<ClientEntry> clients;
-};
-
-struct DumpFilter {
+struct Filter {
   std::string device;
   int32_t pid = 0;
+};
+
+struct DumpQuery {
+  Filter filter;
+  std::optional<Sort> sort;
+  // Only this object, its parts and what it is a part of, and no clients.
+  uint64_t id = 0;
+};
+
+struct DumpPiece {
+  std::vector<Object> objects;
+  std::vector<ClientEntry> clients;
 };
 
 }  // namespace peermap::cli

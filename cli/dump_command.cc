@@ -3,14 +3,19 @@
 #include "cli/dump_format.h"
 #include "cli/failure.h"
 #include "cli/text.h"
-#include "common/socket_path.h"
 
 namespace peermap::cli {
 
-int DumpCommand(const CommonOptions& options, const DumpFilter& filter) {
-  const std::string socket = options.socket ? *options.socket : internal::DefaultSocketPath();
-  const Dump dump = FetchDump(socket, options.timeout, filter);
-  Print(options.json ? DumpAsJson(dump) : DumpAsTable(dump));
+int DumpCommand(const CommonOptions& options, const Filter& filter) {
+  const DaemonConnection daemon(options.Socket(), options.timeout);
+  const DumpSource source = [&](std::optional<Sort> sort, const auto& take) {
+    daemon.Dump({filter, sort}, take);
+  };
+  if (options.json) {
+    WriteDumpAsJson(source, Print);
+  } else {
+    WriteDumpAsTable(source, Palette::ForOutput(), Print);
+  }
   return kExitOk;
 }
 

@@ -1,49 +1,64 @@
+#include <algorithm>
 #include <map>
 #include <set>
 #include <string>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "cli/dump_format.h"
+#include "cli/entry_format.h"
 #include "cli/table.h"
 #include "cli/text.h"
 
 namespace peermap::cli {
 namespace {
 
-constexpr size_t kNameWidth = 24;
+using Objects = std::vector<const Object*>;
 
-// One owner's objects on one device.
-struct Group {
-  std::vector<const Object*> objects;
-  size_t allocations = 0;
+// A range's bytes are those of its parts, so only allocations count towards them.
+struct Totals {
+  uint64_t allocations = 0;
+  uint64_t ranges = 0;
+  uint64_t events = 0;
   uint64_t bytes = 0;
+  uint64_t pinned_bytes = 0;
+  std::chrono::nanoseconds longest_pinned{};
+
+  void Add(const Object& object) {
+    if (object.sort() != Sort::kAllocation) {
+      ++(object.sort() == Sort::kRange ? ranges : events);
+      return;
+    }
+    ++allocations;
+    bytes += object.size;
+    if (!object.pinned()) return;
+    pinned_bytes += object.size;
+    longest_pinned = std::max(longest_pinned, object.ended_ago);
+  }
 };
 
-std::string PidText(const Process& process) {
-  return process.pid == 0 ? "?" : std::to_string(process.pid);
-}
-
-std::string NameText(const Process& process) {
-  return Shorten(Printable(process.name), kNameWidth);
+std::string Section(const std::string& heading, const Table& table, const Palette& palette) {
+  return palette.Paint(Style::kHeading, Paragraph(heading)) + table.Render(2, kLineWidth, palette);
 }
 
 std::string HoldersText(const Object& object) {
-  std::string text;
-  for (const Holder& holder : object.holders) {
-    if (!text.empty()) text += ' ';
-    text += PidText(holder.process) + ":" + std::to_string(holder.views);
+  std::vector<std::string> words;
+  words.reserve(object.holders.size() + object.absent.size());
+  for (const auto& [process, views] : object.holders) {
+    words.push_back(Concat(PidText(process), ":", views));
   }
-  return text.empty() ? "-" : text;
+  for (const Process& process : object.absent) words.push_back(PidText(process) + ":?");
+  return words.empty() ? "-" : Join(words, " ");
 }
 
 // What else keeps an owner's memory from reuse.
-std::string UsesText(const Group& group) {
+std::string UsesText(const Objects& objects) {
   std::set<std::string> names;
   size_t loans = 0;
   size_t untaken = 0;
   uint64_t untaken_bytes = 0;
-  for (const Object* object : group.objects) {
+  for (const Object* object : objects) {
     names.insert(object->names.begin(), object->names.end());
     loans += object->loans.size();
     for (const LoanEntry& loan : object->loans) {
@@ -59,26 +74,35 @@ std::string UsesText(const Group& group) {
                           2);
 }
 
-std::string GroupText(const Group& group) {
-  const Object& first = *group.objects.front();
-  std::string heading = Printable(first.device) + ", owner " + PidText(first.owner);
-  if (!first.owner.name.empty()) heading += " (" + NameText(first.owner) + ")";
-  if (group.allocations > 0) {
-    heading += ": " + Count(group.allocations, "allocation") + ", " + HumanSize(group.bytes);
-  }
-
+// One owner's objects on one device.
+std::string GroupText(const Objects& objects, bool continued, const Palette& palette) {
+  Totals totals;
   Table table({{"ID"}, {"BASE"}, {"SIZE", Table::kRight}, {"KIND"}, {"STATE"}, {"HOLDER:VIEWS"}});
-  for (const Object* object : group.objects) {
+  for (const Object* object : objects) {
+    totals.Add(*object);
     const bool is_memory = object->size > 0;
-    table.AddRow({Hex(object->id, 16), is_memory ? "0x" + Hex(object->base) : "-",
+    table.AddRow({IdText(object->id), is_memory ? "0x" + Hex(object->base) : "-",
                   is_memory ? HumanSize(object->size) : "-", object->kind, object->state,
-                  HoldersText(*object)});
+                  HoldersText(*object)},
+                 object->pinned() ? Style::kAlert : Style::kPlain);
   }
-  return Paragraph(heading) + table.Render(2) + UsesText(group) + "\n";
+  const Object& first = *objects.front();
+  std::string heading = Printable(first.device) + ", owner " + ProcessText(first.owner);
+  if (totals.allocations > 0) {
+    heading += Concat(": ", Count(totals.allocations, continued ? "more allocation" : "allocation"),
+                      ", ", HumanSize(totals.bytes));
+  }
+  std::string text = Section(heading, table, palette) + UsesText(objects);
+  if (totals.pinned_bytes > 0) {
+    text += Paragraph(Concat(HumanSize(totals.pinned_bytes), " pinned, for up to ",
+                             HumanAge(totals.longest_pinned), "; see `peermap why ID`"),
+                      2);
+  }
+  return text + "\n";
 }
 
 // Each policy once, with those who have it.
-std::string PoliciesText(const std::vector<ClientEntry>& clients) {
+std::string PoliciesText(const std::vector<ClientEntry>& clients, const Palette& palette) {
   std::map<std::vector<std::string>, std::string> pids;
   for (const ClientEntry& client : clients) {
     for (const PolicyEntry& policy : client.policies) {
@@ -90,10 +114,10 @@ std::string PoliciesText(const std::vector<ClientEntry>& clients) {
   Table table(
       {{"PEER-TO-PEER"}, {"DEVICE API"}, {"SMALL COPIES"}, {"UP TO", Table::kRight}, {"PIDS"}});
   for (const auto& [words, who] : pids) table.AddRow({words[0], words[1], words[2], words[3], who});
-  return pids.empty() ? "" : "policies\n" + table.Render(2) + "\n";
+  return pids.empty() ? "" : Section("policies", table, palette) + "\n";
 }
 
-std::string ClientsText(const std::vector<ClientEntry>& clients) {
+std::string ClientsText(const std::vector<ClientEntry>& clients, const Palette& palette) {
   Table table({{"PID", Table::kRight},
                {"UID", Table::kRight},
                {"EXPORTS", Table::kRight},
@@ -103,51 +127,38 @@ std::string ClientsText(const std::vector<ClientEntry>& clients) {
   for (const ClientEntry& client : clients) {
     table.AddRow({PidText(client.process), std::to_string(client.process.uid),
                   std::to_string(client.exports), std::to_string(client.holds),
-                  client.connected ? "yes" : "no", NameText(client.process)});
+                  client.connected ? "yes" : "no", NameText(client.process)},
+                 client.connected ? Style::kPlain : Style::kWarning);
   }
-  return "clients\n" + table.Render(2) + "\n";
+  return Section("clients", table, palette) + "\n";
 }
 
 }  // namespace
 
-std::string DumpAsTable(const Dump& dump) {
-  std::map<std::tuple<std::string, int32_t, uint64_t>, Group> groups;
-  const auto add = [&](const Object& object) -> Group& {
-    Group& group = groups[{object.device, object.owner.pid, object.owner.client}];
-    group.objects.push_back(&object);
-    return group;
-  };
-  // A range's bytes are those of its parts, so only allocations count towards a total.
-  uint64_t bytes = 0;
-  for (const Object& allocation : dump.allocations) {
-    Group& group = add(allocation);
-    ++group.allocations;
-    group.bytes += allocation.size;
-    bytes += allocation.size;
-  }
-  for (const Object& range : dump.ranges) add(range);
-  for (const Object& event : dump.events) add(event);
+void WriteDumpAsTable(const DumpSource& source, const Palette& palette, const TextSink& write) {
+  using Key = std::tuple<std::string, int32_t, uint64_t>;
+  std::set<Key> begun;
+  Totals totals;
+  const std::vector<ClientEntry> clients =
+      ReadInChunks(source, std::nullopt, [&](const Objects& chunk) {
+        std::map<Key, Objects> groups;
+        for (const Object* object : chunk) {
+          totals.Add(*object);
+          groups[{object->device, object->owner.pid, object->owner.client}].push_back(object);
+        }
+        for (const auto& [key, objects] : groups) {
+          write(GroupText(objects, /*continued=*/!begun.insert(key).second, palette));
+        }
+      });
 
   std::string text;
-  for (const auto& [key, group] : groups) text += GroupText(group);
-  if (!dump.clients.empty()) text += ClientsText(dump.clients) + PoliciesText(dump.clients);
-  text += Count(dump.allocations.size(), "allocation") + " (" + HumanSize(bytes) + "), ";
-  if (!dump.ranges.empty()) text += Count(dump.ranges.size(), "range") + ", ";
-  return text + Count(dump.events.size(), "event") + ", " + Count(dump.clients.size(), "client") +
-         "\n";
-}
-
-std::string RevokedAsText(uint64_t id, const std::vector<Process>& holders) {
-  const std::string done = "Revoked " + Hex(id, 16) + ": its tokens are stale. ";
-  if (holders.empty()) return Paragraph(done + "Nobody holds it.");
-  Table table({{"PID", Table::kRight}, {"UID", Table::kRight}, {"NAME"}});
-  for (const Process& holder : holders) {
-    table.AddRow({PidText(holder), std::to_string(holder.uid), NameText(holder)});
-  }
-  return Paragraph(done + "It is still held by:") + table.Render(2) +
-         Paragraph(
-             "Idle mappings go by themselves. Open views stay mapped until their holders "
-             "close them or end.");
+  if (!clients.empty()) text = ClientsText(clients, palette) + PoliciesText(clients, palette);
+  std::string sums = Count(totals.allocations, "allocation") + " (" + HumanSize(totals.bytes);
+  if (totals.pinned_bytes > 0) sums += ", " + HumanSize(totals.pinned_bytes) + " pinned";
+  sums += "), ";
+  if (totals.ranges > 0) sums += Count(totals.ranges, "range") + ", ";
+  write(text +
+        Paragraph(sums + Count(totals.events, "event") + ", " + Count(clients.size(), "client")));
 }
 
 }  // namespace peermap::cli

@@ -59,7 +59,17 @@ TEST(Json, AnyBytesMakeAValidString) {
   EXPECT_EQ(Json("a\"b\\c\n\x1b\xff é").text(), R"("a\"b\\c??? é")");
 }
 
-Dump Example() {
+std::string Written(const DumpPiece& dump, bool json) {
+  const DumpSource source = [&](std::optional<Sort>, const auto& take) { take(dump); };
+  std::string text;
+  const TextSink write = [&](std::string_view piece) { text += piece; };
+  json ? WriteDumpAsJson(source, write) : WriteDumpAsTable(source, {}, write);
+  return text;
+}
+std::string DumpAsTable(const DumpPiece& dump) { return Written(dump, false); }
+std::string DumpAsJson(const DumpPiece& dump) { return Written(dump, true); }
+
+DumpPiece Example() {
   const Process owner{.client = 1, .pid = 4194301, .uid = 1000, .name = "train"};
   const Object chunk{.id = 0x10000000001,
                      .kind = "vmm",
@@ -70,13 +80,13 @@ Dump Example() {
                      .size = 2 << 20,
                      .owner = owner,
                      .holders = {{{.client = 2, .pid = 7, .uid = 0, .name = "serve"}, 3}}};
-  Dump dump{.allocations = {chunk}, .clients = {{owner, true, 3, 0}}};
-  Object& range = dump.ranges.emplace_back(chunk);
+  DumpPiece dump{.objects = {chunk}, .clients = {{owner, true, 3, 0}}};
+  Object& range = dump.objects.emplace_back(chunk);
   range.id += 1;
   range.kind = "range";
   range.holders.clear();
   range.parts = {chunk.id};
-  dump.events.push_back(
+  dump.objects.push_back(
       {.id = chunk.id + 2, .kind = "event", .state = "live", .device = "host", .owner = owner});
   return dump;
 }
@@ -100,8 +110,8 @@ clients
 }
 
 TEST(Dump, TheWidestTableFitsATerminalAndCarriesNoEscape) {
-  Dump dump = Example();
-  Object& object = dump.allocations[0];
+  DumpPiece dump = Example();
+  Object& object = dump.objects[0];
   object.kind = "legacy";
   object.state = "withdrawn";
   object.size = 1023 << 20;
@@ -120,18 +130,21 @@ TEST(Dump, TheWidestTableFitsATerminalAndCarriesNoEscape) {
 TEST(Dump, JsonKeepsItsShape) {
   const std::string owner = R"({"pid": 4194301, "uid": 1000, "name": "train", "client": 1)";
   const std::string head =
-      R"(", "device": "cuda:0", "device_uuid": "GPU-01", "state": "live", "owner": )" + owner;
+      R"(", "device": "cuda:0", "device_uuid": "GPU-01", "state": "live", "ended_ago": null, "owner": )" +
+      owner;
   const std::string place = R"("base": 139637976727552, "size": 2097152, )";
   EXPECT_EQ(DumpAsJson(Example()),
             R"({"allocations": [{"id": "0000010000000001)" + head +
                 R"(}, "holders": [{"pid": 7, "uid": 0, "name": "serve", "client": 2, )" +
-                R"("views": 3}], )" + place + R"("kind": "vmm", "names": [], "loans": []}], )" +
-                R"("ranges": [{"id": "0000010000000002)" + head + R"(}, "holders": [], )" + place +
+                R"("views": 3}], "absent": [], )" + place +
+                R"("kind": "vmm", "names": [], "loans": []}], )" +
+                R"("ranges": [{"id": "0000010000000002)" + head +
+                R"(}, "holders": [], "absent": [], )" + place +
                 R"("kind": "range", "names": [], "loans": [], "parts": ["0000010000000001"]}], )" +
                 R"("events": [{"id": "0000010000000003", "device": "host", "device_uuid": "", )" +
-                R"("state": "live", "owner": )" + owner + R"(}, "holders": []}], "clients": [)" +
-                owner + R"(, "connected": true, "exports": 3, "holds": 0, "policies": []}]})" +
-                "\n");
+                R"("state": "live", "ended_ago": null, "owner": )" + owner +
+                R"(}, "holders": [], "absent": []}], "clients": [)" + owner +
+                R"(, "connected": true, "exports": 3, "holds": 0, "policies": []}]})" + "\n");
 }
 
 TEST(Diagnosis, OnlyAFailureOrTheDaemonSpoilsTheExitCode) {

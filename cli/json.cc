@@ -1,5 +1,6 @@
 #include "cli/json.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
@@ -7,14 +8,25 @@
 #include "cli/text.h"
 
 namespace peermap::cli {
+namespace {
 
-Json::Json(std::string_view value) : text_("\"") {
-  for (const char c : Printable(value)) {
-    if (c == '"' || c == '\\') text_ += '\\';
-    text_ += c;
+void AppendQuoted(std::string_view value, std::string* text) {
+  const auto verbatim = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
+  *text += '"';
+  if (std::ranges::all_of(value, verbatim)) {
+    *text += value;
+  } else {
+    for (const char c : Printable(value)) {
+      if (c == '"' || c == '\\') *text += '\\';
+      *text += c;
+    }
   }
-  text_ += '"';
+  *text += '"';
 }
+
+}  // namespace
+
+Json::Json(std::string_view value) : text_() { AppendQuoted(value, &text_); }
 
 Json Json::Exact(std::string_view text) {
   std::string quoted = "\"";
@@ -35,16 +47,22 @@ Json::Json(double value) {
   text_.assign(digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr);
 }
 
-Json& Json::Set(std::string_view key, const Json& value) {
-  return Insert(Json(key).text_ + ": " + value.text_);
+Json& Json::Set(std::string_view key, const Json& value) & {
+  Reopen();
+  AppendQuoted(key, &text_);
+  text_.append(": ").append(value.text_) += '}';
+  return *this;
 }
 
-Json& Json::Push(const Json& value) { return Insert(value.text_); }
-
-Json& Json::Insert(const std::string& member) {
-  const bool first = text_.size() == 2;
-  text_.insert(text_.size() - 1, first ? member : ", " + member);
+Json& Json::Push(const Json& value) {
+  Reopen();
+  text_.append(value.text_) += ']';
   return *this;
+}
+
+void Json::Reopen() {
+  text_.pop_back();
+  if (text_.size() > 1) text_ += ", ";
 }
 
 }  // namespace peermap::cli

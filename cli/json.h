@@ -1,7 +1,9 @@
 #ifndef PEERMAP_CLI_JSON_H_
 #define PEERMAP_CLI_JSON_H_
 
+#include <chrono>
 #include <concepts>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -29,10 +31,15 @@ class Json {
   Json(std::integral auto value) : text_(std::to_string(value)) {}
   // Null unless finite.
   Json(double value);
+  // In seconds.
+  Json(std::chrono::nanoseconds value) : Json(std::chrono::duration<double>(value).count()) {}
+  template <typename Value>
+  Json(const std::optional<Value>& value) : Json(value ? Json(*value) : Json()) {}
   // NOLINTEND(google-explicit-constructor)
 
   // On an object.
-  Json& Set(std::string_view key, const Json& value);
+  Json& Set(std::string_view key, const Json& value) &;
+  Json&& Set(std::string_view key, const Json& value) && { return std::move(Set(key, value)); }
   // On an array.
   Json& Push(const Json& value);
 
@@ -44,7 +51,8 @@ class Json {
     json.text_ = std::move(text);
     return json;
   }
-  Json& Insert(const std::string& member);
+  // Takes off the closing bracket, for another member to follow.
+  void Reopen();
 
   std::string text_ = "null";
 };

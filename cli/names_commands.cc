@@ -1,10 +1,10 @@
 // `peermap ls` and `peermap rm`.
-#include "cli/commands.h"
+#include "cli/names_commands.h"
+
 #include "cli/daemon_socket.h"
 #include "cli/failure.h"
 #include "cli/names_format.h"
 #include "cli/text.h"
-#include "common/socket_path.h"
 
 namespace peermap::cli {
 namespace {
@@ -27,7 +27,7 @@ ExitCode ExitCodeOf(const Error& error) {
 }
 
 int WithClient(const CommonOptions& options, const std::function<int(const Client&)>& body) {
-  const std::string socket = options.socket ? *options.socket : internal::DefaultSocketPath();
+  const std::string socket = options.Socket();
   // For the same words as the other subcommands have for a missing daemon.
   ConnectToDaemon(socket);
   try {
@@ -38,6 +38,17 @@ int WithClient(const CommonOptions& options, const std::function<int(const Clien
 }
 
 }  // namespace
+
+std::set<std::string> PersistentNames(const CommonOptions& options, uint32_t user) {
+  std::set<std::string> names;
+  WithClient(options, [&](const Client& client) {
+    for (const NameInfo& info : client.ListNames(options.timeout)) {
+      if (info.user == user && (info.flags & PEERMAP_PERSISTENT) != 0) names.insert(info.name);
+    }
+    return kExitOk;
+  });
+  return names;
+}
 
 int ListCommand(const CommonOptions& options, std::optional<uint32_t> user) {
   return WithClient(options, [&](const Client& client) {

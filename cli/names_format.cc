@@ -22,10 +22,7 @@ bool IsPersistent(const NameInfo& info) { return (info.flags & PEERMAP_PERSISTEN
 // What ends it, if nobody removes it.
 std::string Lifetime(const NameInfo& info) {
   if (info.time_to_live < 0) return IsPersistent(info) ? "rm" : "owner";
-  const int64_t seconds = ((info.time_to_live - 1) / kSecond) + 1;
-  if (seconds < 120) return Concat(seconds, " s");
-  if (seconds < 7200) return Concat(seconds / 60, " min");
-  return seconds < 172800 ? Concat(seconds / 3600, " h") : Concat(seconds / 86400, " d");
+  return HumanAge(std::chrono::ceil<std::chrono::seconds>(Timeout(info.time_to_live)));
 }
 
 Json NameJson(const NameInfo& info) {

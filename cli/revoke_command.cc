@@ -1,34 +1,38 @@
-#include <charconv>
-
 #include "cli/commands.h"
 #include "cli/daemon_calls.h"
-#include "cli/dump_format.h"
+#include "cli/entry_format.h"
 #include "cli/failure.h"
+#include "cli/table.h"
 #include "cli/text.h"
-#include "common/socket_path.h"
 
 namespace peermap::cli {
 namespace {
 
-// Every digit is asked for, so that an address, a PID or a clipped id cannot name another object.
-uint64_t ParseId(const std::string& text) {
-  constexpr size_t kDigits = 16;
-  uint64_t id = 0;
-  const char* end = text.data() + text.size();
-  if (text.size() != kDigits || std::from_chars(text.data(), end, id, 16).ptr != end) {
-    throw Failure(kExitUsage, "\"" + Shorten(Printable(text), 2 * kDigits) +
-                                  "\" is not an id; give the 16 hex digits from `peermap dump`");
+std::string AsText(uint64_t id, const std::vector<Process>& holders) {
+  const std::string done = "Revoked " + IdText(id) + ": its tokens are stale. ";
+  if (holders.empty()) return Paragraph(done + "Nobody holds it.");
+  Table table({{"PID", Table::kRight}, {"UID", Table::kRight}, {"NAME"}});
+  for (const Process& holder : holders) {
+    table.AddRow({PidText(holder), std::to_string(holder.uid), NameText(holder)});
   }
-  return id;
+  return Paragraph(done + "It is still held by:") + table.Render(2) +
+         Paragraph(
+             "Idle mappings go by themselves. Open views stay mapped until their holders "
+             "close them or end.");
+}
+
+std::string AsJson(uint64_t id, const std::vector<Process>& holders) {
+  Json json = Json::Object();
+  json.Set("id", IdText(id)).Set("holders", JsonArray(holders, ProcessJson));
+  return json.text() + "\n";
 }
 
 }  // namespace
 
-int RevokeCommand(const CommonOptions& options, const std::string& id) {
-  const uint64_t object = ParseId(id);
-  const std::string socket = options.socket ? *options.socket : internal::DefaultSocketPath();
-  const std::vector<Process> holders = Revoke(socket, options.timeout, object);
-  Print(options.json ? RevokedAsJson(object, holders) : RevokedAsText(object, holders));
+int RevokeCommand(const CommonOptions& options, uint64_t id) {
+  const std::vector<Process> holders =
+      DaemonConnection(options.Socket(), options.timeout).Revoke(id);
+  Print(options.json ? AsJson(id, holders) : AsText(id, holders));
   return kExitOk;
 }
 

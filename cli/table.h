@@ -4,15 +4,19 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
-#include <utility>
 #include <vector>
 
+#include "cli/palette.h"
 #include "cli/text.h"
 
 namespace peermap::cli {
 
-// Aligned columns. The last one wraps to keep within the line, and only it may hold more than
-// ASCII.
+struct Line {
+  std::string text;
+  Style style = Style::kPlain;
+};
+
+// Aligned columns. Only the last one may hold more than ASCII.
 class Table {
  public:
   enum Align : uint8_t { kLeft, kRight };
@@ -21,17 +25,30 @@ class Table {
     Align align = kLeft;
   };
 
-  explicit Table(std::vector<Column> columns) : columns_(std::move(columns)) {}
+  explicit Table(const std::vector<Column>& columns);
 
   // One cell for each column. Cells may be users' text.
-  void AddRow(std::vector<std::string> cells);
+  void AddRow(std::vector<std::string> cells, Style style = Style::kPlain);
 
-  // Has no line of titles if they are all empty.
-  std::string Render(size_t indent = 0, size_t line_width = kLineWidth) const;
+  // The last column wraps to keep within the line. Has no line of titles if they are all empty.
+  std::string Render(size_t indent = 0, size_t line_width = kLineWidth,
+                     const Palette& palette = {}) const;
+
+  // The titles and then each row, on one line however long.
+  std::vector<Line> Lines(size_t indent) const;
 
  private:
-  std::vector<Column> columns_;
-  std::vector<std::vector<std::string>> rows_;
+  struct Row {
+    std::vector<std::string> cells;
+    Style style = Style::kPlain;
+  };
+
+  // All that comes before the last column.
+  std::string Start(const Row& row, size_t indent) const;
+
+  std::vector<Align> aligns_;
+  std::vector<size_t> widths_;
+  std::vector<Row> rows_;
 };
 
 }  // namespace peermap::cli

@@ -4,8 +4,14 @@ package(default_testonly = True)
 
 cc_library(
     name = "command",
-    srcs = ["command.cc"],
-    hdrs = ["command.h"],
+    srcs = [
+        "command.cc",
+        "running.cc",
+    ],
+    hdrs = [
+        "command.h",
+        "running.h",
+    ],
     deps = [
         "//tests/support:daemon",
         "//tests/support:ranks",
@@ -18,11 +24,14 @@ platform_test(
     name = "cli_test",
     srcs = [
         "autostart_test.cc",
+        "completion_test.cc",
         "demo_doctor_test.cc",
         "dump_test.cc",
+        "health_test.cc",
         "names_test.cc",
         "revoke_test.cc",
         "run_test.cc",
+        "scene.h",
         "usage_test.cc",
     ],
     shims = ["cuda"],

@@ -21,12 +21,14 @@ TEST_F(UsageTest, EachHelpHasExamplesAndFitsATerminal) {
   const ProgramResult overview = Peermap({"--help"});
   EXPECT_TRUE(Exits(overview, 0));
   EXPECT_TRUE(FitsTerminal(overview.out));
-  for (const std::string name : {"dump", "revoke", "run", "demo", "doctor"}) {
-    EXPECT_TRUE(Says(overview.out, "peermap " + name));
+  for (const std::string name : {"top", "why", "watch", "dump", "revoke", "ls", "rm", "run",
+                                 "health", "metrics", "demo", "doctor", "completion"}) {
+    EXPECT_NE(overview.out.find("\n  " + name + "  "), std::string::npos) << name;
+    EXPECT_EQ(Peermap({name, "--version"}).out, Peermap({"--version"}).out);
     const ProgramResult help = Peermap({name, "--help"});
     EXPECT_TRUE(Exits(help, 0));
     EXPECT_TRUE(Says(help.out, "Examples: peermap " + name));
-    EXPECT_TRUE(Says(help.out, "--socket"));
+    EXPECT_EQ(Says(help.out, "--socket"), name != "completion");
     EXPECT_TRUE(FitsTerminal(help.out));
   }
 }
@@ -43,6 +45,15 @@ TEST_F(UsageTest, BadUsageNamesTheCause) {
       {{"dump", "--timeout", "nan"}, "--timeout"},
       {{"dump", "--socket", ""}, "--socket"},
       {{"dump", "--socket", Path(std::string(200, 'x'))}, "too long"},
+      {{"dump", "--timeout", "soon"}, "not a time such as 90s"},
+      {{"dump", "--timeout", "25h"}, "not from 1ms to 24h"},
+      {{"top", "--interval", "0"}, "not from 10ms to 24h; see `peermap top --help`"},
+      {{"watch", "--type", "left,lift"}, "\"lift\" is not one of joined,"},
+      {{"watch", "--id", "1"}, "16 hex digits"},
+      {{"why"}, "ID"},
+      {{"why", "4242"}, "16 hex digits"},
+      {{"completion"}, "SHELL"},
+      {{"completion", "csh"}, "not one of bash, zsh, fish"},
       {{"revoke"}, "ID"},
       {{"revoke", "4242"}, "16 hex digits"},
       {{"revoke", "0x00010000000001"}, "16 hex digits"},
@@ -63,7 +74,7 @@ TEST_F(UsageTest, BadUsageNamesTheCause) {
 }
 
 TEST_F(UsageTest, WithoutADaemonItSaysHowToStartOne) {
-  for (const std::string name : {"dump", "demo"}) {
+  for (const std::string name : {"top", "watch", "dump", "ls", "health", "metrics", "demo"}) {
     const ProgramResult result = Peermap({name}, {{"PEERMAP_SOCKET", Path("none")}});
     EXPECT_TRUE(Exits(result, 3));
     EXPECT_TRUE(Says(result.err, Path("none")));
@@ -81,10 +92,14 @@ TEST_F(UsageTest, ADeadDaemonsSocketIsNoDaemon) {
 TEST_F(UsageTest, APausedDaemonDoesNotHangIt) {
   const Daemon daemon;
   daemon.Pause();
-  for (const std::string name : {"dump", "demo"}) {
+  for (const std::string name : {"top", "watch", "dump", "health", "metrics", "demo"}) {
     const ProgramResult result = Peermap({name, "--socket", daemon.socket(), "--timeout", "0.2"});
     EXPECT_TRUE(Exits(result, 4));
     EXPECT_TRUE(Says(result.err, "did not answer within 200 ms"));
+  }
+  for (const std::string time : {"50ms", "0.05", "50 ms", "0.05s"}) {
+    EXPECT_TRUE(Says(Peermap({"health", "--socket", daemon.socket(), "--timeout", time}).err,
+                     "within 50.0 ms"));
   }
   daemon.Resume();
 }

@@ -1,0 +1,42 @@
+// `peermap health` and `peermap metrics`.
+#include "common/version.h"
+#include "tests/cli/scene.h"
+
+namespace peermap::testing {
+namespace {
+
+using HealthTest = SceneTest;
+
+TEST_F(HealthTest, ItIsSilentWhileTheDaemonAnswers) {
+  const ProgramResult result = Peermap({"health"});
+  EXPECT_TRUE(Exits(result, 0));
+  EXPECT_EQ(result.out + result.err, "");
+  const Json report = JsonOf({"health"});
+  EXPECT_TRUE(report["ok"].boolean());
+  EXPECT_TRUE(report["reason"].is_null());
+  EXPECT_EQ(report["socket"].text(), daemon_.socket());
+  EXPECT_EQ(report["daemon"]["pid"].integer(), daemon_.pid());
+  EXPECT_EQ(report["daemon"]["version"].text(), internal::kVersion);
+}
+
+TEST_F(HealthTest, APausedDaemonAndADeadOneHaveTheirOwnCodes) {
+  daemon_.Pause();
+  EXPECT_TRUE(Exits(Peermap({"health", "--timeout", "100ms"}), 4));
+  daemon_.Kill();
+  const ProgramResult result = Peermap({"health", "--json"});
+  EXPECT_TRUE(Exits(result, 3));
+  const Json report = Json::Parse(result.out);
+  EXPECT_FALSE(report["ok"].boolean());
+  EXPECT_TRUE(report["daemon"].is_null());
+  EXPECT_TRUE(Says(report["reason"].text(), "no daemon"));
+}
+
+TEST_F(HealthTest, OwnRefusesAnotherInstanceAndNeedsItsOwnName) {
+  const ProgramResult result = Peermap({"health", "--own"}, {{"PEERMAP_INSTANCE", "new\x1b[2J"}});
+  EXPECT_TRUE(Exits(result, 1));
+  EXPECT_TRUE(Says(result.err, "not \"new?[2J\""));
+  EXPECT_TRUE(Exits(Peermap({"health", "--own"}, {{"PEERMAP_INSTANCE", ""}}), 2));
+}
+
+}  // namespace
+}  // namespace peermap::testing
