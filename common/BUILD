@@ -59,6 +59,7 @@ cc_library(
         "names.h",
         "page.h",
         "protocol.h",
+        "rights.h",
         "token.h",
     ],
     deps = [

@@ -4,12 +4,10 @@
 
 #include <cstring>
 
+#include "common/rights.h"
+
 namespace peermap::internal {
 namespace {
-
-struct Control {
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(kFrameKeys * sizeof(int))> bytes{};
-};
 
 Status Closed() { return Fail(Code::kUnavailable, "the descriptor connection was closed"); }
 
@@ -19,16 +17,8 @@ Status SendFrame(const Descriptor& socket, const Frame& frame, std::span<const i
   Frame copy = frame;
   iovec data{.iov_base = &copy, .iov_len = sizeof copy};
   msghdr message{.msg_iov = &data, .msg_iovlen = 1};
-  Control control;
-  if (!descriptors.empty()) {
-    message.msg_control = control.bytes.data();
-    message.msg_controllen = CMSG_SPACE(descriptors.size_bytes());
-    cmsghdr* header = CMSG_FIRSTHDR(&message);
-    header->cmsg_len = CMSG_LEN(descriptors.size_bytes());
-    header->cmsg_level = SOL_SOCKET;
-    header->cmsg_type = SCM_RIGHTS;
-    std::memcpy(CMSG_DATA(header), descriptors.data(), descriptors.size_bytes());
-  }
+  Rights rights;
+  if (!descriptors.empty()) rights.Attach(descriptors, &message);
   const ssize_t sent = sendmsg(socket.get(), &message, MSG_DONTWAIT | MSG_NOSIGNAL);
   if (sent < 0) return SystemFailure("cannot pass descriptors", errno, Code::kUnavailable);
   return sent == sizeof copy ? Status() : Closed();
@@ -37,7 +27,7 @@ Status SendFrame(const Descriptor& socket, const Frame& frame, std::span<const i
 Result<std::optional<ReceivedFrame>> FrameReader::Read(const Descriptor& socket) {
   iovec data{.iov_base = reinterpret_cast<char*>(&partial_.frame) + filled_,
              .iov_len = sizeof(Frame) - filled_};
-  Control control;
+  Rights control;
   msghdr message{.msg_iov = &data,
                  .msg_iovlen = 1,
                  .msg_control = control.bytes.data(),

@@ -65,7 +65,9 @@ std::optional<Quantity> TakeQuantity(std::string_view& text) {
 bool IsHarmless(uint32_t point) {
   const bool control = point < 0x20 || (point >= 0x7f && point < 0xa0);
   // Line separators, and the marks that reorder the text round them.
-  const bool layout = (point >= 0x2028 && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
+  const bool layout = (point >= 0x2028 && point <= 0x202e) ||
+                      (point >= 0x2066 && point <= 0x2069) || point == 0x200e || point == 0x200f ||
+                      point == 0x61c;
   return !control && !layout;
 }
 

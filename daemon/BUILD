@@ -1,7 +1,26 @@
 cc_library(
+    name = "settings",
+    srcs = [
+        "config_file.cc",
+        "settings.cc",
+        "values.cc",
+    ],
+    hdrs = [
+        "config_file.h",
+        "settings.h",
+        "values.h",
+    ],
+    deps = [
+        "//common:socket_path",
+        "//daemon/registry",
+    ],
+)
+
+cc_library(
     name = "broker",
     srcs = [
         "broker.cc",
+        "change_queue.cc",
         "client_record.cc",
         "descriptor_connection.cc",
         "dump.cc",
@@ -10,15 +29,20 @@ cc_library(
         "log.cc",
         "name_store.cc",
         "runtime_folder.cc",
+        "usage.cc",
+        "watchers.cc",
     ],
     hdrs = [
         "broker.h",
+        "change_queue.h",
         "client_record.h",
         "dump.h",
         "event_loop.h",
+        "inheritance.h",
         "log.h",
         "name_store.h",
         "runtime_folder.h",
+        "usage.h",
     ],
     deps = [
         "//common:socket_path",
@@ -31,12 +55,16 @@ cc_library(
     name = "listener",
     srcs = [
         "grpc_connection.cc",
+        "grpc_streams.cc",
+        "grpc_streams.h",
         "listener.cc",
         "wire.cc",
         "wire.h",
         "wire_names.cc",
+        "wire_reports.cc",
     ],
     hdrs = [
+        "endpoint.h",
         "grpc_connection.h",
         "listener.h",
     ],
@@ -44,6 +72,31 @@ cc_library(
         ":broker",
         "//proto:grpc",
         "@env//:grpc_reflection",
+    ],
+)
+
+cc_library(
+    name = "daemon",
+    srcs = [
+        "daemon.cc",
+        "descriptor_store.cc",
+        "metrics.cc",
+        "service_manager.cc",
+        "takeover.cc",
+        "tenant.cc",
+    ],
+    hdrs = [
+        "daemon.h",
+        "descriptor_store.h",
+        "metrics.h",
+        "service_manager.h",
+        "takeover.h",
+        "tenant.h",
+    ],
+    deps = [
+        ":listener",
+        ":settings",
+        "@env//:prometheus",
     ],
 )
 
@@ -58,7 +111,7 @@ cc_binary(
     ],
     visibility = ["//visibility:public"],
     deps = [
-        ":listener",
+        ":daemon",
         "//proto:health_descriptor",
         "@env//:cli11",
     ],

@@ -1,10 +1,6 @@
 // Requests and notices on the Attach stream.
 #include "daemon/broker.h"
 
-#include <unistd.h>
-
-#include <csignal>
-
 #include "common/ledger.h"
 #include "common/random.h"
 #include "daemon/log.h"
@@ -22,8 +18,19 @@ Response Reply(Result<T> result) {
 
 }  // namespace
 
+std::unique_lock<std::mutex> Broker::Enter() {
+  std::unique_lock lock(mutex_);
+  registry_.SetTime(MonotonicNow());
+  return lock;
+}
+
+Broker::Frozen Broker::Freeze() {
+  std::unique_lock lock(mutex_);
+  return {std::move(lock), registry_.ListKept()};
+}
+
 void Broker::Handle(Attachment& attachment, uint64_t serial, Request request) {
-  const std::scoped_lock lock(mutex_);
+  const auto lock = Enter();
   std::optional<Response> response;
   const auto* hello = std::get_if<Hello>(&request);
   if ((hello != nullptr) != (attachment.client_ == 0)) {
@@ -75,7 +82,7 @@ Result<Welcome> Broker::Resume(const Credentials& credentials, const Hello& hell
 }
 
 Result<std::vector<Process>> Broker::Revoke(const Credentials& caller, ObjectId id) {
-  const std::scoped_lock lock(mutex_);
+  const auto lock = Enter();
   const ClientId owner = OwnerOf(id);
   const size_t earlier = registry_.CountRevoked(owner);
   PEERMAP_LET(auto holders, registry_.Revoke(caller, id));
@@ -116,7 +123,6 @@ std::optional<Response> Broker::Serve(ClientId client, Request request) {
     return Reply(ServeNames(client, std::move(*about_names)));
   }
   if (const auto* restake = std::get_if<Restake>(&request)) {
-    registry_.SetTime(MonotonicNow());
     return Response{.body = registry_.Restake(client, restake->stakes)};
   }
   if (const auto* withdraw = std::get_if<Withdraw>(&request)) {
@@ -154,7 +160,6 @@ Result<Named> Broker::ServeNames(ClientId client, NameRequest request) {
              commit != nullptr && commit->metadata) {
     PEERMAP_TRY(names_.CheckRoom(size(*commit->metadata), 0));
   }
-  registry_.SetTime(MonotonicNow());
   Result<Named> named = registry_.Serve(client, std::move(request));
   PEERMAP_TRY(StoreNames());
   return named;
@@ -172,6 +177,7 @@ Status Broker::StoreNames() {
 void Broker::Deliver() {
   // Before anyone can hear of them.
   static_cast<void>(StoreNames());
+  keep_(registry_.TakeKeptChanges());
   for (NameDelivery& delivery : registry_.TakeNameNotices()) {
     const auto found = ties_.find(OwnerOf(delivery.notice.stake));
     if (found == ties_.end() || found->second.attachment == nullptr) continue;
@@ -188,13 +194,20 @@ void Broker::Deliver() {
     found->second.attachment->Send({.body = std::move(delivery.notice)},
                                    std::move(delivery.charge));
   }
+  TellWatchers();
   SetTimers();
 }
 
-void Broker::QuitWhenIdle(Deadline::Duration time) {
+void Broker::CallWhenIdle(Deadline::Duration time, std::function<void()> idle) {
   const std::scoped_lock lock(mutex_);
   idle_time_ = time;
+  idle_ = std::move(idle);
   SetTimers();
+}
+
+bool Broker::IsIdle() {
+  const std::scoped_lock lock(mutex_);
+  return idle_at_ && idle_at_->passed();
 }
 
 void Broker::SetTimers() {
@@ -209,13 +222,10 @@ void Broker::SetTimers() {
     });
   }
   if (!registry_.empty()) {
-    quit_at_.reset();
-  } else if (idle_time_ && !quit_at_) {
-    quit_at_ = Deadline::In(*idle_time_);
-    timers_.PostAfter(*idle_time_, [this] {
-      const std::scoped_lock lock(mutex_);
-      if (quit_at_ && quit_at_->passed()) kill(getpid(), SIGTERM);
-    });
+    idle_at_.reset();
+  } else if (idle_time_ && !idle_at_) {
+    idle_at_ = Deadline::In(*idle_time_);
+    timers_.PostAfter(*idle_time_, idle_);
   }
 }
 

@@ -2,9 +2,11 @@
 #ifndef PEERMAP_DAEMON_BROKER_H_
 #define PEERMAP_DAEMON_BROKER_H_
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <unordered_map>
 
 #include "common/frame.h"
@@ -37,17 +39,59 @@ class Attachment {
   ClientId client_ = 0;
 };
 
+// Someone who is told of changes.
+class Watcher {
+ public:
+  virtual ~Watcher() = default;
+  // Called under the broker's lock, and never blocks.
+  virtual void Tell(const std::vector<std::shared_ptr<const Change>>& changes) = 0;
+};
+
+// What earlier daemons have recorded.
+struct Records {
+  std::vector<ClientRecord> survivors;
+  NameStore::Stored names;
+};
+
 // Thread-safe.
 class Broker {
  public:
-  Broker(RuntimeFolder& folder, EventLoop& loop, const Policy& policy)
-      : folder_(folder), loop_(loop), names_(folder.names_path()), registry_(policy) {}
+  // Gets Registry::TakeKeptChanges under the lock, and must not block.
+  using Keep = std::function<void(const KeptDescriptors&)>;
+
+  struct Frozen {
+    std::unique_lock<std::mutex> lock;
+    KeptDescriptors kept;
+  };
+
+  Broker(RuntimeFolder& folder, EventLoop& loop, const Policy& policy, Keep keep)
+      : folder_(folder),
+        loop_(loop),
+        names_(folder.names_path()),
+        keep_(std::move(keep)),
+        registry_(policy) {}
 
   // Before the first connection: takes over the living clients and the names of earlier daemons.
-  Status AwaitSurvivors();
-  // Stops the daemon once there has been no client and no name for that long.
-  void QuitWhenIdle(Deadline::Duration time);
+  // The first step leaves their records as they are.
+  Result<Records> ReadRecords();
+  void Restore(Records records, const KeptDescriptors& inherited);
+  // Nothing changes, in memory or in the records, while the result lasts.
+  Frozen Freeze();
+
+  // Calls `idle`, on another thread, when there has been no client and no name for that long.
+  void CallWhenIdle(Deadline::Duration time, std::function<void()> idle);
+  bool IsIdle();
+
+  void AddWatcher(Watcher& watcher);
+  void RemoveWatcher(Watcher& watcher);
+  // Of the present clients and of those that have left.
+  OpenCounts CountOpens();
+
   Quotas& quotas() { return registry_.quotas(); }
+  bool IsAdmin(const Credentials& caller) {
+    const std::scoped_lock lock(mutex_);
+    return registry_.IsAdmin(caller);
+  }
   Result<std::vector<Process>> Revoke(const Credentials& caller, ObjectId id);
 
   void Handle(Attachment& attachment, uint64_t serial, Request request);
@@ -80,6 +124,8 @@ class Broker {
   };
 
   // ---- broker.cc ----
+  // Takes the lock, and tells the registry the time.
+  std::unique_lock<std::mutex> Enter();
   Response Greet(Attachment& attachment, const Hello& hello);
   Result<Welcome> Join(const Credentials& credentials, const Hello& hello);
   Result<Welcome> Resume(const Credentials& credentials, const Hello& hello);
@@ -90,6 +136,11 @@ class Broker {
   // timers.
   void Deliver();
   void SetTimers();
+
+  // ---- watchers.cc ----
+  void TellWatchers();
+  // For a client that is leaving.
+  void KeepOpenCounts(ClientId client);
 
   // ---- liveness.cc ----
   // Parts the client from its stream, if it has one.
@@ -109,7 +160,7 @@ class Broker {
   // Runs `step` under the lock if the client is still there.
   template <typename Step>
   void WithClient(ClientId client, Step step) {
-    const std::scoped_lock lock(mutex_);
+    const auto lock = Enter();
     if (const auto found = ties_.find(client); found != ties_.end()) step(found->second);
     Deliver();
   }
@@ -117,14 +168,20 @@ class Broker {
   RuntimeFolder& folder_;
   EventLoop& loop_;
   const NameStore names_;
+  const Keep keep_;
   std::mutex mutex_;
   Registry registry_;
   std::unordered_map<ClientId, Ties> ties_;
   // The earliest expiry that a timer is set for.
   std::optional<int64_t> expiry_;
   std::optional<Deadline::Duration> idle_time_;
+  std::function<void()> idle_;
   // Set while the registry is empty.
-  std::optional<Deadline> quit_at_;
+  std::optional<Deadline> idle_at_;
+  std::set<Watcher*> watchers_;
+  // Of clients that have left: the pages that have yet to be read, and the sums of the others.
+  std::set<SharedDescriptor> left_pages_;
+  OpenCounts left_opens_;
   Worker timers_{"peermapd-timers"};
 };
 

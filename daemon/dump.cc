@@ -24,7 +24,7 @@ std::optional<DumpPiece> Dump::Next() {
   } while (piece.objects.empty() && cursor_ != 0);
   for (ObjectListing& listing : piece.objects) {
     for (Holder& holder : listing.holders) holder.views += ViewsOf(holder, listing.object.id);
-    ReadLoansOf(&listing);
+    if (with_loans_) ReadLoansOf(&listing);
   }
   return piece;
 }

@@ -19,19 +19,23 @@ struct DumpPiece {
 // the clients' pages. Each piece is consistent in itself; the whole is not a snapshot.
 class Dump {
  public:
-  Dump(Broker& broker, Credentials viewer, Filter filter)
-      : broker_(broker), viewer_(std::move(viewer)), filter_(std::move(filter)) {}
+  Dump(Broker& broker, Credentials viewer, Filter filter, bool with_loans = true)
+      : broker_(broker),
+        viewer_(std::move(viewer)),
+        filter_(std::move(filter)),
+        with_loans_(with_loans) {}
 
   // Gives nothing after the last.
   std::optional<DumpPiece> Next();
+  uint64_t ViewsOf(const Holder& holder, ObjectId id);
 
  private:
-  uint64_t ViewsOf(const Holder& holder, ObjectId id);
   void ReadLoansOf(ObjectListing* listing);
 
   Broker& broker_;
   Credentials viewer_;
   Filter filter_;
+  bool with_loans_;
   bool started_ = false;
   ObjectId cursor_ = 0;
   std::unordered_map<ClientId, std::unordered_map<uint64_t, uint64_t>> view_counts_;

@@ -1,6 +1,8 @@
 #include "daemon/event_loop.h"
 
 #include <sys/epoll.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
 
 #include <array>
 
@@ -28,6 +30,22 @@ Result<std::unique_ptr<EventLoop::Watch>> EventLoop::Add(Descriptor descriptor, 
   }
   callbacks_.emplace(id, std::move(callback));
   return std::unique_ptr<Watch>(new Watch(*this, id, std::move(descriptor)));
+}
+
+Result<std::unique_ptr<EventLoop::Watch>> EventLoop::Repeat(Deadline::Duration interval,
+                                                            const std::function<void()>& callback) {
+  Descriptor timer =
+      Descriptor::From([] { return timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK); });
+  const timespec time{.tv_sec = interval.count() / 1'000'000'000,
+                      .tv_nsec = interval.count() % 1'000'000'000};
+  const itimerspec times{.it_interval = time, .it_value = time};
+  const int number = timer.get();
+  if (!timer || timerfd_settime(number, 0, &times, nullptr) != 0)
+    return SystemFailure("cannot set a timer");
+  return Add(std::move(timer), EPOLLIN, [number, callback] {
+    uint64_t expirations = 0;
+    if (read(number, &expirations, sizeof expirations) > 0) callback();
+  });
 }
 
 void EventLoop::Run() {

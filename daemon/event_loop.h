@@ -40,6 +40,9 @@ class EventLoop {
   // `events` are epoll's.
   Result<std::unique_ptr<Watch>> Add(Descriptor descriptor, uint32_t events,
                                      std::function<void()> callback);
+  // Calls back at that interval.
+  Result<std::unique_ptr<Watch>> Repeat(Deadline::Duration interval,
+                                        const std::function<void()>& callback);
   void Run();
   // From a callback.
   void Quit() { quit_ = true; }

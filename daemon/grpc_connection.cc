@@ -8,35 +8,15 @@
 #include <grpcpp/server_posix.h>
 #include <unistd.h>
 
-#include <deque>
-#include <mutex>
-
 #include "common/version.h"
-#include "daemon/dump.h"
+#include "daemon/grpc_streams.h"
 #include "daemon/wire.h"
 #include "peermap/v1/peermap.grpc.pb.h"
 
 namespace peermap::internal {
 namespace {
 
-// A client that does not read its replies is not read either, once this many wait.
-constexpr size_t kMaxUnsent = 8;
 constexpr int kMaxCallsPerConnection = 16;
-
-grpc::Status ToGrpc(const Status& status) {
-  switch (status.code()) {
-    case Code::kOk:
-      return grpc::Status::OK;
-    case Code::kInvalidArgument:
-      return {grpc::StatusCode::INVALID_ARGUMENT, status.message()};
-    case Code::kStale:
-      return {grpc::StatusCode::NOT_FOUND, status.message()};
-    case Code::kDenied:
-      return {grpc::StatusCode::PERMISSION_DENIED, status.message()};
-    default:
-      return {grpc::StatusCode::INTERNAL, status.message()};
-  }
-}
 
 grpc::ServerUnaryReactor* Finished(grpc::CallbackServerContext* context, const Status& status) {
   grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
@@ -44,130 +24,10 @@ grpc::ServerUnaryReactor* Finished(grpc::CallbackServerContext* context, const S
   return reactor;
 }
 
-class AttachReactor final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::AttachResponse>,
-                            public Attachment {
- public:
-  AttachReactor(Broker& broker, const Credentials& credentials)
-      : Attachment(credentials), broker_(broker) {
-    StartRead(&request_);
-  }
-
-  void Send(Response response, Charge charge) override {
-    std::unique_lock lock(mutex_);
-    if (ending_) return;
-    unsent_.emplace_back(std::move(response), std::move(charge));
-    Advance(std::move(lock));
-  }
-
-  void Hangup() override {
-    std::unique_lock lock(mutex_);
-    ending_ = true;
-    Advance(std::move(lock));
-  }
-
- private:
-  void OnReadDone(bool ok) override {
-    if (!ok) {
-      broker_.Detach(*this);
-      Hangup();
-      return;
-    }
-    if (Result<Request> request = FromWire(request_); request.ok()) {
-      broker_.Handle(*this, request_.serial(), std::move(*request));
-    } else {
-      Send({.serial = request_.serial(), .body = request.status()}, {});
-    }
-    // Clearing it would keep its memory.
-    v1::AttachRequest().Swap(&request_);
-    std::unique_lock lock(mutex_);
-    reading_ = false;
-    Advance(std::move(lock));
-  }
-
-  void OnWriteDone(bool ok) override {
-    std::unique_lock lock(mutex_);
-    writing_ = false;
-    being_written_ = {};
-    // It may have megabytes of metadata.
-    if (response_.has_named()) response_.clear_named();
-    if (!ok) {
-      ending_ = true;
-      unsent_.clear();
-    }
-    Advance(std::move(lock));
-  }
-
-  void OnDone() override {
-    broker_.Detach(*this);
-    delete this;
-  }
-
-  // Starts whatever can start. gRPC runs no reaction from inside these calls, so the lock can stay
-  // held, which keeps another thread's Finish from overtaking them.
-  void Advance(std::unique_lock<std::mutex> lock) {
-    if (finished_) return;
-    if (!writing_ && !unsent_.empty()) {
-      writing_ = true;
-      ToWire(unsent_.front().first, &response_);
-      being_written_ = std::move(unsent_.front().second);
-      unsent_.pop_front();
-      StartWrite(&response_);
-    }
-    if (!reading_ && !ending_ && unsent_.size() < kMaxUnsent) {
-      reading_ = true;
-      StartRead(&request_);
-    }
-    if (ending_ && !writing_) {
-      finished_ = true;
-      lock.unlock();
-      Finish(grpc::Status::OK);
-    }
-  }
-
-  Broker& broker_;
-  v1::AttachRequest request_;
-  std::mutex mutex_;
-  v1::AttachResponse response_;
-  std::deque<std::pair<Response, Charge>> unsent_;
-  Charge being_written_;
-  bool reading_ = true;
-  bool writing_ = false;
-  bool ending_ = false;
-  bool finished_ = false;
-};
-
-class DumpReactor final : public grpc::ServerWriteReactor<v1::DumpResponse> {
- public:
-  DumpReactor(Broker& broker, const Credentials& viewer, const v1::DumpRequest& request) {
-    const Result<Filter> filter = Filter::Parse(request.device(), request.pid());
-    if (!filter.ok()) {
-      Finish(ToGrpc(filter.status()));
-      return;
-    }
-    dump_ = std::make_unique<Dump>(broker, viewer, *filter);
-    OnWriteDone(true);
-  }
-
- private:
-  void OnWriteDone(bool ok) override {
-    if (const auto piece = ok ? dump_->Next() : std::nullopt) {
-      ToWire(*piece, &response_);
-      StartWrite(&response_);
-    } else {
-      Finish(grpc::Status::OK);
-    }
-  }
-
-  void OnDone() override { delete this; }
-
-  std::unique_ptr<Dump> dump_;
-  v1::DumpResponse response_;
-};
-
 class Server final : public GrpcConnection, public v1::PeermapService::CallbackService {
  public:
-  Server(Descriptor socket, Credentials credentials, Broker& broker)
-      : credentials_(std::move(credentials)), broker_(broker) {
+  Server(Descriptor socket, Credentials credentials, Endpoint& endpoint)
+      : credentials_(std::move(credentials)), endpoint_(endpoint), broker_(endpoint.broker) {
     grpc::ServerBuilder builder;
     builder.RegisterService(this);
     builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
@@ -192,12 +52,39 @@ class Server final : public GrpcConnection, public v1::PeermapService::CallbackS
 
   grpc::ServerBidiReactor<v1::AttachRequest, v1::AttachResponse>* Attach(
       grpc::CallbackServerContext* /*context*/) override {
-    return new AttachReactor(broker_, credentials_);
+    return StartAttach(broker_, credentials_);
   }
 
   grpc::ServerWriteReactor<v1::DumpResponse>* Dump(grpc::CallbackServerContext* /*context*/,
                                                    const v1::DumpRequest* request) override {
-    return new DumpReactor(broker_, credentials_, *request);
+    return StartDump(broker_, credentials_, *request);
+  }
+
+  grpc::ServerWriteReactor<v1::WatchChangesResponse>* WatchChanges(
+      grpc::CallbackServerContext* /*context*/, const v1::WatchChangesRequest* request) override {
+    return StartWatch(broker_, credentials_, *request);
+  }
+
+  grpc::ServerUnaryReactor* GetUsage(grpc::CallbackServerContext* context,
+                                     const v1::GetUsageRequest* request,
+                                     v1::GetUsageResponse* response) override {
+    const Result<Filter> filter = Filter::Parse(request->device(), request->pid());
+    if (!filter.ok()) return Finished(context, filter.status());
+    return Report(context,
+                  [=, this] { ToWire(MeasureUsage(broker_, credentials_, *filter), response); });
+  }
+
+  grpc::ServerUnaryReactor* GetMetrics(grpc::CallbackServerContext* context,
+                                       const v1::GetMetricsRequest* /*request*/,
+                                       v1::GetMetricsResponse* response) override {
+    // A tenant's pods may run as the daemon's user.
+    const bool own = endpoint_.tenant.empty() && credentials_.uid == geteuid();
+    if (!own && !broker_.IsAdmin(credentials_)) {
+      return Finished(context, Fail(Code::kDenied, "metrics show every user's memory, and user ",
+                                    credentials_.uid,
+                                    " is no admin of this socket; see peermapd's --admin-users"));
+    }
+    return Report(context, [=, this] { response->set_text(endpoint_.metrics()); });
   }
 
   grpc::ServerUnaryReactor* Revoke(grpc::CallbackServerContext* context,
@@ -215,11 +102,29 @@ class Server final : public GrpcConnection, public v1::PeermapService::CallbackS
     response->set_min_protocol_version(kMinProtocolVersion);
     response->set_max_protocol_version(kMaxProtocolVersion);
     response->set_pid(getpid());
+    response->set_instance(endpoint_.instance);
+    response->set_tenant(endpoint_.tenant);
+    // It takes the lock, as a client's request would.
+    response->set_admin(broker_.IsAdmin(credentials_));
     return Finished(context, {});
   }
 
  private:
+  grpc::ServerUnaryReactor* Report(grpc::CallbackServerContext* context,
+                                   std::function<void()> fill) {
+    Result<Charge> charge = broker_.quotas().Take(credentials_.uid, Resource::kReports);
+    if (!charge.ok()) return Finished(context, charge.status());
+    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+    endpoint_.reports.Post([=, charge = std::make_shared<Charge>(std::move(*charge))] {
+      if (!context->IsCancelled()) fill();
+      *charge = {};
+      reactor->Finish(grpc::Status::OK);
+    });
+    return reactor;
+  }
+
   Credentials credentials_;
+  Endpoint& endpoint_;
   Broker& broker_;
   std::unique_ptr<grpc::Server> server_;
 };
@@ -241,8 +146,8 @@ void GrpcConnection::Initialize() {
 
 std::unique_ptr<GrpcConnection> GrpcConnection::Serve(Descriptor socket,
                                                       const Credentials& credentials,
-                                                      Broker& broker) {
-  return std::make_unique<Server>(std::move(socket), credentials, broker);
+                                                      Endpoint& endpoint) {
+  return std::make_unique<Server>(std::move(socket), credentials, endpoint);
 }
 
 }  // namespace peermap::internal

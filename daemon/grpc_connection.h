@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "common/descriptor.h"
-#include "daemon/broker.h"
+#include "daemon/endpoint.h"
 
 namespace peermap::internal {
 
@@ -16,7 +16,7 @@ class GrpcConnection {
   static void Initialize();
 
   static std::unique_ptr<GrpcConnection> Serve(Descriptor socket, const Credentials& credentials,
-                                               Broker& broker);
+                                               Endpoint& endpoint);
   virtual ~GrpcConnection() = default;
 };
 

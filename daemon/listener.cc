@@ -76,7 +76,7 @@ void Listener::Accept() {
   }
   const Result<Credentials> credentials = CredentialsOf(socket);
   if (!credentials.ok()) return;
-  Result<Charge> charge = Admit(credentials->uid, Resource::kNewcomers);
+  Result<Charge> charge = endpoint_.broker.quotas().Take(credentials->uid, Resource::kNewcomers);
   if (!charge.ok()) {
     TurnAway(socket, charge.status());
     return;
@@ -88,11 +88,6 @@ void Listener::Accept() {
   if (watch.ok())
     connections_[id] = {
         .credentials = *credentials, .charge = std::move(*charge), .watch = std::move(*watch)};
-}
-
-Result<Charge> Listener::Admit(uint32_t uid, Resource resource) {
-  PEERMAP_TRY(broker_.quotas().Check(uid, resource, 1));
-  return broker_.quotas().Use(uid, resource, 1);
 }
 
 void Listener::Sniff(uint64_t id) {
@@ -122,9 +117,11 @@ void Listener::ReadFirstFrame(uint64_t id) {
     if (!received.ok()) {
       Log(Level::kDebug, "dropped a connection from PID ", connection.credentials.pid, ": ",
           received.status().message());
+    } else if (*received && (*received)->frame.op == Frame::Op::kTakeOver) {
+      endpoint_.hand_over(socket, connection.credentials, (*received)->frame);
     } else if (*received) {
-      broker_.AdoptDescriptorConnection(socket.Duplicate(), connection.credentials,
-                                        std::move(**received));
+      endpoint_.broker.AdoptDescriptorConnection(socket.Duplicate(), connection.credentials,
+                                                 std::move(**received));
     } else {
       continue;
     }
@@ -136,7 +133,8 @@ void Listener::ReadFirstFrame(uint64_t id) {
 void Listener::StartGrpc(uint64_t id) {
   Connection& connection = connections_.at(id);
   const Descriptor& socket = connection.watch->descriptor();
-  Result<Charge> charge = Admit(connection.credentials.uid, Resource::kConnections);
+  Result<Charge> charge =
+      endpoint_.broker.quotas().Take(connection.credentials.uid, Resource::kConnections);
   if (!charge.ok()) {
     TurnAway(socket, charge.status());
     Close(id);
@@ -154,7 +152,7 @@ void Listener::StartGrpc(uint64_t id) {
   connection.watch = std::move(*watch);
   connection.grpc = std::make_shared<std::unique_ptr<GrpcConnection>>();
   janitor_.Post([this, theirs, grpc = connection.grpc, credentials = connection.credentials] {
-    *grpc = GrpcConnection::Serve(std::move(*theirs), credentials, broker_);
+    *grpc = GrpcConnection::Serve(std::move(*theirs), credentials, endpoint_);
   });
 }
 

@@ -10,7 +10,7 @@
 
 #include "common/frame.h"
 #include "common/worker.h"
-#include "daemon/broker.h"
+#include "daemon/endpoint.h"
 #include "daemon/event_loop.h"
 #include "daemon/grpc_connection.h"
 
@@ -18,7 +18,7 @@ namespace peermap::internal {
 
 class Listener {
  public:
-  Listener(EventLoop& loop, Broker& broker) : loop_(loop), broker_(broker) {}
+  Listener(EventLoop& loop, Endpoint& endpoint) : loop_(loop), endpoint_(endpoint) {}
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
   // Closes every connection. The loop must have stopped.
@@ -38,14 +38,14 @@ class Listener {
   };
 
   void Accept();
-  Result<Charge> Admit(uint32_t uid, Resource resource);
+
   void Sniff(uint64_t id);
   void ReadFirstFrame(uint64_t id);
   void StartGrpc(uint64_t id);
   void Close(uint64_t id);
 
   EventLoop& loop_;
-  Broker& broker_;
+  Endpoint& endpoint_;
   std::unique_ptr<EventLoop::Watch> listening_;
   // Given up for a moment to turn a caller away when no other descriptor is left.
   Descriptor spare_;

@@ -25,24 +25,29 @@ constexpr Deadline::Duration kGrace = 500ms;
 
 }  // namespace
 
-Status Broker::AwaitSurvivors() {
-  PEERMAP_LET(const auto survivors, folder_.ReadSurvivors());
-  PEERMAP_LET(NameStore::Stored names, names_.Load());
-  const std::scoped_lock lock(mutex_);
+Result<Records> Broker::ReadRecords() {
+  Records records;
+  PEERMAP_LET(records.survivors, folder_.ReadSurvivors());
+  PEERMAP_LET(records.names, names_.Load());
+  return records;
+}
+
+void Broker::Restore(Records records, const KeptDescriptors& inherited) {
+  auto& [survivors, names] = records;
+  const auto lock = Enter();
   for (const ClientRecord& record : survivors) {
     registry_.Expect(record);
     ties_[record.client].has_life_lock = true;
     PollLifeLock(record.client, kFirstPoll);
   }
   if (!survivors.empty()) Log(Level::kInfo, "awaiting ", survivors.size(), " earlier clients");
-  registry_.RestoreNames(std::move(names.floors), std::move(names.records));
+  registry_.RestoreNames(std::move(names.floors), std::move(names.records), inherited);
   registry_.SetTime(MonotonicNow());
   Deliver();
-  return {};
 }
 
 void Broker::Detach(Attachment& attachment) {
-  const std::scoped_lock lock(mutex_);
+  const auto lock = Enter();
   const ClientId client = std::exchange(attachment.client_, 0);
   if (client == 0) return;
   Ties& ties = ties_.at(client);
@@ -104,6 +109,7 @@ void Broker::Remove(ClientId client, std::string_view why) {
   Untie(ties_.at(client));
   ties_.erase(client);
   folder_.RemoveLifeLock(client);
+  KeepOpenCounts(client);
   registry_.Leave(client);
 }
 

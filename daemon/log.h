@@ -11,7 +11,8 @@ namespace peermap::internal {
 
 enum class Level : uint8_t { kDebug, kInfo, kWarning, kError };
 
-// Logs to standard error, from the level of that name up.
+// Logs to standard error, from the level of that name up. If that is the journal, each line has its
+// priority in place of the time.
 void StartLog(const std::string& level);
 
 void LogLine(Level level, const std::string& line);

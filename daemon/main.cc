@@ -1,51 +1,54 @@
-// peermapd: acquires the daemon's resources and hands them to the broker.
+// peermapd: the process round the daemon, with its signals, limits and exit status.
 #include <fcntl.h>
 #include <sys/epoll.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include <algorithm>
+#include <array>
 #include <csignal>
 #include <filesystem>
 
 #include "common/version.h"
-#include "daemon/broker.h"
+#include "daemon/daemon.h"
 #include "daemon/detach.h"
-#include "daemon/event_loop.h"
-#include "daemon/grpc_connection.h"
-#include "daemon/listener.h"
 #include "daemon/log.h"
 #include "daemon/options.h"
-#include "daemon/runtime_folder.h"
 
 namespace peermap::internal {
 namespace {
 
+// The name under which a daemon that has been taken over only waits to be stopped.
+constexpr std::string_view kLingering = "peermapd (taken over)";
+
 // Must come before any thread starts.
-Descriptor CatchStopSignals() {
+sigset_t BlockStopSignals() {
   static_cast<void>(signal(SIGPIPE, SIG_IGN));
   sigset_t stop;
   sigemptyset(&stop);
   sigaddset(&stop, SIGINT);
   sigaddset(&stop, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &stop, nullptr);
-  return Descriptor::From([&] { return signalfd(-1, &stop, SFD_CLOEXEC); });
+  return stop;
 }
 
-// Raises the limit on descriptors, and gives quotas under which one user cannot take them all.
-Limits DefaultLimits() {
-  // A client has three on its sockets, a pidfd and its files, and a newcomer one more.
-  constexpr size_t kPerConnection = 5 + kClientFiles;
-  Limits limits;
+size_t RaiseDescriptorLimit() {
   rlimit descriptors{};
-  if (getrlimit(RLIMIT_NOFILE, &descriptors) != 0) return limits;
+  if (getrlimit(RLIMIT_NOFILE, &descriptors) != 0) return SIZE_MAX;
   descriptors.rlim_cur = descriptors.rlim_max;
   setrlimit(RLIMIT_NOFILE, &descriptors);
-  limits.descriptors = std::min<size_t>(limits.descriptors, descriptors.rlim_max / 2);
-  limits.connections =
-      std::min<size_t>(limits.connections, descriptors.rlim_max / 3 / kPerConnection);
-  return limits;
+  return descriptors.rlim_max;
+}
+
+// Either way the kernel closes all that the daemon had, and no destructor touches the files, which
+// are its successor's now.
+[[noreturn]] void Leave(bool linger) {
+  if (linger) {
+    std::string name(kLingering);
+    execv("/proc/self/exe", std::array<char*, 2>{name.data(), nullptr}.data());
+    Log(Level::kError, SystemFailure("cannot linger").message());
+  }
+  _exit(0);
 }
 
 void SayReady(const Options& options) {
@@ -58,39 +61,54 @@ Status Serve(const Options& options) {
   if (options.ready_fd >= 0 && fcntl(options.ready_fd, F_GETFD) < 0) {
     return SystemFailure(Concat("--ready-fd ", options.ready_fd));
   }
-  Descriptor signals = CatchStopSignals();
-  PEERMAP_LET(const auto folder, RuntimeFolder::Claim(options.socket));
-  PEERMAP_LET(Descriptor socket, folder->Listen());
+  PEERMAP_LET(auto passed, TakePassedDescriptors());
+  const sigset_t stop = BlockStopSignals();
+  // One that a program has started and awaits is no service, whatever variables it has inherited.
+  PEERMAP_LET(const auto manager, options.ready_fd < 0 ? ServiceManager::Find() : nullptr);
   PEERMAP_LET(const auto loop, EventLoop::Create());
-  PEERMAP_LET(const auto stop, loop->Add(std::move(signals), EPOLLIN, [&] { loop->Quit(); }));
+  Descriptor signals = Descriptor::From([&] { return signalfd(-1, &stop, SFD_CLOEXEC); });
+  PEERMAP_LET(const auto watch, loop->Add(std::move(signals), EPOLLIN, [&] { loop->Quit(); }));
   GrpcConnection::Initialize();
-  Broker broker(*folder, *loop, options.policy);
-  PEERMAP_TRY(broker.AwaitSurvivors());
-  Listener listener(*loop, broker);
-  PEERMAP_TRY(listener.Start(std::move(socket)));
+  Daemon daemon(options.settings, *loop, manager.get(), [&] { Leave(options.linger); });
+  PEERMAP_TRY(daemon.Start(std::move(passed), options.take_over));
 
-  Log(Level::kInfo, "version ", kVersion, " is listening on ", options.socket);
-  if (options.detach) PEERMAP_TRY(LogTo(options.socket + ".log"));
-  SayReady(options);
-  if (options.idle_exit) {
-    broker.QuitWhenIdle(std::chrono::duration_cast<Deadline::Duration>(
-        std::chrono::duration<double>(*options.idle_exit)));
+  const std::string& socket = options.settings.tenants.front().socket;
+  const std::string listening =
+      Concat("version ", kVersion, " is listening on ", Printable(socket));
+  Log(Level::kInfo, listening);
+  for (const TenantSettings& tenant : std::span(options.settings.tenants).subspan(1)) {
+    Log(Level::kInfo, "tenant ", tenant.name, " is on ", tenant.socket);
   }
+  if (const Status log = options.detach ? LogTo(socket + ".log") : Status(); !log.ok()) {
+    // It may have taken over, and be all that keeps some memory.
+    Log(Level::kWarning, log.message());
+  }
+  SayReady(options);
+  if (manager) manager->Notify("READY=1\nSTATUS=" + listening);
   loop->Run();
   Log(Level::kInfo, "stopping");
+  if (manager) manager->NotifyFirst("STOPPING=1");
   return {};
 }
 
 int Main(int argc, char** argv) {
-  Options options{.policy = {.limits = DefaultLimits()}};
-  if (const auto exit_status = ParseOptions(argc, argv, &options)) return *exit_status;
-  StartLog(options.log_level);
+  if (argc == 1 && argv[0] == kLingering) {
+    const sigset_t stop = BlockStopSignals();
+    int signal = 0;
+    return sigwait(&stop, &signal);
+  }
+  Options options;
+  if (const auto exit_status = ParseOptions(argc, argv, RaiseDescriptorLimit(), &options))
+    return *exit_status;
+  StartLog(options.settings.log_level);
   if (options.detach) {
-    if (!options.socket.empty()) options.socket = std::filesystem::absolute(options.socket);
+    for (TenantSettings& tenant : options.settings.tenants) {
+      tenant.socket = std::filesystem::absolute(tenant.socket);
+    }
     if (const auto exit_status = Detach(&options.ready_fd)) return *exit_status;
   }
   const Status status = Serve(options);
-  if (options.detach && status.code() == Code::kUnavailable) {
+  if (options.detach && !options.take_over && status.code() == Code::kUnavailable) {
     // Another was first.
     SayReady(options);
     return 0;

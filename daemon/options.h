@@ -1,26 +1,24 @@
+// The command line, and the variables and the file that go with it.
 #ifndef PEERMAP_DAEMON_OPTIONS_H_
 #define PEERMAP_DAEMON_OPTIONS_H_
 
 #include <optional>
-#include <string>
 
-#include "daemon/registry/registry.h"
+#include "daemon/settings.h"
 
 namespace peermap::internal {
 
 struct Options {
-  std::string socket;
-  std::string log_level = "info";
+  Settings settings;
   int ready_fd = -1;
   bool detach = false;
-  // In seconds.
-  std::optional<double> idle_exit;
-  Policy policy;
+  bool take_over = false;
+  bool linger = false;
 };
 
-// What `options` has is the default. Gives an exit status if the daemon is not to run, having
-// printed the help or the mistake.
-std::optional<int> ParseOptions(int argc, char** argv, Options* options);
+// Gives an exit status if the daemon is not to run, having printed what was asked for or the
+// mistake.
+std::optional<int> ParseOptions(int argc, char** argv, size_t most_descriptors, Options* options);
 
 }  // namespace peermap::internal
 

@@ -16,21 +16,11 @@
 namespace peermap::internal {
 namespace {
 
-// FNV-1a. Tokens outlive releases, so this may not change.
+// FNV-1a. Tokens and stored descriptors outlive releases, so this may not change.
 uint32_t Hash(std::string_view text) {
   uint32_t hash = 0x811c9dc5;
   for (const char c : text) hash = (hash ^ static_cast<uint8_t>(c)) * 0x01000193;
   return hash;
-}
-
-Result<uint64_t> Realm(const std::string& socket_path) {
-  constexpr const char* kBootId = "/proc/sys/kernel/random/boot_id";
-  std::string boot;
-  if (!(std::ifstream(kBootId) >> boot)) {
-    return Fail(Code::kUnsupported, "cannot read ", kBootId, "; mount /proc");
-  }
-  PEERMAP_LET(const std::string socket, SocketIdentity(socket_path));
-  return uint64_t{Hash(boot)} << 32 | Hash(socket);
 }
 
 Status CheckOwnFolder(const std::string& path) {
@@ -38,6 +28,11 @@ Status CheckOwnFolder(const std::string& path) {
   if (lstat(path.c_str(), &facts) != 0) return SystemFailure(Concat("cannot use ", path));
   if (S_ISDIR(facts.st_mode) && facts.st_uid == geteuid()) return {};
   return Fail(Code::kDenied, path, " is not a folder of yours; choose another socket path");
+}
+
+Status MakeOwnFolder(const std::string& path) {
+  mkdir(path.c_str(), 0700);
+  return CheckOwnFolder(path);
 }
 
 Status MakeFolder(const std::string& socket_path) {
@@ -51,6 +46,15 @@ Status MakeFolder(const std::string& socket_path) {
   if (error)
     return SystemFailure(Concat("cannot make the folder ", folder.string()), error.value());
   return personal ? CheckOwnFolder(folder) : Status();
+}
+
+Status PrepareSocketPath(const std::string& socket_path) {
+  PEERMAP_TRY(SocketAddress(socket_path).status());
+  PEERMAP_TRY(MakeFolder(socket_path));
+  struct stat facts{};
+  if (lstat(socket_path.c_str(), &facts) != 0 || S_ISSOCK(facts.st_mode)) return {};
+  return Fail(Code::kInvalidArgument, socket_path,
+              " exists and is not a socket; remove it or choose another path");
 }
 
 Descriptor OpenAt(const Descriptor& folder, const std::string& name, int flags) {
@@ -80,42 +84,50 @@ bool IsLocked(const Descriptor& folder, const std::string& name) {
 
 }  // namespace
 
-Result<std::unique_ptr<RuntimeFolder>> RuntimeFolder::Claim(const std::string& socket_path) {
-  PEERMAP_TRY(SocketAddress(socket_path).status());
-  PEERMAP_TRY(MakeFolder(socket_path));
-  struct stat facts{};
-  if (lstat(socket_path.c_str(), &facts) == 0 && !S_ISSOCK(facts.st_mode)) {
-    return Fail(Code::kInvalidArgument, socket_path,
-                " exists and is not a socket; remove it or choose another path");
+Result<SharedDescriptor> LockMainSocket(const std::string& socket_path) {
+  PEERMAP_TRY(PrepareSocketPath(socket_path));
+  const std::string path = socket_path + ".lock";
+  Descriptor lock = OpenAt({}, path, O_RDWR | O_CREAT);
+  if (!lock) return SystemFailure(Concat("cannot open ", path));
+  if (Lock(lock, F_WRLCK)) return std::make_shared<Descriptor>(std::move(lock));
+  if (errno != EAGAIN && errno != EACCES) return SystemFailure(Concat("cannot lock ", path));
+  return Fail(Code::kUnavailable, "another daemon is already running on ", socket_path,
+              "; stop it first, replace it with --take-over, or choose another socket path");
+}
+
+Result<uint64_t> RealmOf(const std::string& socket_path) {
+  constexpr const char* kBootId = "/proc/sys/kernel/random/boot_id";
+  std::string boot;
+  if (!(std::ifstream(kBootId) >> boot)) {
+    return Fail(Code::kUnsupported, "cannot read ", kBootId, "; mount /proc");
   }
+  PEERMAP_LET(const std::string socket, SocketIdentity(socket_path));
+  return uint64_t{Hash(boot)} << 32 | Hash(socket);
+}
+
+TenantKey KeyOfTenant(const std::string& name) { return Hash(name); }
+
+Result<std::unique_ptr<RuntimeFolder>> RuntimeFolder::Open(const std::string& main_socket,
+                                                           const std::string& tenant,
+                                                           const std::string& socket_path) {
+  PEERMAP_TRY(PrepareSocketPath(socket_path));
   std::unique_ptr<RuntimeFolder> folder(new RuntimeFolder);
   folder->socket_path_ = socket_path;
-  PEERMAP_TRY(folder->TakeLock());
+  folder->records_ = tenant.empty() ? main_socket : Concat(main_socket, ".tenants/", tenant);
+  if (!tenant.empty()) PEERMAP_TRY(MakeOwnFolder(main_socket + ".tenants"));
   PEERMAP_TRY(folder->OpenClients());
-  mkdir(folder->names_path().c_str(), 0700);
-  PEERMAP_TRY(CheckOwnFolder(folder->names_path()));
-  PEERMAP_LET(folder->realm_, Realm(socket_path));
+  PEERMAP_TRY(MakeOwnFolder(folder->names_path()));
+  PEERMAP_LET(folder->realm_, RealmOf(socket_path));
   return folder;
 }
 
 RuntimeFolder::~RuntimeFolder() {
-  if (listening_) unlink(socket_path_.c_str());
-}
-
-Status RuntimeFolder::TakeLock() {
-  const std::string path = socket_path_ + ".lock";
-  lock_ = OpenAt({}, path, O_RDWR | O_CREAT);
-  if (!lock_) return SystemFailure(Concat("cannot open ", path));
-  if (Lock(lock_, F_WRLCK)) return {};
-  if (errno != EAGAIN && errno != EACCES) return SystemFailure(Concat("cannot lock ", path));
-  return Fail(Code::kUnavailable, "another daemon is already running on ", socket_path_,
-              "; stop it first, or choose another socket path");
+  if (owns_socket_) unlink(socket_path_.c_str());
 }
 
 Status RuntimeFolder::OpenClients() {
-  const std::string path = socket_path_ + ".clients";
-  mkdir(path.c_str(), 0700);
-  PEERMAP_TRY(CheckOwnFolder(path));
+  const std::string path = records_ + ".clients";
+  PEERMAP_TRY(MakeOwnFolder(path));
   clients_ = OpenAt({}, path, O_RDONLY | O_DIRECTORY);
   if (!clients_) return SystemFailure(Concat("cannot open ", path));
   return {};
@@ -123,12 +135,12 @@ Status RuntimeFolder::OpenClients() {
 
 std::string RuntimeFolder::ReadRecord(const std::string& name) const {
   std::ostringstream text;
-  text << std::ifstream(Concat(socket_path_, ".clients/", name)).rdbuf();
+  text << std::ifstream(Concat(records_, ".clients/", name)).rdbuf();
   return text.str();
 }
 
 Result<std::vector<ClientRecord>> RuntimeFolder::ReadSurvivors() {
-  const std::string path = socket_path_ + ".clients";
+  const std::string path = records_ + ".clients";
   std::vector<ClientRecord> survivors;
   std::error_code error;
   for (const auto& entry : std::filesystem::directory_iterator(path, error)) {
@@ -166,9 +178,9 @@ Result<Descriptor> RuntimeFolder::Listen() {
                 "; stop it first, or choose another socket path");
   }
   if (errno == ECONNREFUSED) unlink(socket_path_.c_str());
-  listening_ = bind(listener.get(), name, sizeof address) == 0;
+  owns_socket_ = bind(listener.get(), name, sizeof address) == 0;
   // Anyone who can reach the folder may connect; credentials decide what they get.
-  if (!listening_ || chmod(socket_path_.c_str(), 0666) != 0 ||
+  if (!owns_socket_ || chmod(socket_path_.c_str(), 0666) != 0 ||
       listen(listener.get(), SOMAXCONN) != 0) {
     return SystemFailure(Concat("cannot listen on ", socket_path_));
   }

@@ -43,13 +43,6 @@ void Fill(const Status& status, v1::Refusal* wire) {
   wire->set_message(status.message());
 }
 
-void Fill(const Process& process, v1::Process* wire) {
-  wire->set_client(process.client);
-  wire->set_pid(process.pid);
-  wire->set_uid(process.uid);
-  wire->set_name(process.name);
-}
-
 void Fill(const Status& status, v1::AttachResponse* wire) {
   if (!status.ok()) Fill(status, wire->mutable_refusal());
 }
@@ -65,8 +58,8 @@ void Fill(const Welcome& welcome, v1::AttachResponse* response) {
 
 void Fill(const Holders& holders, v1::AttachResponse* response) {
   v1::Holders* wire = response->mutable_holders();
-  for (const Process& process : holders.holders) Fill(process, wire->add_holders());
-  for (const Process& process : holders.absent) Fill(process, wire->add_absent());
+  for (const Process& process : holders.holders) ToWire(process, wire->add_holders());
+  for (const Process& process : holders.absent) ToWire(process, wire->add_absent());
   for (const std::string& name : holders.names) wire->add_names(name);
 }
 
@@ -183,58 +176,17 @@ Result<Request> FromWire(const v1::AttachRequest& wire) {
   }
 }
 
+void ToWire(const Process& process, v1::Process* wire) {
+  wire->set_client(process.client);
+  wire->set_pid(process.pid);
+  wire->set_uid(process.uid);
+  wire->set_name(process.name);
+}
+
 void ToWire(const Response& response, v1::AttachResponse* wire) {
   wire->Clear();
   wire->set_serial(response.serial);
   std::visit([wire](const auto& body) { Fill(body, wire); }, response.body);
-}
-
-void ToWire(const std::vector<Process>& holders, v1::RevokeResponse* wire) {
-  for (const Process& process : holders) Fill(process, wire->add_holders());
-}
-
-void ToWire(const DumpPiece& piece, v1::DumpResponse* wire) {
-  wire->Clear();
-  for (const ClientListing& client : piece.clients) {
-    v1::DumpResponse::ClientEntry* entry = wire->add_clients();
-    Fill(*client.process, entry->mutable_process());
-    entry->set_connected(client.connected);
-    entry->set_exports(client.exports);
-    entry->set_holds(client.holds);
-    for (const HandlePolicy& policy : client.policies) {
-      v1::Policy* added = entry->add_policies();
-      added->set_peer_to_peer(static_cast<v1::Policy::PeerToPeer>(policy.peer_to_peer));
-      added->set_device_api(static_cast<v1::Policy::Choice>(policy.device_api));
-      added->set_small_copies(static_cast<v1::Policy::Choice>(policy.small_copies));
-      added->set_small_copy_limit(policy.small_copy_limit);
-    }
-  }
-  for (const ObjectListing& listing : piece.objects) {
-    const Object& object = listing.object;
-    v1::DumpResponse::ObjectEntry* entry = wire->add_objects();
-    entry->set_id(object.id);
-    entry->set_kind(static_cast<v1::Kind>(object.kind));
-    entry->set_state(static_cast<v1::State>(listing.state));
-    entry->set_device(DeviceName(object.backend, object.device_ordinal));
-    if (object.backend != BackendKind::kHost) entry->set_device_uuid(UuidText(object.device_uuid));
-    entry->set_base(object.base);
-    entry->set_size(object.size);
-    entry->mutable_parts()->Assign(object.parts.begin(), object.parts.end());
-    for (const std::string& name : listing.names) entry->add_names(name);
-    for (const LoanListing& loan : listing.loans) {
-      v1::DumpResponse::Loan* added = entry->add_loans();
-      added->set_offset(loan.offset);
-      added->set_size(loan.size);
-      added->set_untaken(loan.untaken);
-      added->set_taken(loan.taken);
-    }
-    Fill(*listing.owner, entry->mutable_owner());
-    for (const Holder& holder : listing.holders) {
-      v1::DumpResponse::Holder* added = entry->add_holders();
-      Fill(*holder.process, added->mutable_process());
-      added->set_views(holder.views);
-    }
-  }
 }
 
 }  // namespace peermap::internal

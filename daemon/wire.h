@@ -3,26 +3,37 @@
 #define PEERMAP_DAEMON_WIRE_H_
 
 #include "common/messages.h"
+#include "daemon/change_queue.h"
 #include "daemon/dump.h"
+#include "daemon/usage.h"
 
 namespace peermap::v1 {
 class AttachRequest;
 class AttachResponse;
 class DumpResponse;
+class GetUsageResponse;
 class Named;
 class NameNotice;
 class Object;
+class Process;
 class RevokeResponse;
+class WatchChangesResponse;
 }  // namespace peermap::v1
 
 namespace peermap::internal {
 
 Result<Request> FromWire(const v1::AttachRequest& wire);
 void ToWire(const Response& response, v1::AttachResponse* wire);
-void ToWire(const std::vector<Process>& holders, v1::RevokeResponse* wire);
-void ToWire(const DumpPiece& piece, v1::DumpResponse* wire);
+void ToWire(const Process& process, v1::Process* wire);
 // Without its secret and its access.
 void ToWire(const Object& object, v1::Object* wire);
+
+// ---- wire_reports.cc ----
+
+void ToWire(const std::vector<Process>& holders, v1::RevokeResponse* wire);
+void ToWire(const DumpPiece& piece, v1::DumpResponse* wire);
+void ToWire(const Usage& usage, v1::GetUsageResponse* wire);
+void ToWire(const ChangeBatch& batch, v1::WatchChangesResponse* wire);
 
 // ---- wire_names.cc ----
 

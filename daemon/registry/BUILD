@@ -2,9 +2,11 @@ cc_library(
     name = "registry",
     srcs = [
         "access.cc",
+        "changes.cc",
         "clients.cc",
         "editions.cc",
         "holds.cc",
+        "keeping.cc",
         "listing.cc",
         "names.cc",
         "objects.cc",
@@ -14,6 +16,7 @@ cc_library(
         "stakes.cc",
     ],
     hdrs = [
+        "change.h",
         "edition.h",
         "listing.h",
         "quotas.h",

@@ -4,19 +4,25 @@
 #include "daemon/registry/registry.h"
 
 namespace peermap::internal {
+namespace {
+
+bool Lists(const Access& access, uint32_t uid, const std::vector<uint32_t>& groups) {
+  return std::ranges::count(access.users, uid) != 0 ||
+         std::ranges::find_first_of(access.groups, groups) != access.groups.end();
+}
+
+}  // namespace
 
 bool Registry::IsAdmin(const Credentials& caller) const {
-  return caller.uid == 0 || (admin_group_ && std::ranges::count(caller.groups, *admin_group_) != 0);
+  return caller.is_daemon || Lists(admins_, caller.uid, caller.groups);
 }
 
 bool Registry::IsAdmin(const Client& client) const {
-  return IsAdmin({.uid = client.process->uid, .groups = client.groups});
+  return Lists(admins_, client.process->uid, client.groups);
 }
 
 bool Registry::Admits(uint32_t user, const Access& access, const Client& client) {
-  const uint32_t uid = client.process->uid;
-  return uid == user || std::ranges::count(access.users, uid) != 0 ||
-         std::ranges::find_first_of(access.groups, client.groups) != access.groups.end();
+  return client.process->uid == user || Lists(access, client.process->uid, client.groups);
 }
 
 bool Registry::Sees(const Credentials& caller, const Entry& entry) const {

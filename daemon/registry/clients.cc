@@ -25,6 +25,7 @@ Result<uint32_t> Registry::Join(ClientId id, const Credentials& credentials, con
   Client& client =
       AddClient({.client = id, .key = key, .credentials = credentials, .name = hello.name});
   client.as_owner = {.client = id, .own_pid = hello.own_pid, .shm_id = hello.shm_id};
+  Note(Change::Type::kJoined, client.process);
   return version;
 }
 
@@ -59,7 +60,7 @@ void Registry::SetFile(ClientId id, ClientFile which, SharedDescriptor file) {
 
 void Registry::Disconnect(ClientId id) {
   Client& client = clients_.at(id);
-  client.connected = false;
+  if (std::exchange(client.connected, false)) Note(Change::Type::kDisconnected, client.process);
   client.staged.clear();
   StageMetadata(id, {});
 }
@@ -76,6 +77,7 @@ void Registry::Leave(ClientId id) {
   for (const ObjectId object : owned) End(object, State::kOrphaned);
   for (const ClientId watcher : client.watchers) Tell(watcher, Notice::Reason::kClientGone, id);
   StopAwaiting(id);
+  Note(Change::Type::kLeft, client.process);
   clients_.erase(id);
   for (const ObjectId object : owned) {
     const auto left = entries_.find(object);

@@ -18,6 +18,8 @@ namespace peermap::internal {
 
 // The registry only keeps these and hands them out.
 using SharedDescriptor = std::shared_ptr<const Descriptor>;
+// Those of the pieces of persistent names.
+using KeptDescriptors = std::map<ObjectId, SharedDescriptor>;
 
 // What one publish, or one election of a filler, has made. Clients cannot be its source of truth,
 // as they are for objects: one that says what another user's name points to could not be believed.

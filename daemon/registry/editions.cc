@@ -20,7 +20,7 @@ Edition& Registry::AddEdition(EditionRecord record) {
     piece.secret = {};
     const auto entry = entries_.find(piece.id);
     if (entry != entries_.end() && entry->second.descriptor) {
-      edition.descriptors.emplace(piece.id, entry->second.descriptor);
+      Supply(edition, piece.id, entry->second.descriptor);
     } else {
       edition.missing.insert(piece.id);
       incomplete_.insert(edition.id);
@@ -77,9 +77,13 @@ void Registry::Unlist(Edition& edition) {
   if (!edition.listed()) return;
   if (names_.at(edition.name) == edition.id) {
     names_.erase(edition.name);
+    if (edition.generation != 0) Note(Change::Type::kRemoved, edition);
     const uint32_t user = UserOf(edition.name);
     if (edition.generation > floors_[user])
       floors_[user] = changed_floors_[user] = edition.generation;
+  }
+  if (edition.persistent) {
+    for (const auto& [id, descriptor] : edition.descriptors) changed_kept_.insert(id);
   }
   expiries_.erase({edition.expires_at, edition.id});
   edition.state = NameState::kAbsent;
@@ -168,7 +172,8 @@ void Registry::AdoptPieces(const Edition& edition) {
       Process{.client = OwnerOf(edition.id), .uid = UserOf(edition.name)});
   for (const Object& piece : edition.contents.pieces) {
     const auto [entry, added] = entries_.try_emplace(piece.id);
-    if (added) entry->second = {.object = piece, .state = State::kOrphaned, .owner = owner};
+    if (!added) continue;
+    entry->second = {.object = piece, .state = State::kOrphaned, .ended_at = now_, .owner = owner};
   }
 }
 
@@ -199,8 +204,8 @@ NameChanges Registry::TakeNameChanges() {
   return changes;
 }
 
-void Registry::RestoreNames(std::map<uint32_t, uint64_t> floors,
-                            std::vector<EditionRecord> records) {
+void Registry::RestoreNames(std::map<uint32_t, uint64_t> floors, std::vector<EditionRecord> records,
+                            const KeptDescriptors& inherited) {
   floors_ = std::move(floors);
   // Of two that a name was left with, the later replaces the earlier.
   std::ranges::sort(records, {}, &EditionRecord::generation);
@@ -211,6 +216,7 @@ void Registry::RestoreNames(std::map<uint32_t, uint64_t> floors,
     changed_editions_.erase(edition.id);
     if (!clients_.contains(OwnerOf(edition.id))) AdoptPieces(edition);
   }
+  Inherit(inherited);
   for (const EditionId id : ids) {
     const auto found = editions_.find(id);
     if (found != editions_.end() && found->second.writer != 0) {

@@ -93,6 +93,7 @@ Result<Acquired> Registry::Acquire(ClientId holder, std::span<const Key> keys) {
 void Registry::TakeHold(Entry& entry, ClientId holder) {
   Client& client = clients_.at(holder);
   if (!client.held.emplace(entry.object.id, &entry).second) return;
+  if (!client.resuming) Note(Change::Type::kAcquired, entry, &client);
   entry.holds[holder].direct =
       quotas_.Use(client.process->uid, Resource::kHolds, HoldWeight(entry.object));
   for (const ObjectId part : entry.object.parts) ++entries_.at(part).holds[holder].wholes;
@@ -109,6 +110,7 @@ void Registry::Release(ClientId holder, std::span<const ObjectId> ids) {
 void Registry::DropHold(Entry& entry, ClientId holder, bool direct) {
   Hold& hold = entry.holds.at(holder);
   if (direct) {
+    Note(Change::Type::kReleased, entry, &clients_.at(holder));
     hold.direct.reset();
     for (const ObjectId part : entry.object.parts) DropHold(entries_.at(part), holder, false);
   } else {

@@ -1,19 +1,21 @@
 #include "daemon/registry/listing.h"
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 
 #include "daemon/registry/registry.h"
 
 namespace peermap::internal {
 
-Result<Filter> Filter::Parse(std::string_view device, int32_t pid) {
+Result<Filter> Filter::Parse(std::string_view device, int32_t pid, ObjectId id,
+                             std::vector<Kind> kinds) {
   if (pid < 0) return Fail(Code::kInvalidArgument, "there is no PID ", pid);
   Filter filter;
   filter.pid_ = pid;
-  std::string lower(Strip(device, " "));
-  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  filter.id_ = id;
+  std::ranges::sort(kinds);
+  filter.kinds_.assign(kinds.begin(), std::ranges::unique(kinds).begin());
+  const std::string lower = Lower(Strip(device, " "));
   if (lower.empty()) return filter;
 
   const Status bad =
@@ -43,6 +45,7 @@ Result<Filter> Filter::Parse(std::string_view device, int32_t pid) {
 }
 
 bool Filter::Matches(const Object& object) const {
+  if (!kinds_.empty() && std::ranges::count(kinds_, object.kind) == 0) return false;
   if (!uuid_start_.empty()) {
     return object.backend != BackendKind::kHost &&
            UuidText(object.device_uuid).starts_with(uuid_start_);
@@ -54,6 +57,7 @@ bool Filter::Matches(const Object& object) const {
 std::vector<ClientListing> Registry::ListClients(const Credentials& viewer,
                                                  const Filter& filter) const {
   std::vector<ClientListing> listings;
+  if (filter.id() != 0) return listings;
   for (const auto& [id, client] : clients_) {
     if ((!IsAdmin(viewer) && viewer.uid != client.process->uid) || !filter.Matches(*client.process))
       continue;
@@ -61,7 +65,8 @@ std::vector<ClientListing> Registry::ListClients(const Credentials& viewer,
                         .connected = client.connected,
                         .exports = client.exports,
                         .holds = client.held.size(),
-                        .policies = client.policies});
+                        .policies = client.policies,
+                        .page = PageOf(id)});
   }
   std::ranges::sort(listings, {}, [](const ClientListing& listing) {
     return std::pair(listing.process->pid, listing.process->client);
@@ -69,48 +74,88 @@ std::vector<ClientListing> Registry::ListClients(const Credentials& viewer,
   return listings;
 }
 
-void Registry::ListUses(ObjectListing* listing) const {
-  const ObjectId id = listing->object.id;
-  for (const EditionId naming : EditionsWith(id)) {
-    const Edition& edition = editions_.at(naming);
-    if (!edition.listed()) continue;
-    listing->names.push_back(edition.name.text);
-    if (listing->state != State::kLive) listing->state = State::kPersistent;
+SharedDescriptor Registry::PageOf(ClientId id) const {
+  const auto found = clients_.find(id);
+  if (found == clients_.end()) return nullptr;
+  return found->second.files.at(static_cast<size_t>(ClientFile::kPage));
+}
+
+void Registry::ListUses(const Entry& entry, bool asked_for, ObjectListing* listing) const {
+  // After a restart, every object would otherwise list every client.
+  if (asked_for || entry.state != State::kLive) {
+    for (const ClientId absent : AwaitedBy(entry)) {
+      if (absent == OwnerOf(entry.object.id)) continue;
+      listing->absent.push_back(clients_.at(absent).process);
+    }
   }
-  if (const auto owner = clients_.find(OwnerOf(id)); owner != clients_.end()) {
+  if (const auto owner = clients_.find(OwnerOf(entry.object.id)); owner != clients_.end()) {
     listing->ledgers = {owner->second.files.at(static_cast<size_t>(ClientFile::kOwnLedger)),
                         owner->second.files.at(static_cast<size_t>(ClientFile::kGuestLedger))};
   }
 }
 
+std::optional<ObjectListing> Registry::List(const Credentials& viewer, const Filter& filter,
+                                            const Entry& entry) const {
+  if (!filter.Matches(entry.object) || !Sees(viewer, entry)) return std::nullopt;
+  const ObjectId id = entry.object.id;
+  ObjectListing listing{.object = entry.object.Outline(),
+                        .state = entry.state,
+                        .ended_at = entry.ended_at,
+                        .owner = entry.owner};
+  listing.object.secret = {};
+  listing.object.parts = entry.object.parts;
+  // A guest is not shown the other guests.
+  const bool sees_all = IsAdmin(viewer) || viewer.uid == entry.owner->uid;
+  if (sees_all) ListUses(entry, filter.id() != 0, &listing);
+  for (const EditionId naming : EditionsWith(id)) {
+    const Edition& edition = editions_.at(naming);
+    if (!edition.listed()) continue;
+    if (sees_all) listing.names.push_back(edition.name.text);
+    if (listing.state != State::kLive) listing.state = State::kPersistent;
+  }
+  bool matches = filter.Matches(*entry.owner);
+  std::map<ClientId, uint64_t> holding = AttachersOf(id);
+  for (const auto& [holder, hold] : entry.holds) holding.try_emplace(holder);
+  for (const auto& [holder, attachments] : holding) {
+    const Client& client = clients_.at(holder);
+    if (!sees_all && client.process->uid != viewer.uid) continue;
+    Holder& listed = listing.holders.emplace_back(
+        Holder{.process = client.process, .page = PageOf(holder), .views = attachments});
+    if (entry.object.kind == Kind::kVmm) {
+      std::ranges::copy_if(entry.wholes, std::back_inserter(listed.wholes),
+                           [&](ObjectId whole) { return client.held.contains(whole); });
+    }
+    matches |= filter.Matches(*client.process);
+  }
+  return matches ? std::optional(std::move(listing)) : std::nullopt;
+}
+
+std::set<ObjectId> Registry::RelativesOf(ObjectId id) const {
+  const auto found = entries_.find(id);
+  if (found == entries_.end()) return {};
+  std::set<ObjectId> relatives{id};
+  relatives.insert(found->second.object.parts.begin(), found->second.object.parts.end());
+  relatives.insert(found->second.wholes.begin(), found->second.wholes.end());
+  return relatives;
+}
+
 std::vector<ObjectListing> Registry::ListObjects(const Credentials& viewer, const Filter& filter,
                                                  ObjectId* cursor, size_t most) const {
   std::vector<ObjectListing> listings;
-  auto next = entries_.lower_bound(*cursor);
-  for (; next != entries_.end() && most > 0; ++next, --most) {
-    const Entry& entry = next->second;
-    if (!Sees(viewer, entry) || !filter.Matches(entry.object)) continue;
-    ObjectListing listing{.object = entry.object, .state = entry.state, .owner = entry.owner};
-    listing.object.secret = {};
-    listing.object.rendezvous.clear();
-    listing.object.handle.clear();
-    // A guest is not shown the other guests.
-    const bool sees_all = IsAdmin(viewer) || viewer.uid == entry.owner->uid;
-    bool matches = filter.Matches(*entry.owner);
-    if (sees_all) ListUses(&listing);
-    std::map<ClientId, uint64_t> holding = AttachersOf(entry.object.id);
-    for (const auto& [holder, hold] : entry.holds) holding.try_emplace(holder);
-    for (const auto& [holder, attachments] : holding) {
-      const Client& client = clients_.at(holder);
-      if (!sees_all && client.process->uid != viewer.uid) continue;
-      listing.holders.push_back({.process = client.process,
-                                 .page = client.files.at(static_cast<size_t>(ClientFile::kPage)),
-                                 .views = attachments});
-      matches |= filter.Matches(*client.process);
+  const auto walk = [&](const auto& ids, auto entry_of) {
+    auto next = ids.lower_bound(*cursor);
+    for (; next != ids.end() && most > 0; ++next, --most) {
+      if (auto listing = List(viewer, filter, entry_of(*next))) {
+        listings.push_back(std::move(*listing));
+      }
     }
-    if (matches) listings.push_back(std::move(listing));
+    *cursor = next == ids.end() ? 0 : entry_of(*next).object.id;
+  };
+  if (filter.id() == 0) {
+    walk(entries_, [](const auto& pair) -> const Entry& { return pair.second; });
+  } else {
+    walk(RelativesOf(filter.id()), [this](ObjectId id) -> const Entry& { return entries_.at(id); });
   }
-  *cursor = next == entries_.end() ? 0 : next->first;
   return listings;
 }
 

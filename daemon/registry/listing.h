@@ -22,7 +22,11 @@ enum class State : uint8_t { kLive = 1, kWithdrawn, kOrphaned, kRevoked, kPersis
 class Filter {
  public:
   // The fields of a DumpRequest.
-  static Result<Filter> Parse(std::string_view device, int32_t pid);
+  static Result<Filter> Parse(std::string_view device, int32_t pid, ObjectId id = 0,
+                              std::vector<Kind> kinds = {});
+
+  // If it is not 0, only that object and its relatives are to be looked at.
+  ObjectId id() const { return id_; }
 
   bool Matches(const Object& object) const;
   bool Matches(const Process& process) const { return pid_ == 0 || process.pid == pid_; }
@@ -32,6 +36,8 @@ class Filter {
   std::optional<int> ordinal_;
   std::string uuid_start_;
   int32_t pid_ = 0;
+  ObjectId id_ = 0;
+  std::vector<Kind> kinds_;
 };
 
 struct ClientListing {
@@ -40,6 +46,7 @@ struct ClientListing {
   size_t exports = 0;
   size_t holds = 0;
   std::vector<HandlePolicy> policies;
+  std::shared_ptr<const Descriptor> page;
 };
 
 struct Holder {
@@ -47,14 +54,19 @@ struct Holder {
   // The registry counts only attachments. The other views are to be read from this page.
   std::shared_ptr<const Descriptor> page;
   uint64_t views = 0;
+  // What it holds that the object is a part of.
+  std::vector<ObjectId> wholes;
 };
 
 struct ObjectListing {
-  // Without its secret and handle.
+  // Its outline without the secret, and its parts.
   Object object;
   State state = State::kLive;
+  // On the registry's clock; 0 while it lives.
+  int64_t ended_at = 0;
   std::shared_ptr<const Process> owner;
   std::vector<Holder> holders;
+  std::vector<std::shared_ptr<const Process>> absent;
   std::vector<std::string> names;
   // To be read from these ledgers.
   std::vector<LoanListing> loans;

@@ -56,7 +56,7 @@ Result<Named> Registry::Answer(ClientId client, const RemoveName& request) {
   const Client& caller = clients_.at(client);
   if (caller.process->uid != UserOf(edition->name) && !IsAdmin(caller)) {
     return Fail(Code::kDenied, Describe(edition->name), " belongs to user ", UserOf(edition->name),
-                "; only that user, root and the admin group may remove it");
+                "; only that user and the socket's admins may remove it");
   }
   Named named{.names = {InfoOf(*edition)}};
   Unlist(*edition);
@@ -183,6 +183,7 @@ Result<Named> Registry::Answer(ClientId client, const Publish& request) {
                                  .access = request.access,
                                  .contents = std::move(contents),
                                  .metadata = std::move(*metadata)});
+  Note(Change::Type::kPublished, edition);
   Announce(edition);
   return Named{.names = {InfoOf(edition)}};
 }
@@ -204,6 +205,7 @@ Result<Named> Registry::Answer(ClientId client, const Commit& request) {
   edition->committer = std::exchange(edition->writer, 0);
   edition->state = NameState::kReady;
   ++edition->generation;
+  Note(Change::Type::kCommitted, *edition);
   Announce(*edition);
   return Named{.names = {InfoOf(*edition)}};
 }

@@ -15,6 +15,11 @@ Status Refuse(const Object& object, std::string_view why) {
 // A range of many parts takes the room of several objects.
 size_t Weight(const Object& object) { return 1 + (object.parts.size() / 16); }
 
+Change::Type EndingIn(State state) {
+  if (state == State::kOrphaned) return Change::Type::kOrphaned;
+  return state == State::kRevoked ? Change::Type::kRevoked : Change::Type::kWithdrawn;
+}
+
 Kind PartKind(const Object& whole) {
   return whole.kind == Kind::kRange ? Kind::kVmm : Kind::kPoolRoot;
 }
@@ -35,15 +40,9 @@ void Registry::Stage(ClientId owner, ObjectId id, SharedDescriptor descriptor) {
     client.unstaged = std::move(room);
     return;
   }
-  const auto charged = std::make_shared<std::pair<SharedDescriptor, Charge>>(
-      std::move(descriptor), quotas_.Use(uid, Resource::kDescriptors, 1));
-  const SharedDescriptor kept(charged, charged->first.get());
+  const SharedDescriptor kept = Charged(uid, std::move(descriptor));
   if (wanted) (known != entries_.end() ? known->second.descriptor : client.staged[id]) = kept;
-  for (Edition* edition : lacking) {
-    edition->descriptors.emplace(id, kept);
-    edition->missing.erase(id);
-    if (edition->missing.empty()) incomplete_.erase(edition->id);
-  }
+  for (Edition* edition : lacking) Supply(*edition, id, kept);
 }
 
 Status Registry::Register(ClientId owner, std::vector<Object> objects, bool withdrawn) {
@@ -177,6 +176,7 @@ void Registry::Add(Client& owner, Object object, bool withdrawn) {
   entry.object = std::move(object);
   if (withdrawn) {
     entry.state = State::kWithdrawn;
+    entry.ended_at = now_;
     return;
   }
   if (const auto staged = owner.staged.extract(id); staged && entry.object.has_descriptor) {
@@ -184,6 +184,7 @@ void Registry::Add(Client& owner, Object object, bool withdrawn) {
   }
   ++owner.exports;
   AddRendezvous(entry);
+  if (!owner.resuming) Note(Change::Type::kExported, entry);
   if (fate != State::kLive) End(id, fate);
 }
 
@@ -209,7 +210,7 @@ Result<std::vector<Process>> Registry::Revoke(const Credentials& caller, ObjectI
   const Entry& entry = found->second;
   if (!IsAdmin(caller) && caller.uid != entry.owner->uid) {
     return Fail(Code::kDenied, Describe(entry.object), " belongs to user ", entry.owner->uid,
-                "; only that user, root and the admin group may revoke it");
+                "; only that user and the socket's admins may revoke it");
   }
   std::map<ClientId, uint64_t> holding = AttachersOf(id);
   for (const auto& [holder, hold] : entry.holds) holding.try_emplace(holder);
@@ -264,6 +265,8 @@ void Registry::End(ObjectId id, State state) {
     End(whole, state);
   }
   entry.state = state;
+  entry.ended_at = now_;
+  Note(EndingIn(state), entry);
   entry.descriptor = nullptr;
   Client& owner = clients_.at(OwnerOf(id));
   --owner.exports;
@@ -303,6 +306,7 @@ void Registry::Collect(ObjectId id) {
     }
     Tell(OwnerOf(id), Notice::Reason::kDrained, id);
   }
+  Note(Change::Type::kDrained, entry);
   const std::vector<ObjectId> parts = entry.object.parts;
   entries_.erase(found);
   awaiting_absent_.erase(id);

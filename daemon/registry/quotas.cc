@@ -1,5 +1,6 @@
 #include "daemon/registry/quotas.h"
 
+#include <algorithm>
 #include <array>
 
 namespace peermap::internal {
@@ -12,7 +13,7 @@ struct Rule {
 };
 
 // By Resource.
-constexpr std::array<Rule, 9> kRules{
+constexpr std::array<Rule, 10> kRules{
     {{&Limits::connections, "silent connections", "connections"},
      {&Limits::connections, "connections", "connections"},
      {&Limits::connections, "clients", "connections"},
@@ -21,16 +22,20 @@ constexpr std::array<Rule, 9> kRules{
      {&Limits::descriptors, "descriptors", "descriptors"},
      {&Limits::notices, "unread notices", "notices"},
      {&Limits::persistent_bytes, "bytes of persistent memory", "persistent-bytes"},
-     {&Limits::metadata_bytes, "bytes of metadata", "metadata-bytes"}}};
+     {&Limits::metadata_bytes, "bytes of metadata", "metadata-bytes"},
+     {&Limits::reports, "watches and reports at once", "reports"}}};
+
+const Rule& RuleOf(Resource resource) { return kRules.at(static_cast<size_t>(resource)); }
 
 }  // namespace
 
 Status Quotas::Check(uint32_t uid, Resource resource, size_t amount) {
-  const Rule& rule = kRules.at(static_cast<size_t>(resource));
+  const Rule& rule = RuleOf(resource);
   const std::scoped_lock lock(mutex_);
   const auto found = used_.find({uid, resource});
   const auto used = found == used_.end() ? nullptr : found->second.lock();
   if (amount == 0 || (used ? used->load() : 0) + amount <= limits_.*rule.limit) return {};
+  ++refusals_[resource];
   return Fail(Code::kExhausted, "user ", uid, " would pass its quota of ", limits_.*rule.limit, " ",
               rule.what, "; free some, or raise peermapd's --max-", rule.flag, "-per-user");
 }
@@ -45,6 +50,26 @@ Charge Quotas::Use(uint32_t uid, Resource resource, size_t amount) {
   auto used = known.lock();
   if (!used) known = used = std::make_shared<std::atomic<size_t>>(0);
   return {std::move(used), amount};
+}
+
+Result<Charge> Quotas::Take(uint32_t uid, Resource resource) {
+  PEERMAP_TRY(Check(uid, resource, 1));
+  return Use(uid, resource, 1);
+}
+
+std::map<std::string, QuotaUse> Quotas::Report() {
+  std::map<std::string, QuotaUse> report;
+  for (const Rule& rule : kRules) report.try_emplace(rule.flag);
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [resource, count] : refusals_) report[RuleOf(resource).flag].refusals += count;
+  for (const auto& [key, counter] : used_) {
+    const Rule& rule = RuleOf(key.second);
+    const auto used = counter.lock();
+    if (!used || limits_.*rule.limit == 0) continue;
+    double& share = report[rule.flag].share;
+    share = std::max(share, static_cast<double>(*used) / static_cast<double>(limits_.*rule.limit));
+  }
+  return report;
 }
 
 }  // namespace peermap::internal

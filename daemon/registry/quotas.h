@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <utility>
 
 #include "common/status.h"
@@ -25,6 +26,8 @@ struct Limits {
   size_t notices = size_t{1} << 22;
   size_t persistent_bytes = size_t{4} << 40;
   size_t metadata_bytes = size_t{1} << 30;
+  // Watches of changes, and calls for usage or metrics that are under way.
+  size_t reports = 64;
 };
 
 enum class Resource : uint8_t {
@@ -37,7 +40,15 @@ enum class Resource : uint8_t {
   kDescriptors,
   kNotices,
   kPersistentBytes,
-  kMetadataBytes
+  kMetadataBytes,
+  kReports,
+};
+
+// How one limit has fared.
+struct QuotaUse {
+  // By the user who is nearest to it, from 0 to 1 or a little over.
+  double share = 0;
+  uint64_t refusals = 0;
 };
 
 // Some use of a resource, which is refunded when this goes, on whichever thread.
@@ -72,6 +83,10 @@ class Quotas {
   Status Check(uint32_t uid, Resource resource, size_t amount);
   // Past the limit too.
   Charge Use(uint32_t uid, Resource resource, size_t amount);
+  // One, if the user may have it.
+  Result<Charge> Take(uint32_t uid, Resource resource);
+  // By the word in each limit's flag.
+  std::map<std::string, QuotaUse> Report();
 
  private:
   const Limits limits_;
@@ -79,6 +94,7 @@ class Quotas {
   // A counter lasts as long as its charges.
   std::map<std::pair<uint32_t, Resource>, std::weak_ptr<std::atomic<size_t>>> used_;
   size_t sweep_at_ = 0;
+  std::map<Resource, uint64_t> refusals_;
 };
 
 }  // namespace peermap::internal

@@ -22,6 +22,7 @@
 #include "common/messages.h"
 #include "common/page.h"
 #include "common/status.h"
+#include "daemon/registry/change.h"
 #include "daemon/registry/edition.h"
 #include "daemon/registry/listing.h"
 #include "daemon/registry/quotas.h"
@@ -34,12 +35,14 @@ struct Credentials {
   int32_t pid = 0;
   // The primary and the supplementary ones.
   std::vector<uint32_t> groups;
+  // For the daemon's own questions: an admin, whoever else is.
+  bool is_daemon = false;
 };
 
 struct Policy {
   Limits limits;
-  // Its members see and revoke as root does.
-  std::optional<uint32_t> admin_group;
+  // Who sees, revokes and removes what other users have.
+  Access admins{.users = {0}};
 };
 
 // What a restarted daemon knows of a client that lives on.
@@ -62,12 +65,17 @@ struct Delivery {
 // Calls that take a ClientId need one that has joined and not left.
 class Registry {
  public:
-  explicit Registry(const Policy& policy = {})
-      : admin_group_(policy.admin_group), quotas_(policy.limits) {}
+  explicit Registry(const Policy& policy = {}) : admins_(policy.admins), quotas_(policy.limits) {}
 
   Quotas& quotas() { return quotas_; }
   // Whether it has no client and keeps nothing.
   bool empty() const { return clients_.empty() && editions_.empty(); }
+
+  size_t CountNames() const { return names_.size(); }
+
+  // ---- access.cc ----
+
+  bool IsAdmin(const Credentials& caller) const;
 
   // ---- clients.cc ----
 
@@ -136,7 +144,20 @@ class Registry {
   // For an edition that could not be stored.
   void GiveUp(EditionId id) { Unlist(editions_.at(id)); }
   // After the calls of Expect, and before any other: what an earlier daemon had stored.
-  void RestoreNames(std::map<uint32_t, uint64_t> floors, std::vector<EditionRecord> records);
+  void RestoreNames(std::map<uint32_t, uint64_t> floors, std::vector<EditionRecord> records,
+                    const KeptDescriptors& inherited = {});
+
+  // ---- keeping.cc ----
+
+  KeptDescriptors ListKept() const;
+  // Those that may have changed since the last call, with null for what is no longer kept.
+  KeptDescriptors TakeKeptChanges();
+
+  // ---- changes.cc ----
+
+  void DescribeChanges(bool on) { describing_ = on; }
+  std::vector<Change> TakeChanges() { return std::exchange(changes_, {}); }
+  const ChangeCounts& change_counts() const { return change_counts_; }
 
   // ---- resuming.cc: clients are the source of truth, and say again what they have ----
 
@@ -153,6 +174,8 @@ class Registry {
   // Looks at `most` objects from `*cursor` on, and advances it. It is 0 at the start and the end.
   std::vector<ObjectListing> ListObjects(const Credentials& viewer, const Filter& filter,
                                          ObjectId* cursor, size_t most) const;
+  // Null if it has none, or is no client.
+  SharedDescriptor PageOf(ClientId id) const;
 
  private:
   struct Hold {
@@ -165,6 +188,8 @@ class Registry {
   struct Entry {
     Object object;
     State state = State::kLive;
+    // On the clock of SetTime.
+    int64_t ended_at = 0;
     std::shared_ptr<const Process> owner;
     Charge charge;
     // Dropped with the object's life, since it pins the memory.
@@ -255,7 +280,6 @@ class Registry {
   void Tell(ClientId client, Notice::Reason reason, ObjectId id);
 
   // ---- access.cc ----
-  bool IsAdmin(const Credentials& caller) const;
   static bool Admits(uint32_t user, const Access& access, const Client& client);
   static bool Admits(const Entry& entry, const Client& client) {
     return Admits(entry.owner->uid, entry.object.access, client);
@@ -338,9 +362,26 @@ class Registry {
   // The editions that lack that descriptor, and can take this client's word for it.
   std::vector<Edition*> LackingDescriptor(ClientId giver, ObjectId id);
 
+  // ---- keeping.cc ----
+  SharedDescriptor Charged(uint32_t uid, SharedDescriptor descriptor);
+  // Gives an edition the descriptor of one of its pieces.
+  void Supply(Edition& edition, ObjectId id, const SharedDescriptor& descriptor);
+  SharedDescriptor KeptDescriptor(ObjectId id) const;
+  void Inherit(const KeptDescriptors& inherited);
+
+  // ---- changes.cc ----
+  // Null unless changes are described.
+  Change* Note(Change::Type type, const std::shared_ptr<const Process>& process);
+  void Note(Change::Type type, const Entry& entry, const Client* holder = nullptr);
+  void Note(Change::Type type, const Edition& edition);
+
   // ---- listing.cc ----
-  // Adds the object's names, and where its loans are.
-  void ListUses(ObjectListing* listing) const;
+  std::optional<ObjectListing> List(const Credentials& viewer, const Filter& filter,
+                                    const Entry& entry) const;
+  // Adds what only its owner's user and admins are shown.
+  void ListUses(const Entry& entry, bool asked_for, ObjectListing* listing) const;
+  // The object, its parts and what it is a part of.
+  std::set<ObjectId> RelativesOf(ObjectId id) const;
 
   // ---- resuming.cc ----
   void Judge(ClientId holder, Object claimed);
@@ -349,7 +390,7 @@ class Registry {
   void DropClaim(ClientId holder, ObjectId id);
   void StopAwaiting(ClientId id);
 
-  const std::optional<uint32_t> admin_group_;
+  const Access admins_;
   Quotas quotas_;
   std::unordered_map<ClientId, Client> clients_;
   // In id order, so that an owner's objects lie together and a listing can resume.
@@ -377,6 +418,11 @@ class Registry {
   // Not stored yet: editions, each with whether its metadata is new, and users' floors.
   std::map<EditionId, bool> changed_editions_;
   std::map<uint32_t, uint64_t> changed_floors_;
+  std::set<ObjectId> changed_kept_;
+
+  bool describing_ = false;
+  std::vector<Change> changes_;
+  ChangeCounts change_counts_{};
 };
 
 }  // namespace peermap::internal

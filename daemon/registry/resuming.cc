@@ -68,6 +68,7 @@ void Registry::Judge(ClientId holder, Object claimed) {
     found = entries_.try_emplace(id).first;
     found->second.object = claimed;
     found->second.state = State::kOrphaned;
+    found->second.ended_at = now_;
     found->second.owner =
         std::make_shared<Process>(Process{.client = OwnerOf(id), .uid = client.process->uid});
   }
@@ -112,6 +113,7 @@ void Registry::Resumed(ClientId id) {
   }
   for (const StakeId stake : std::exchange(client.doubted_stakes, {})) RemoveStake(stake);
   client.resuming = false;
+  Note(Change::Type::kResumed, client.process);
   for (const EditionId edition : MintedBy(id, editions_)) Review(edition);
   JudgeClaims(MakeObjectId(id, 0), MakeObjectId(id, ~uint64_t{0}));
   // It may have missed these, and has withdrawn those that it no longer declares.

@@ -16,7 +16,8 @@ constexpr Limits kTight{.connections = 3, .objects = 9, .holds = 5, .descriptors
 Simulation::Simulation(uint32_t seed, bool tight, Tally* tally)
     : random_(seed),
       tally_(*tally),
-      policy_{.limits = tight ? kTight : Limits(), .admin_group = kAdminGroup},
+      policy_{.limits = tight ? kTight : Limits(),
+              .admins = {.users = {0}, .groups = {kAdminGroup}}},
       registry_(std::make_unique<Registry>(policy_)),
       truth_{.tight = tight} {}
 

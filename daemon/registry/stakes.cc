@@ -122,7 +122,10 @@ void Registry::RemoveStake(StakeId id, bool untouched) {
 void Registry::Abandon(Edition& edition, NameState update_leaves) {
   edition.writer = 0;
   if (edition.state == NameState::kFilling) return Unlist(edition);
-  if (edition.state == NameState::kUpdating) edition.state = update_leaves;
+  if (edition.state == NameState::kUpdating) {
+    edition.state = update_leaves;
+    if (update_leaves == NameState::kTorn) Note(Change::Type::kTorn, edition);
+  }
   Announce(edition);
 }
 

@@ -123,7 +123,7 @@ TEST_F(RevokeTest, AnotherUserMayNotAndLearnsOfTheObjectOnlyByHoldingIt) {
     const View view = client.Open(token);
     const ProgramResult result = Revoke(id);
     EXPECT_TRUE(Exits(result, 6));
-    EXPECT_TRUE(Says(result.err, "only that user, root and the admin group"));
+    EXPECT_TRUE(Says(result.err, "only that user and the socket's admins"));
     owner.Send(true);
     owner.AwaitExit();
   };

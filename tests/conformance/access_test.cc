@@ -148,7 +148,7 @@ TEST_F(Admission, AnIdOpensNothingAndNoDumpOrLogShowsMore) {
 }
 
 TEST_F(Admission, UsersSeeAndRevokeTheirOwnAndAdminsEverything) {
-  const Daemon daemon({"--admin-group", std::to_string(kTeam)});
+  const Daemon daemon({"--admin-groups", std::to_string(kTeam)});
   SetEnv({{"PEERMAP_SOCKET", daemon.socket()}});
   const auto sees = [&](size_t allocations, size_t clients) {
     const Json dump = daemon.Dump();

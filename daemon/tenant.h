@@ -1,0 +1,48 @@
+// One socket, and the world of objects, names and quotas behind it.
+#ifndef PEERMAP_DAEMON_TENANT_H_
+#define PEERMAP_DAEMON_TENANT_H_
+
+#include <memory>
+
+#include "daemon/descriptor_store.h"
+#include "daemon/listener.h"
+#include "daemon/metrics.h"
+#include "daemon/settings.h"
+
+namespace peermap::internal {
+
+class Tenant {
+ public:
+  Tenant(const TenantSettings& settings, std::unique_ptr<RuntimeFolder> folder, EventLoop& loop,
+         DescriptorStore& store);
+
+  // Does all that can fail, and nothing that a running daemon would notice. It takes its socket out
+  // of the inheritance, or else listens.
+  Status Prepare(Inheritance* inheritance);
+  // Once this is the one daemon. It takes its persistent memory out of the inheritance.
+  void Start(Inheritance* inheritance, bool owns_socket);
+  // Closes every connection. The loop must have stopped.
+  void Stop() { listener_ = nullptr; }
+
+  // Adds what a successor needs. Nothing changes while the lock is held.
+  std::unique_lock<std::mutex> Bequeath(Inheritance* inheritance);
+
+  TenantKey key() const { return key_; }
+  Endpoint& endpoint() { return endpoint_; }
+  MetricsSource metrics();
+
+ private:
+  const TenantKey key_;
+  const std::string path_;
+  DescriptorStore& store_;
+  const std::unique_ptr<RuntimeFolder> folder_;
+  SharedDescriptor socket_;
+  Records records_;
+  Broker broker_;
+  Endpoint endpoint_;
+  std::unique_ptr<Listener> listener_;
+};
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_DAEMON_TENANT_H_
