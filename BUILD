@@ -3,4 +3,7 @@ exports_files([
     "environment.yml",
 ])
 
-exports_files(["docs/open-mpi.md"])
+exports_files([
+    "docs/metrics.md",
+    "docs/open-mpi.md",
+])

@@ -116,3 +116,21 @@ cc_binary(
         "@env//:cli11",
     ],
 )
+
+cc_test(
+    name = "unit_test",
+    size = "small",
+    srcs = [
+        "change_queue_test.cc",
+        "settings_test.cc",
+    ],
+    copts = ["-O0"],
+    # It has one thread.
+    tags = ["no-tsan"],
+    deps = [
+        ":broker",
+        ":settings",
+        "//common:status_testing",
+        "@env//:gtest_main",
+    ],
+)

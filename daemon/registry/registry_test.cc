@@ -281,7 +281,7 @@ TEST_F(RegistryTest, SecretsNeverComeOutAndHandlesOnlyToHolders) {
   object.secret = {};
   EXPECT_TRUE(acquired.objects.at(0) == object);
   object.handle = "";
-  EXPECT_TRUE(List().at(0).object == object);
+  EXPECT_TRUE(List().at(0).object == object.Outline());
 }
 
 TEST_F(RegistryTest, AWithdrawnObjectDrainsWithItsLastHolder) {

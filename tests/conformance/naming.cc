@@ -32,6 +32,14 @@ uint64_t Weights::Persist(const Client& client, const std::string& name,
   return Publish(client, name, options);
 }
 
+void PersistAndDie(const std::string& name, uint32_t seed, size_t count) {
+  RunAlone([&] {
+    const Weights weights(seed, count);
+    weights.Persist(Attach(), name);
+    DieNow();
+  });
+}
+
 bool Holds(const Attachment& attachment, uint32_t seed) {
   const std::vector<AttachedRange> ranges = attachment.GetRanges();
   for (const AttachedRange& range : ranges) {

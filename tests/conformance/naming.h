@@ -26,6 +26,9 @@ class Weights {
   std::vector<Buffer> buffers_;
 };
 
+// In a rank that is then killed.
+void PersistAndDie(const std::string& name, uint32_t seed, size_t count = 3);
+
 // Whether it shows what Weights of that seed hold.
 bool Holds(const Attachment& attachment, uint32_t seed);
 

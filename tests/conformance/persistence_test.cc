@@ -14,14 +14,6 @@ using Persistence = DaemonTest;
 using GpuPersistence = GpuTest;
 using std::chrono_literals::operator""ms;
 
-void PersistAndDie(const std::string& name, uint32_t seed, size_t count = 3) {
-  RunAlone([&] {
-    const Weights weights(seed, count);
-    weights.Persist(Attach(), name);
-    DieNow();
-  });
-}
-
 TEST_F(Persistence, MemoryStaysWithNoProcessUntilItIsRemoved) {
   RunAlone([] { Attach().Ping(); });
   ASSERT_TRUE(Eventually([&] { return Listed("clients") == 0; }));

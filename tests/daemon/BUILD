@@ -19,6 +19,7 @@ program_test(
         "garbage_test.cc",
         "grpcurl_test.cc",
         "lifecycle_test.cc",
+        "options_test.cc",
     ],
     data = ["@env//:bin/grpcurl"],
     env = {"PEERMAP_TEST_GRPCURL": "$(rootpath @env//:bin/grpcurl)"},
@@ -26,6 +27,27 @@ program_test(
         ":caller",
         "//client:peermap",
         "//common:protocol",
+        "@env//:gtest_main",
+    ],
+)
+
+program_test(
+    name = "service_test",
+    srcs = [
+        "metrics_test.cc",
+        "scenes.h",
+        "service_test.cc",
+        "takeover_test.cc",
+        "tenants_test.cc",
+    ],
+    copts = ["-O0"],
+    data = ["//:docs/metrics.md"],
+    tags = ["no-tsan"],
+    deps = [
+        ":caller",
+        "//client:peermap",
+        "//common:protocol",
+        "//tests/support:ranks",
         "@env//:gtest_main",
     ],
 )

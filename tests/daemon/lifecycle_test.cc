@@ -18,9 +18,9 @@ namespace {
 
 using internal::Concat;
 
-void ExpectRefusal(const std::string& path, std::string_view words) {
+void ExpectRefusal(const std::string& path, std::string_view words, int exit_status = 1) {
   const ProgramResult result = RunProgram({DaemonProgram(), "--socket", path}, {}, kPatience);
-  EXPECT_EQ(result.exit_status, 1);
+  EXPECT_EQ(result.exit_status, exit_status);
   EXPECT_TRUE(Contains(result.err, path) && Contains(result.err, words)) << result.err;
 }
 
@@ -65,7 +65,7 @@ TEST(Start, RefusesAPathThatCannotBeItsSocket) {
   std::ofstream(file) << "precious";
   ExpectRefusal(file, "not a socket");
   ExpectRefusal(folder.path(), "not a socket");
-  ExpectRefusal(folder.path() + "/new/" + std::string(108, 'x'), "too long");
+  ExpectRefusal(folder.path() + "/new/" + std::string(108, 'x'), "too long", 2);
   EXPECT_EQ(ReadFile(file), "precious");
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 1);
 }

@@ -48,8 +48,14 @@ cc_library(
 # A test that uses it is declared with a macro of //tests:defs.bzl, which supplies the programs.
 cc_library(
     name = "daemon",
-    srcs = ["daemon.cc"],
-    hdrs = ["daemon.h"],
+    srcs = [
+        "daemon.cc",
+        "service.cc",
+    ],
+    hdrs = [
+        "daemon.h",
+        "service.h",
+    ],
     deps = [
         ":json",
         ":process",

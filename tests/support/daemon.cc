@@ -29,7 +29,7 @@ std::string CliProgram() { return ProgramFrom("PEERMAP_TEST_CLI"); }
 Daemon::Daemon(std::vector<std::string> extra_arguments)
     : socket_(folder_.path() + "/peermap.sock"), arguments_(std::move(extra_arguments)) {
   arguments_.insert(arguments_.begin(), {DaemonProgram(), "--socket", socket_, "--ready-fd", "3"});
-  Start();
+  Start(arguments_);
 }
 
 Daemon::~Daemon() {
@@ -47,7 +47,7 @@ Daemon::~Daemon() {
   if (::testing::Test::HasFailure()) std::cout << "peermapd's log:\n" << Log();
 }
 
-void Daemon::Start() {
+void Daemon::Start(const std::vector<std::string>& arguments) {
   const Descriptor log(CheckCall(
       open((folder_.path() + "/log").c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644),
       "opening the daemon's log"));
@@ -56,7 +56,7 @@ void Daemon::Start() {
   const Descriptor ready(ends[0]);
   {
     const Descriptor daemon_end(ends[1]);
-    pid_ = StartProgram(arguments_, {}, log.get(), log.get(), daemon_end.get());
+    pid_ = StartProgram(arguments, {}, log.get(), log.get(), daemon_end.get());
   }
   pollfd wait{.fd = ready.get(), .events = POLLIN};
   poll(&wait, 1, std::chrono::milliseconds(kPatience).count());
@@ -76,7 +76,18 @@ void Daemon::Resume() const { CheckCall(kill(pid_, SIGCONT), "kill"); }
 void Daemon::Restart() {
   Kill();
   waitpid(pid_, nullptr, 0);
-  Start();
+  Start(arguments_);
+}
+
+void Daemon::TakeOver() {
+  const pid_t old = pid_;
+  std::vector<std::string> arguments = arguments_;
+  arguments.emplace_back("--take-over");
+  Start(arguments);
+  // A rank is not its parent, and can only see that it has let go.
+  int status = 0;
+  EXPECT_TRUE(Eventually([&] { return waitpid(old, &status, WNOHANG) != 0; }));
+  EXPECT_EQ(status, 0) << DescribeEnd(status);
 }
 
 Json Daemon::Dump(const std::vector<std::string>& filters) const {

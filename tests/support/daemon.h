@@ -39,12 +39,14 @@ class Daemon {
   void Resume() const;
   // Kills it, and starts another on the same socket. One that a rank starts ends with that rank.
   void Restart();
+  // The same by --take-over, and returns once the old one has exited.
+  void TakeOver();
 
   // `peermap dump --json`, with any filters.
   Json Dump(const std::vector<std::string>& filters = {}) const;
 
  private:
-  void Start();
+  void Start(const std::vector<std::string>& arguments);
 
   TempFolder folder_;
   std::string socket_;

@@ -1,0 +1,122 @@
+// The daemon's side of systemd's protocols, against a stand-in that can be slow and odd on purpose.
+#include "tests/support/service.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+
+#include "common/socket_path.h"
+#include "common/status_testing.h"
+#include "tests/daemon/scenes.h"
+
+namespace peermap::testing {
+namespace {
+
+std::string Metrics(const Service& service) { return Cli(service.socket(), {"metrics"}).out; }
+
+TEST(UnderSystemd, ServesWhoeverCalledBeforeItStartedAndLeavesTheSocket) {
+  Service service;
+  const internal::Descriptor early = ValueOf(internal::ConnectSocket(service.socket()));
+  ASSERT_EQ(write(early.get(), kPreface.data(), kPreface.size()), kPreface.size());
+  service.Start();
+  EXPECT_TRUE(Answers(early));
+  EXPECT_EQ(service.Stop(SIGTERM), 0);
+  EXPECT_EQ(service.Heard("STOPPING=1"), 1);
+  EXPECT_TRUE(std::filesystem::is_socket(service.socket()));
+  EXPECT_TRUE(service.Log().starts_with("<6>version ")) << service.Log();
+}
+
+TEST(UnderSystemd, RefusesASocketThatNoSettingNames) {
+  Service service;
+  EXPECT_THROW(service.Start({"--socket", service.socket() + "2"}), std::runtime_error);
+  EXPECT_TRUE(Contains(service.Log(), "<3>the socket " + service.socket() + " was passed"));
+}
+
+TEST(UnderSystemd, FeedsTheWatchdogAndIsNotTakenOver) {
+  Service service(Environment{{"WATCHDOG_USEC", "20000"}});
+  service.Start();
+  EXPECT_TRUE(Eventually([&] { return service.Heard("WATCHDOG=1") >= 3; }));
+  const ProgramResult result =
+      RunProgram({DaemonProgram(), "--take-over", "--socket", service.socket()});
+  EXPECT_EQ(result.exit_status, 1);
+  EXPECT_TRUE(Contains(result.err, "systemctl restart")) << result.err;
+}
+
+TEST(DescriptorStore, GetsAllThatItWasTooBusyForBeforeTheDaemonStops) {
+  // More than a datagram socket queues.
+  constexpr size_t kCount = 700;
+  Service service;
+  service.Start();
+  Persist(service.socket(), "w", kCount);
+  EXPECT_EQ(service.Stop(SIGTERM), 0);
+  EXPECT_EQ(service.Store().size(), kCount);
+  EXPECT_EQ(service.Heard("FDPOLL=0"), kCount);
+  service.Start();
+  ExpectPersisted(service.socket(), "w", kCount);
+}
+
+TEST(DescriptorStore, SaysWhenItIsFullAndFillsUpWhenThereIsRoom) {
+  Service service(Environment{{"FDSTORE", "4"}});
+  service.Start();
+  Persist(service.socket(), "first", 3);
+  Persist(service.socket(), "second", 3, 9);
+  EXPECT_EQ(service.Store().size(), 4);
+  EXPECT_TRUE(Contains(Metrics(service), "peermap_unstored_descriptors{tenant=\"\"} 2\n"));
+  EXPECT_TRUE(Contains(service.Log(), "<4>systemd's store has room for 4 descriptors"));
+  // A replaced edition makes room as a removed one does.
+  Persist(service.socket(), "first", 1, 5);
+  EXPECT_TRUE(Contains(Metrics(service), "peermap_unstored_descriptors{tenant=\"\"} 0\n"));
+  EXPECT_TRUE(Eventually([&] { return service.Heard("FDSTORE=1") == 7; }));
+  service.Stop(SIGKILL);
+  service.Start();
+  ExpectPersisted(service.socket(), "first", 1, 5);
+  ExpectPersisted(service.socket(), "second", 3, 9);
+}
+
+TEST(DescriptorStore, KeepsAnAllocationUntilItsLastNameIsGone) {
+  Service service;
+  service.Start();
+  RunAlone([&] {
+    const Client client = Client::Connect({.socket = service.socket()});
+    const Buffer buffer = HostBuffer();
+    std::memset(buffer.data(), 1, kPage);
+    const std::vector<Range> ranges{{buffer.data(), kPage}};
+    for (const char* name : {"a", "b"}) client.Publish(name, ranges, {.persistent = true});
+    client.Publish("fleeting", ranges);
+    client.RemoveName("a");
+  });
+  service.Stop(SIGKILL);
+  service.Start();
+  ExpectPersisted(service.socket(), "b");
+  EXPECT_EQ(Cli(service.socket(), {"rm", "b"}).exit_status, 0);
+  EXPECT_TRUE(service.Store().empty());
+}
+
+TEST(DescriptorStore, LosesOnlyWhatNoNameWantsAndThisReleaseUnderstands) {
+  const TempFolder pods;
+  const std::string tenant = pods.path() + "/peermap.sock";
+  Service service;
+  service.Start({"--tenant", "pods=" + tenant});
+  Persist(tenant, "w");
+  Persist(service.socket(), "w");
+  service.Stop(SIGKILL);
+  // The main socket's. This name is the format, which later releases must go on reading.
+  const std::string unwanted = "pm1-811c9dc5-0000010000000001";
+  EXPECT_EQ(service.Store().lower_bound("pm1-811c9dc5-")->first.substr(0, 13),
+            unwanted.substr(0, 13));
+  for (const std::string& name : {unwanted, std::string("pm2-later")}) {
+    service.Store().emplace(name, Descriptor(memfd_create("test", MFD_CLOEXEC)));
+  }
+  service.Start();
+  EXPECT_EQ(service.Store().size(), 3);
+  EXPECT_FALSE(service.Store().contains(unwanted));
+  EXPECT_TRUE(Contains(service.Log(), "a tenant that these settings lack"));
+  service.Stop(SIGTERM);
+  service.Start({"--tenant", "pods=" + tenant});
+  ExpectPersisted(tenant, "w");
+}
+
+}  // namespace
+}  // namespace peermap::testing
