@@ -1,6 +1,10 @@
 // Loans, as tickets in memory that an owner shares with those whom it has admitted. Taking,
 // returning and withdrawing a ticket are each one compare-and-swap. A borrower can write anything
-// here, so nothing that is read from it decides where memory is touched.
+// here, so nothing that is read from it takes an access outside the ledger.
+//
+// A loan's own run has room for twice its opens. Tickets that are minted beyond that spill into the
+// annex, the ledger's end, where those of all loans mingle and are told apart by their generation.
+// Nothing is allocated there, so a borrower needs no help from the owner and may die at any point.
 #ifndef PEERMAP_CLIENT_CONNECTION_LEDGER_H_
 #define PEERMAP_CLIENT_CONNECTION_LEDGER_H_
 
@@ -19,6 +23,10 @@
 namespace peermap::internal {
 
 inline constexpr uint32_t kMaxOpens = 65536;
+
+inline constexpr size_t kAnnexBytes = size_t{8} << 20;
+// Runs lie before this offset, and the annex behind it.
+inline constexpr size_t kAnnexOffset = kLedgerBytes - kAnnexBytes;
 
 // Where a loan lies: the 64 bits of a token's `loan`, which are never 0.
 struct LoanCode {
@@ -58,6 +66,8 @@ class Tickets {
              std::optional<Deadline::Duration> take_within) const;
   void Withdraw() const;
   void ReturnAllOf(ClientId dead) const;
+  // Withdraws a loan that nobody waits for, and clears its tickets out of the annex, taken or not.
+  void Abandon() const;
 
   struct Standing {
     bool returned = false;
@@ -69,8 +79,26 @@ class Tickets {
   void Doze(const Standing& seen, Deadline deadline) const;
 
  private:
-  Tickets(LoanHeader* header, std::span<Ticket> tickets, uint32_t generation)
-      : header_(header), tickets_(tickets), generation_(generation) {}
+  // It lies in the place of a run's first ticket.
+  struct Spill {
+    // A dump reads only runs, and takes this for the state of one ticket. It stands for all that
+    // have spilled, as of the last mint or look.
+    std::atomic<uint32_t> summary;
+    // How many places of the loan's window may be in use. It only grows.
+    std::atomic<uint32_t> reach;
+  };
+
+  Tickets(LoanHeader* header, std::span<Ticket> run, Ticket* window, uint32_t generation)
+      : header_(header), run_(run), window_(window), generation_(generation) {}
+
+  Spill& spill() const { return *reinterpret_cast<Spill*>(header_ + 1); }
+  std::span<Ticket> Spilled() const;
+  // Visits each place once, from the hint on, until `claim` has one. Null if it has none.
+  template <typename Claim>
+  Ticket* Find(std::span<Ticket> places, Claim claim) const;
+  Ticket* MintInAnnex() const;
+  // 0 for another loan's.
+  uint32_t StateOf(const Ticket& ticket) const;
 
   static constexpr uint32_t kUntaken = LoanHeader::kUntaken;
   uint64_t Word(uint32_t state) const { return uint64_t{generation_} << 32 | state; }
@@ -79,7 +107,9 @@ class Tickets {
   void Announce() const;
 
   LoanHeader* header_;
-  std::span<Ticket> tickets_;
+  std::span<Ticket> run_;
+  // Where its part of the annex starts. Windows overlap.
+  Ticket* window_;
   uint32_t generation_;
 };
 

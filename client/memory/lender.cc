@@ -17,7 +17,7 @@ constexpr auto kHelpingDoze = std::chrono::milliseconds(1);
 }  // namespace
 
 Loan::~Loan() {
-  tickets_.Withdraw();
+  tickets_.Abandon();
   lender_->Forget(std::bit_cast<LoanCode>(token_.loan));
 }
 
@@ -54,7 +54,7 @@ Result<std::shared_ptr<Loan>> Lender::Lend(Token token, const Terms& terms) {
                 .for_guests = terms.for_guests ? 1U : 0U};
   Lock lock(mutex_);
   Ledger& ledger = ledgers_.at(code.for_guests);
-  if (((ledger.units_used + (size_t{1} << code.size_class)) * kLedgerUnitBytes) > kLedgerBytes) {
+  if (((ledger.units_used + (size_t{1} << code.size_class)) * kLedgerUnitBytes) > kAnnexOffset) {
     // A spare place of a larger class will do.
     while (code.size_class + 1U < ledger.spare.size() && ledger.spare.at(code.size_class).empty()) {
       ++code.size_class;
@@ -67,7 +67,7 @@ Result<std::shared_ptr<Loan>> Lender::Lend(Token token, const Terms& terms) {
   const std::optional<Tickets> tickets =
       Tickets::At(connection_.page().ledger(code.ledger()), code);
   if (!tickets) {
-    return Fail(Code::kExhausted, "the process's loans fill their ", HumanSize(kLedgerBytes),
+    return Fail(Code::kExhausted, "the process's loans fill their ", HumanSize(kAnnexOffset),
                 "; destroy those that have been returned");
   }
   token.loan = std::bit_cast<uint64_t>(code);

@@ -370,6 +370,84 @@ TEST_F(Loans, RacingProcessesAndThreadsTakeEachTicketOnce) {
       });
 }
 
+TEST_F(Loans, ThousandsOfTicketsArePassedOnAndEachIsTakenOnce) {
+  static constexpr int kPassed = 5000;
+  RunPair(
+      [](Peer& borrower) {
+        const Client client = Attach();
+        const Memory memory;
+        // Neighbours, whose spilled tickets mingle.
+        const std::array loans{client.Lend(memory.data(), kPage), client.Lend(memory.data(), kPage),
+                               client.Lend(memory.data(), kPage)};
+        for (const Loan& loan : loans) borrower.Send(loan.token());
+        borrower.Sync();
+        for (const Loan& loan : loans) ExpectOutstanding(loan);
+        loans[0].Withdraw();
+        EXPECT_TRUE(loans[0].Returned());
+        int taken = 0;
+        while (TryOpen(client, loans[1].token()) == PEERMAP_OK) ++taken;
+        EXPECT_EQ(taken, kPassed);
+        EXPECT_TRUE(loans[1].Returned());
+        borrower.Sync();
+        borrower.Sync();
+        ExpectOutstanding(loans[2]);
+        borrower.Sync();
+        loans[2].Wait(kPatience);
+      },
+      [](Peer& owner) {
+        const Client client = Attach();
+        std::vector<View> views;
+        views.reserve(kPassed);
+        for (int i = 0; i < 3; ++i) views.push_back(client.Open(owner.Receive<Token>()));
+        Token last{};
+        for (int i = 0; i < kPassed; ++i) {
+          for (const View& view : views) last = view.PassOn();
+        }
+        views.clear();
+        owner.Sync();
+        owner.Sync();
+        for (int i = 0; i < kPassed; ++i) views.push_back(client.Open(last));
+        EXPECT_EQ(TryOpen(client, last), PEERMAP_STALE);
+        views.erase(views.begin(), views.end() - 1);
+        owner.Sync();
+        owner.Sync();
+      });
+}
+
+TEST_F(Loans, RacingThreadsFindEveryTicketThatTheyHavePassedOn) {
+  const Client client = Attach();
+  const Memory memory;
+  const Loan loan = client.Lend(memory.data(), kPage);
+  View view = client.Open(loan.token());
+  const auto work = [&] {
+    for (int round = 0; round < 200; ++round) {
+      for (int i = 0; i < 40; ++i) view.PassOn();
+      for (int i = 0; i < 40; ++i) ASSERT_EQ(TryOpen(client, loan.token()), PEERMAP_OK);
+    }
+  };
+  const auto other = std::async(std::launch::async, work);
+  work();
+  other.wait();
+  view.Close();
+  EXPECT_TRUE(loan.Returned());
+}
+
+TEST_F(Loans, TheRoomForPassedOnTicketsComesBackWithTheirLoanAlone) {
+  const Client client = Attach();
+  const Memory memory;
+  std::vector<View> kept;
+  std::array<size_t, 2> passed{};
+  for (size_t& count : passed) {
+    const Loan loan = client.Lend(memory.data());
+    const View view = client.Open(loan.token());
+    for (Token token{}; peermap_pass_on(&view.get(), &token) == PEERMAP_OK;) ++count;
+    EXPECT_REFUSED(EXHAUSTED, "tickets", view.PassOn());
+    for (int i = 0; i < 100; ++i) kept.push_back(client.Open(loan.token()));
+  }
+  EXPECT_GT(passed[0], 500'000);
+  EXPECT_EQ(passed[1], passed[0]);
+}
+
 TEST_F(Loans, LimitsAndMisuseAreRefused) {
   RunPair(Serve(1), [](Peer& owner) {
     const Client client = Attach();
@@ -378,12 +456,6 @@ TEST_F(Loans, LimitsAndMisuseAreRefused) {
     const Memory memory;
     EXPECT_REFUSED(EXHAUSTED, "65536", client.Lend(memory.data(), 0, {.opens = 65537}));
     Loan loan = client.Lend(memory.data());
-    const View view = client.Open(loan.token());
-    size_t passed = 0;
-    Token token{};
-    while (passed < 1000 && peermap_pass_on(&view.get(), &token) == PEERMAP_OK) ++passed;
-    EXPECT_GE(passed, 5);
-    if (passed < 1000) EXPECT_REFUSED(EXHAUSTED, "ticket", view.PassOn());
     const peermap_loan closed = loan.get();
     loan.Close();
     loan = client.Lend(memory.data());

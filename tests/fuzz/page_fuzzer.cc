@@ -102,9 +102,10 @@ bool RunPage(Input& input) {
 }
 
 // Uses a loan as its owner and borrowers would. Until someone scribbles, the tickets must add up.
-void RunLoan(Input& input, const Tickets& tickets, std::span<char> run) {
+void RunLoan(Input& input, const Tickets& tickets, std::span<char> run, const char* annex) {
   bool honest = true;
   bool open = false;
+  bool minted_any = false;
   size_t untaken = 0;
   std::vector<std::pair<Tickets::Ticket*, ClientId>> taken;
   while (!input.empty()) {
@@ -113,14 +114,19 @@ void RunLoan(Input& input, const Tickets& tickets, std::span<char> run) {
     const ClientId borrower = 1 + (argument % 3);
     if (op == kIssue) {
       untaken = argument % (run.size() / 32);
+      // A scribble may have hidden spilled tickets from this, and the generation stays the same.
+      tickets.Abandon();
+      honest = honest || !minted_any;
       tickets.Issue({}, untaken, std::nullopt);
-      honest = open = true;
+      open = true;
       taken.clear();
     } else if (op == kTake) {
       Tickets::Ticket* ticket = tickets.Take(borrower);
       Require(!honest || (ticket != nullptr) == (untaken > 0));
       if (ticket == nullptr) continue;
-      Require(static_cast<size_t>(reinterpret_cast<char*>(ticket) - run.data()) < run.size());
+      const auto* place = reinterpret_cast<char*>(ticket);
+      Require(static_cast<size_t>(place - run.data()) < run.size() ||
+              static_cast<size_t>(place - annex) < kAnnexBytes);
       taken.emplace_back(ticket, borrower);
       --untaken;
     } else if (op == kReturn && !taken.empty()) {
@@ -131,6 +137,7 @@ void RunLoan(Input& input, const Tickets& tickets, std::span<char> run) {
       if (unused && open) ++untaken;
     } else if (op == kMint && (!taken.empty() || !honest)) {
       const Status minted = tickets.Mint();
+      minted_any = true;
       Require(!honest || (minted.code() == Code::kStale) == !open);
       minted.ok() ? void(++untaken) : RequireClear(minted);
     } else if (op == kWithdraw) {
@@ -165,13 +172,13 @@ bool RunLedger(Input& input) {
   if (!tickets) return false;
   const size_t start = code.unit * kLedgerUnitBytes;
   const size_t size = kLedgerUnitBytes << code.size_class;
-  Require(code.for_guests == 1 && start < kLedgerBytes && size <= kLedgerBytes - start);
+  Require(code.for_guests == 1 && start < kAnnexOffset && size <= kAnnexOffset - start);
   if (code.size_class > kLargestScanned) return false;
 
-  RunLoan(input, *tickets, {ledger + start, size});
+  RunLoan(input, *tickets, {ledger + start, size}, ledger + kAnnexOffset);
   // Its neighbours are untouched.
   for (const size_t offset : {start - 8, start + size}) {
-    Require(offset >= kLedgerBytes || FromBytes<uint64_t>({ledger + offset, 8}) == 0);
+    Require(offset >= kAnnexOffset || FromBytes<uint64_t>({ledger + offset, 8}) == 0);
   }
   return true;
 }
@@ -183,14 +190,16 @@ std::vector<std::string> Seeds() {
                                 kSetViewCount, uint16_t{300}, ObjectId{78}, uint64_t{2});
   const std::string use = {kIssue,  2, kTake,     0, kMint,         0, kTake, 1,
                            kReturn, 0, kWithdraw, 0, kBorrowerDies, 1};
+  std::string spill = {kIssue, 1, kTake, 0};
+  for (int i = 0; i < 12; ++i) spill += {kMint, 0, kTake, 1};
   const LoanCode first{.for_guests = 1, .generation = 9};
-  const LoanCode last{.unit = (kLedgerBytes / kLedgerUnitBytes) - 4,
+  const LoanCode last{.unit = (kAnnexOffset / kLedgerUnitBytes) - 4,
                       .size_class = 2,
                       .for_guests = 1,
                       .generation = 9};
   return {page + Pack(kSetHeader, uint32_t{100}, uint32_t{301}, uint32_t{1}),
           page + Pack(kSetHeader, Page::kDead, ~uint32_t{0}, ~uint32_t{0}),
-          Pack(kLedger, kNoFlaw, first) + use,
+          Pack(kLedger, kNoFlaw, first) + use, Pack(kLedger, kNoFlaw, first) + spill + use,
           Pack(kLedger, kNoFlaw, last) + use +
               Pack(kScribble, '\0', uint64_t{9}, kScribble, '\1', INT64_MAX, kTake, '\0')};
 }
