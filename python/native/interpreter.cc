@@ -14,6 +14,7 @@ namespace {
 constexpr auto kGrace = std::chrono::seconds(1);
 
 uint32_t forks = 0;
+bool hooks_have_run = false;
 std::atomic<bool> exiting = false;
 std::atomic<int> visitors = 0;
 thread_local bool runs_the_exit = false;
@@ -78,7 +79,15 @@ void WatchInterpreter() {
     ++forks;
     visitors = 0;
   });
-  nb::module_::import_("atexit").attr("register")(nb::cpp_function(CloseTheDoor));
+  // Hooks that were registered earlier run later, and may wait for threads that need the door open:
+  // multiprocessing's joins its queues' threads and its children. So it closes when atexit lets go
+  // of the hooks' arguments, after the last has run. Clearing the hooks does that too, but runs
+  // none.
+  const nb::capsule last(&hooks_have_run, [](void* /*flag*/) noexcept {
+    if (hooks_have_run) CloseTheDoor();
+  });
+  const auto hook = [](nb::handle /*last*/) { hooks_have_run = true; };
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(hook), last);
 }
 
 }  // namespace peermap::python

@@ -155,6 +155,61 @@ def test_the_interpreter_exits_cleanly_in_the_middle_of_everything(attempt):
     assert run_script(script) == "done\n"
 
 
+def test_a_tensor_that_a_queue_drops_during_the_exit_goes_back():
+    script = """
+        import atexit, multiprocessing.queues, threading
+        exiting = threading.Event()
+        # These run after peermap's hook, and multiprocessing's joins the queue's thread.
+        atexit.register(exiting.set)
+        import peermap
+
+        class Late:
+            def __init__(self, tensor):
+                self.tensor = tensor
+
+            def __reduce__(self):
+                exiting.wait()
+                return int, ()
+
+        client = peermap.connect()
+        envelope = client.share(client.alloc(8, "host"))
+        queue = multiprocessing.Queue()
+        queue.put(Late(client.receive(envelope)))
+        queue.put(None)
+        multiprocessing.util.Finalize(
+            None, lambda: print(client.wait_returned(envelope, 10)), exitpriority=-100
+        )
+    """
+    assert run_script(script) == "None\n"
+
+
+def test_callbacks_run_until_the_last_exit_hook_has():
+    script = """
+        import atexit, threading
+
+        @atexit.register
+        def last():
+            done = threading.Event()
+            stream.notify(done.set)
+            print(done.wait(10))
+
+        import peermap
+        stream = peermap.Stream("host")
+    """
+    assert run_script(script) == "True\n"
+
+
+def test_clearing_the_exit_hooks_as_a_forked_worker_does_is_no_exit():
+    script = """
+        import atexit, threading, peermap
+        atexit._clear()
+        stream, done = peermap.Stream("host"), threading.Event()
+        stream.notify(done.set)
+        print(done.wait(10))
+    """
+    assert run_script(script) == "True\n"
+
+
 def test_an_exception_in_a_callback_is_reported_and_later_ones_still_run():
     script = """
         import sys, threading, peermap
@@ -215,11 +270,54 @@ def end_listener_of(path):
     return pid
 
 
-@pytest.mark.skipif(os.path.exists("/run/peermap/peermap.sock"), reason="the node has a daemon")
-def test_many_ranks_start_one_daemon_and_replace_it(folder):
+needs_no_daemon = pytest.mark.skipif(
+    os.path.exists("/run/peermap/peermap.sock"), reason="the node has a daemon"
+)
+
+
+def without_a_socket(folder):
     variables = {name: value for name, value in os.environ.items() if "SLURM" not in name}
-    variables["XDG_RUNTIME_DIR"] = folder
     del variables["PEERMAP_SOCKET"]
+    return variables | {"XDG_RUNTIME_DIR": folder}
+
+
+@needs_no_daemon
+def test_each_slurm_job_starts_a_daemon_of_its_own_which_exits_when_idle(folder):
+    script = """
+        import peermap
+        client = peermap.connect()
+        buffer = client.alloc(8, "host")
+        print(client.export(buffer), flush=True)
+        try:
+            print(client.open(input()).size, flush=True)
+        except peermap.Error as error:
+            print(error.code, flush=True)
+        input()
+    """
+    variables = without_a_socket(folder) | {"PEERMAP_IDLE_EXIT": "1"}
+    ranks = [start_script(script, variables | {"SLURM_JOB_ID": job}) for job in ("7", "7", "8")]
+    paths = [f"{folder}/peermap/job-{job}.sock" for job in (7, 8)]
+    try:
+        tokens = [rank.stdout.readline() for rank in ranks]
+        for rank in ranks:
+            rank.stdin.write(tokens[0])
+            rank.stdin.flush()
+        assert [rank.stdout.readline() for rank in ranks] == ["8\n", "8\n", "UNREACHABLE\n"]
+        assert len({listener_of(path) for path in paths} - {None}) == 2
+        assert not os.path.exists(f"{folder}/peermap/peermap.sock")
+        ranks[2].kill()
+        eventually(lambda: not os.path.exists(paths[1]))
+        assert listener_of(paths[0])
+    finally:
+        for rank in ranks:
+            rank.kill()
+            rank.communicate()
+        eventually(lambda: not any(map(end_listener_of, paths)))
+
+
+@needs_no_daemon
+def test_many_ranks_start_one_daemon_and_replace_it(folder):
+    variables = without_a_socket(folder)
     refusing = """
         import peermap
         try:
