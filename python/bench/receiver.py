@@ -58,6 +58,10 @@ class Receiver:
         self._process.join()
 
 
+def load_list(message: bytes) -> dict[int, torch.Tensor]:
+    return dict(enumerate(pickle.loads(message)))
+
+
 def take_frame(rebuild: Callable[[bytes], torch.Tensor], message: bytes) -> float:
     """Dropping it counts too."""
     start = time.perf_counter()

@@ -15,7 +15,7 @@ import torch
 import peermap.torch
 
 from . import floor
-from .receiver import Receiver, forget, take_chunks, take_frame, take_model
+from .receiver import Receiver, forget, load_list, take_chunks, take_frame, take_model
 from .report import Row, Sample
 
 State = dict[str, torch.Tensor]
@@ -33,8 +33,14 @@ class Contender:
     rebuild: Callable[[Any], Any]
 
 
+def _dump_list(state: State) -> memoryview:
+    return ForkingPickler.dumps(list(state.values()))
+
+
 _STOCK = Contender("stock", peermap.torch.uninstall, ForkingPickler.dumps, pickle.loads)
 _INSTALLED = Contender("installed", peermap.torch.install, ForkingPickler.dumps, pickle.loads)
+_STOCK_LIST = Contender("stock list", peermap.torch.uninstall, _dump_list, load_list)
+_INSTALLED_LIST = Contender("installed list", peermap.torch.install, _dump_list, load_list)
 _FRAME = Contender("own", peermap.torch.uninstall, peermap.torch.share, peermap.torch.receive)
 _MODEL = Contender(
     "own", peermap.torch.uninstall, peermap.torch.share_state_dict, peermap.torch.receive_state_dict
@@ -175,7 +181,7 @@ def _attach(receiver: Receiver, rounds: int, reserve: int | None) -> list[Sample
 def _models(receiver: Receiver, rounds: int) -> list[Row]:
     times: Samples = collections.defaultdict(list)
     for _ in range(rounds):
-        for contender in (_STOCK, _MODEL, _INSTALLED):
+        for contender in (_STOCK, _MODEL, _INSTALLED, _STOCK_LIST, _INSTALLED_LIST):
             _start_afresh(receiver)
             _send_model(receiver, contender, times)
         _start_afresh(receiver)
@@ -193,6 +199,18 @@ def _models(receiver: Receiver, rounds: int) -> list[Row]:
             times["stock/first"],
         ),
         Row("model again, install()", times["installed/again"], "PyTorch", times["stock/again"]),
+        Row(
+            "list, first time, install()",
+            times["installed list/first"],
+            "PyTorch",
+            times["stock list/first"],
+        ),
+        Row(
+            "list again, install()",
+            times["installed list/again"],
+            "PyTorch",
+            times["stock list/again"],
+        ),
         Row(
             "attach, published by copy",
             _attach(receiver, rounds, None),

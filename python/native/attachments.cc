@@ -12,13 +12,16 @@ namespace {
 struct Attachment {
   peermap_attachment id() const { return hold ? attached : peermap_attachment{}; }
 
-  std::vector<Array> Ranges() const {
+  std::span<const peermap_attached_range> PlainRanges() const {
     const peermap_attached_range* ranges = nullptr;
     size_t count = 0;
     Check(peermap_attachment_get_ranges(id(), &ranges, &count));
+    return {ranges, count};
+  }
+
+  std::vector<Array> Ranges() const {
     std::vector<Array> arrays;
-    arrays.reserve(count);
-    for (const peermap_attached_range& range : std::span(ranges, count)) {
+    for (const peermap_attached_range& range : PlainRanges()) {
       arrays.push_back({.hold = hold,
                         .base = static_cast<char*>(range.data),
                         .size = range.size,
@@ -51,7 +54,9 @@ nb::object Attachment::Tensors(int flavour) const {
   } catch (const Failure& failure) {
     throw failure.While("the name's metadata is not that of a dict of tensors");
   }
-  const std::vector<Array> ranges = Ranges();
+  // Another thread may close it meanwhile.
+  const Attachment kept = *this;
+  const std::span ranges = kept.PlainRanges();
   std::vector<size_t> filled;
   for (size_t i = 0; i < envelope->blocks.size(); ++i) {
     if (envelope->blocks[i].size != 0) filled.push_back(i);
@@ -61,8 +66,8 @@ nb::object Attachment::Tensors(int flavour) const {
   }
   Unpacker unpacker(*std::move(envelope), static_cast<Flavour>(flavour), kUnnamedDevice);
   for (size_t i = 0; i < filled.size(); ++i) {
-    unpacker.Place(filled[i], hold,
-                   {.data = ranges[i].base,
+    unpacker.Place(filled[i], kept.hold,
+                   {.data = ranges[i].data,
                     .size = ranges[i].size,
                     .device = ranges[i].device,
                     .flags = writable ? 0 : PEERMAP_READ_ONLY});
@@ -72,16 +77,18 @@ nb::object Attachment::Tensors(int flavour) const {
 
 // With `may_claim` it gives either an attachment or a claim.
 nb::object Attach(const Client& client, const std::string& name, bool may_claim, const User& user,
-                  nb::handle device, bool writable, bool wait, bool unready, CallbackKey on_change,
-                  Seconds timeout) {
-  const peermap_attach_options options{.struct_size = sizeof options,
-                                       .user = user ? &*user : nullptr,
-                                       .device = ReadDevice(device),
-                                       .flags = (writable ? PEERMAP_ATTACH_WRITABLE : 0) |
-                                                (wait ? PEERMAP_ATTACH_WAIT : 0) |
-                                                (unready ? PEERMAP_ATTACH_UNREADY : 0),
-                                       .on_change = on_change != 0 ? OnNameChange : nullptr,
-                                       .argument = ToArgument(on_change)};
+                  nb::handle device, bool writable, bool wait, bool unready,
+                  const std::optional<Handle>& update, CallbackKey on_change, Seconds timeout) {
+  if (update && update->closed()) throw BadArgument("the update has been committed or closed");
+  const peermap_attach_options options{
+      .struct_size = sizeof options,
+      .user = user ? &*user : nullptr,
+      .device = ReadDevice(device),
+      .flags = (writable ? PEERMAP_ATTACH_WRITABLE : 0) | (wait ? PEERMAP_ATTACH_WAIT : 0) |
+               (unready ? PEERMAP_ATTACH_UNREADY : 0),
+      .on_change = on_change != 0 ? OnNameChange : nullptr,
+      .argument = ToArgument(on_change),
+      .update = update ? update->As<peermap_claim>() : peermap_claim{}};
   peermap_attachment attached{};
   peermap_claim claim{};
   Patience(timeout).Await([&, id = client.id(), text = ToCString(name, "a name")](auto slice) {
@@ -90,7 +97,7 @@ nb::object Attach(const Client& client, const std::string& name, bool may_claim,
   });
   if (claim.id != 0) return nb::cast(Handle(claim, peermap_claim_destroy));
   Attachment attachment{attached, Hold::OfAttachment(attached), writable};
-  for (const Array& range : attachment.Ranges()) attachment.hold->Cover(range.base, range.size);
+  for (const auto& range : attachment.PlainRanges()) attachment.hold->Cover(range.data, range.size);
   return nb::cast(std::move(attachment));
 }
 

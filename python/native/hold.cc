@@ -63,7 +63,10 @@ void Hold::Cover(const void* data, size_t size) {
 
 void Hold::End() {
   for (const Ranges::iterator& range : ranges_) PerProcess<Index>().ranges.erase(range);
-  for (const StreamRef& stream : Streams()) KeepBehind(stream, memory_);
+  for (const StreamRef& stream : Streams()) {
+    KeepBehind(stream, memory_);
+    if (latest_) KeepBehind(stream, latest_->memory_);
+  }
 }
 
 std::vector<std::shared_ptr<Hold>> Hold::FindAll(const void* data, size_t size,
@@ -87,11 +90,25 @@ std::shared_ptr<Hold> Hold::Find(Kind kind, const void* data, size_t size) {
   return !all.empty() && all.back()->kind_ == kind ? all.back() : nullptr;
 }
 
-std::shared_ptr<Hold> Hold::FindViewToPassOn(const void* data, size_t size) {
+std::vector<std::shared_ptr<Hold>> Hold::FindViewsToPassOn(const void* data, size_t size,
+                                                           std::span<const nb::object> owners) {
+  std::vector<std::shared_ptr<Hold>> received;
   for (const std::shared_ptr<Hold>& hold : FindAll(data, size)) {
-    if (hold->received_) return hold;
+    if (!hold->received_) continue;
+    if (hold->storage_) {
+      const nb::object storage = hold->storage_();
+      if (std::ranges::any_of(owners, [&](nb::handle owner) { return owner.is(storage); })) {
+        if (hold->latest_) return {hold->latest_, hold};
+        return {hold};
+      }
+    }
+    received.push_back(hold);
   }
-  return Find(Kind::kView, data, size);
+  std::ranges::stable_partition(
+      received, [](const auto& hold) { return hold->has_storage_ && !hold->storage_; });
+  if (!received.empty()) return received;
+  if (std::shared_ptr<Hold> plain = Find(Kind::kView, data, size)) return {plain};
+  return {};
 }
 
 std::pair<nb::object, std::shared_ptr<Hold>> Hold::FindStorage(const void* data, size_t size,
@@ -99,7 +116,7 @@ std::pair<nb::object, std::shared_ptr<Hold>> Hold::FindStorage(const void* data,
   const Ranges& ranges = PerProcess<Index>().ranges;
   for (auto [next, end] = ranges.equal_range(std::bit_cast<uintptr_t>(data)); next != end; ++next) {
     Hold& hold = *next->second.second;
-    if (!hold.storage_ || hold.view_.size != size || hold.storage_device_ != device) continue;
+    if (hold.reusable_on_ != device || hold.view_.size != size) continue;
     const nb::object storage = hold.storage_();
     if (storage.is_none()) continue;
     if (auto alive = hold.weak_from_this().lock()) return {storage, alive};
@@ -107,9 +124,14 @@ std::pair<nb::object, std::shared_ptr<Hold>> Hold::FindStorage(const void* data,
   return {};
 }
 
-void Hold::RememberStorage(nb::handle storage, const peermap_device& device) {
-  storage_ = nb::weakref(storage);
-  storage_device_ = device;
+void Hold::RememberStorageOf(nb::handle tensor, std::optional<peermap_device> reusable_on) {
+  has_storage_ = true;
+  reusable_on_ = reusable_on;
+  // A reference adds a sixth to the cost of receiving, and the first hold at an address needs none.
+  const auto own = ranges_.front();
+  const bool first =
+      own == PerProcess<Index>().ranges.begin() || std::prev(own)->first != own->first;
+  if (reusable_on || !first) storage_ = nb::weakref(StorageOf(tensor));
 }
 
 bool Hold::IsReady() const { return std::ranges::all_of(marks_, &Mark::Reached); }

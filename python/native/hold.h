@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "python/native/marks.h"
@@ -30,13 +31,21 @@ class Hold : public std::enable_shared_from_this<Hold> {
   // The first of them of that kind, or null.
   static std::shared_ptr<Hold> Find(Kind kind, const void* data, size_t size);
 
-  // A received one if there is any, since only that has a loan which keeps the memory from reuse.
-  static std::shared_ptr<Hold> FindViewToPassOn(const void* data, size_t size);
+  // Those to try in turn: the one that a storage among `owners` was made on; else the received
+  // ones, since only their loans keep the memory from reuse; else a plain view.
+  static std::vector<std::shared_ptr<Hold>> FindViewsToPassOn(const void* data, size_t size,
+                                                              std::span<const nb::object> owners);
 
-  // A PyTorch storage that is still alive on just this memory, with its hold; or two nulls.
+  // A reusable PyTorch storage that is still alive on just this memory, with its hold; or two
+  // nulls.
   static std::pair<nb::object, std::shared_ptr<Hold>> FindStorage(const void* data, size_t size,
                                                                   const peermap_device& device);
-  void RememberStorage(nb::handle storage, const peermap_device& device);
+  // The tensor's storage has been made on this view. It is reusable on that device, if one is
+  // given.
+  void RememberStorageOf(nb::handle tensor, std::optional<peermap_device> reusable_on);
+  // The storage has come again, under another loan. That is kept beside this one's own, in the
+  // place of any before it, so that the storage can be passed on while either allows it.
+  void Renew(std::shared_ptr<Hold> latest) { latest_.swap(latest); }
 
   Kind kind() const { return kind_; }
   // A buffer is described as a view without an id.
@@ -78,9 +87,11 @@ class Hold : public std::enable_shared_from_this<Hold> {
   std::vector<Mark> marks_;
   std::vector<StreamRef> streams_;
   std::vector<peermap_device> followed_;
-  // A weak reference.
+  bool has_storage_ = false;
+  // A weak reference. Null if the address alone tells which hold the storage is on.
   nb::object storage_;
-  peermap_device storage_device_{};
+  std::optional<peermap_device> reusable_on_;
+  std::shared_ptr<Hold> latest_;
 };
 
 }  // namespace peermap::python

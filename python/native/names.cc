@@ -2,6 +2,7 @@
 #include "python/native/names.h"
 
 #include <array>
+#include <bit>
 
 #include "python/native/allocator.h"
 #include "python/native/callbacks.h"
@@ -53,7 +54,8 @@ bool CanStay(const Parcel::Block& block) {
   return buffer->view().kind != PEERMAP_MEMORY_LEGACY && buffer->view().kind != PEERMAP_MEMORY_POOL;
 }
 
-// `keep` gets the storages that stay in PyTorch's pool, before anyone can attach them.
+// `keep` gets the address and the owners of each block that stays in a pool of PyTorch's, before
+// anyone can attach them.
 uint64_t PublishDict(const Client& client, const std::string& name, nb::handle tensors,
                      std::optional<bool> copy, nb::handle stream, Seconds time_to_live,
                      const Admitted& admitted, const nb::callable& keep, Seconds timeout) {
@@ -73,11 +75,15 @@ uint64_t PublishDict(const Client& client, const std::string& name, nb::handle t
   for (const StreamRef& queue : parcel.streams()) Check(Synchronize(queue.stream, patience));
 
   std::vector<peermap_range> ranges;
+  nb::list pooled;
   for (const Parcel::Block& block : blocks) {
     if (block.size == 0) continue;
     ranges.push_back({block.data, block.size});
-    if (IsPooled(block)) keep(block.owners);
+    if (IsPooled(block)) {
+      pooled.append(nb::make_tuple(std::bit_cast<uintptr_t>(block.data), block.owners));
+    }
   }
+  if (!pooled.empty()) keep(pooled);
   return PublishRanges(client, name, ranges, parcel.TakeEnvelope().Encode(), true, time_to_live,
                        admitted, patience);
 }

@@ -56,10 +56,8 @@ class Packer {
       if (status == PEERMAP_OK) return;
       const Failure failure(status, peermap_last_error());
       const Parcel::Block& block = blocks_[next];
-      views_[next] = block.hold && block.hold->kind() == Hold::Kind::kView
-                         ? block.hold
-                         : Hold::FindViewToPassOn(block.data, block.size);
-      if (status != PEERMAP_INVALID_ARGUMENT || !views_[next]) Refuse(failure, next);
+      views_[next] = FindViews(block);
+      if (status != PEERMAP_INVALID_ARGUMENT || views_[next].empty()) Refuse(failure, next);
       passes_on_ = true;
     }
   }
@@ -69,9 +67,10 @@ class Packer {
   // With those that were made to wait for the producer of a block that is passed on.
   std::vector<StreamRef> Streams() const {
     std::vector<StreamRef> streams = parcel_.streams();
-    for (const std::shared_ptr<Hold>& view : views_) {
-      if (!view) continue;
-      for (const StreamRef& stream : view->Streams()) AddOnce(streams, stream);
+    for (const Views& views : views_) {
+      for (const std::shared_ptr<Hold>& view : views) {
+        for (const StreamRef& stream : view->Streams()) AddOnce(streams, stream);
+      }
     }
     return streams;
   }
@@ -80,8 +79,13 @@ class Packer {
   void PassOn() {
     std::vector<size_t> minted;
     for (size_t i = 0; i < blocks_.size(); ++i) {
-      for (uint32_t open = 0; views_[i] && open < options_.opens; ++open) {
-        const peermap_status status = peermap_pass_on(&views_[i]->view(), &tokens_[i]);
+      Views& views = views_[i];
+      for (uint32_t open = 0; !views.empty() && open < options_.opens; ++open) {
+        peermap_status status = peermap_pass_on(&views[0]->view(), &tokens_[i]);
+        while (status == PEERMAP_STALE && open == 0 && views.size() > 1) {
+          views.erase(views.begin());
+          status = peermap_pass_on(&views[0]->view(), &tokens_[i]);
+        }
         if (status == PEERMAP_OK) {
           minted.push_back(i);
           continue;
@@ -97,8 +101,8 @@ class Packer {
     Envelope envelope = parcel_.TakeEnvelope();
     for (size_t i = 0; i < blocks_.size(); ++i) {
       envelope.blocks[i].token = tokens_[i];
-      if (!views_[i]) continue;
-      const peermap_view& view = views_[i]->view();
+      if (views_[i].empty()) continue;
+      const peermap_view& view = views_[i][0]->view();
       envelope.blocks[i].start = blocks_[i].data - static_cast<char*>(view.data);
       envelope.blocks[i].read_only |= view.flags & PEERMAP_READ_ONLY;
     }
@@ -106,6 +110,17 @@ class Packer {
   }
 
  private:
+  using Views = std::vector<std::shared_ptr<Hold>>;
+
+  static Views FindViews(const Parcel::Block& block) {
+    if (block.hold && block.hold->kind() == Hold::Kind::kView) {
+      // The hold is the first tensor's, and one of another view may have lengthened the block.
+      const peermap_view& view = block.hold->view();
+      if (block.data + block.size <= static_cast<char*>(view.data) + view.size) return {block.hold};
+    }
+    return Hold::FindViewsToPassOn(block.data, block.size, block.owners);
+  }
+
   // For the sake of one round trip. If a range is at fault, its loan will say which.
   void ExportAll() {
     std::vector<peermap_range> ranges;
@@ -161,7 +176,8 @@ class Packer {
   const peermap_lend_options& options_;
   const Patience& patience_;
   std::vector<peermap_token> tokens_;
-  std::vector<std::shared_ptr<Hold>> views_;
+  // By block, those that it may be passed on from. PassOn leaves the one that it used in front.
+  std::vector<Views> views_;
   bool passes_on_ = false;
 };
 

@@ -82,7 +82,10 @@ nb::object Unpacker::MakeTorchTensor(size_t index, const Layout& layout) {
   if (reusing) {
     std::shared_ptr<Hold> earlier;
     std::tie(storage, earlier) = Hold::FindStorage(block.base, block.size, block.device);
-    if (earlier) block.hold = std::move(earlier);
+    if (earlier) {
+      block.hold.swap(earlier);
+      block.hold->Renew(std::move(earlier));
+    }
   }
   if (block.hold && IsGpu(block.device)) {
     if (stream_device_ != block.device) stream_ = CurrentTorchStream(block.device);
@@ -94,7 +97,10 @@ nb::object Unpacker::MakeTorchTensor(size_t index, const Layout& layout) {
   Array array = block;
   array.layout = layout;
   firsts_[index] = ToTorchTensor(std::move(array));
-  if (reusing) block.hold->RememberStorage(StorageOf(firsts_[index]), block.device);
+  if (block.hold && block.hold->kind() == Hold::Kind::kView) {
+    block.hold->RememberStorageOf(firsts_[index],
+                                  reusing ? std::optional(block.device) : std::nullopt);
+  }
   return firsts_[index];
 }
 

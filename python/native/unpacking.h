@@ -13,8 +13,8 @@ enum class Flavour : uint8_t {
   kArrays,
   kTorch,
   // A storage that the process still has from an earlier envelope is used again, as
-  // torch.multiprocessing does. The new ticket is then returned at once, since the old one keeps
-  // the sender from freeing it.
+  // torch.multiprocessing does. It keeps its first ticket, which keeps the sender from freeing it,
+  // and its latest.
   kTorchReusing,
 };
 

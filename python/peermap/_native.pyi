@@ -204,7 +204,7 @@ def publish_dict(
     stream: object,
     time_to_live: _Seconds,
     access: _Access,
-    keep: Callable[[list[object]], None],
+    keep: Callable[[list[tuple[int, list[object]]]], None],
     timeout: _Seconds,
     /,
 ) -> int: ...
@@ -217,6 +217,7 @@ def attach(
     writable: bool,
     wait: bool,
     unready: bool,
+    update: Handle | None,
     on_change: int,
     timeout: _Seconds,
     /,

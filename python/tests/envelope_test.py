@@ -169,18 +169,45 @@ def test_sending_on_takes_a_ticket_though_a_plain_view_is_newer(client, peer):
     client.wait_returned(envelope, PATIENCE)
 
 
-def test_a_send_that_fails_leaves_no_ticket_out(client, peer):
+@pytest.mark.parametrize("withdrawn", [0, 1])
+def test_a_foreign_array_is_sent_on_under_any_loan_that_still_can(client, peer, withdrawn):
+    data = filled(client, b"data")
+    envelopes = [client.share(data), client.share(data)]
+    peer(lambda: keep(tensors=[here.client.receive(one) for one in envelopes]))
+    client.withdraw(envelopes[withdrawn])
+    forwarded = peer(lambda: here.client.share(Foreign(here.tensors[1 - withdrawn])))
+    peer(lambda: keep(tensors=None))
+    eventually(lambda: client.outstanding() == [envelopes[1 - withdrawn]])
+    assert peer(lambda: read(here.client.receive(forwarded))) == b"data"
+
+
+def test_a_tensor_is_sent_on_to_many_processes_at_once(client, spawn):
     envelope = client.share(filled(client, b"data"))
-    peer(lambda: keep(tensor=here.client.receive(envelope), own=here.client.alloc(4, DEVICE)))
-    with refused("EXHAUSTED", "'borrowed'"):
-        peer(lambda: here.client.share_dict({"own": here.own, "borrowed": here.tensor}, opens=50))
+    forwarded = spawn()(lambda: here.client.share(here.client.receive(envelope), opens=12))
+    holders = [spawn() for _ in range(12)]
+    for holder in holders:
+        holder(lambda: keep(tensor=here.client.receive(forwarded)))
+    for holder in holders:
+        assert client.outstanding() == [envelope]
+        holder.kill()
+    client.wait_returned(envelope, PATIENCE)
+
+
+def test_a_send_that_fails_leaves_no_ticket_out(client, peer):
+    peer(lambda: keep(own=here.client.alloc(4, DEVICE)))
+    buffer = filled(client, b"leftright")
+    left, right = client.share(buffer[:4]), client.share(buffer[4:])
+    peer(lambda: keep(halves={"l": here.client.receive(left), "r": here.client.receive(right)}))
+    client.withdraw(right)
+    with refused("STALE", "'r'"):
+        peer(lambda: here.client.share_dict({"own": here.own, **here.halves}, opens=50))
+    peer(lambda: keep(halves=None))
+    client.wait_returned(left, PATIENCE)
     with refused("UNSUPPORTED", "'plain'.*copy=True"):
         peer(lambda: here.client.share_dict({"own": here.own, "plain": bytearray(4)}))
     with pytest.raises(TypeError, match="'number'"):
         peer(lambda: here.client.share_dict({"own": here.own, "number": 7}))
     assert loans_of(peer.pid) == []
-    peer(lambda: keep(tensor=None))
-    client.wait_returned(envelope, PATIENCE)
 
 
 def test_a_copy_is_made_only_when_asked_for(client, peer):
@@ -207,6 +234,49 @@ def test_a_receiver_sees_the_work_that_was_queued_before_the_send(client, peer):
     opener.start()
     assert read(client.receive(envelope)) == b"new!"
     opener.join()
+
+
+class Unordered:
+    """An array that, as PyTorch's do, says nothing of the stream that was made to wait for it."""
+
+    def __init__(self, tensor):
+        self.tensor = tensor
+        self.__cuda_array_interface__ = {
+            "version": 3,
+            "data": (tensor.address, False),
+            "shape": tensor.shape,
+            "typestr": "|u1",
+        }
+
+
+@needs_gpu
+@pytest.mark.parametrize("how", ["untouched", "named stream", "used on another stream"])
+def test_sending_on_waits_for_the_first_senders_work(client, spawn, how):
+    producer, last = spawn(), spawn()
+    streams = peermap.Stream(DEVICE), peermap.Stream(DEVICE)
+    tensor = client.receive(producer(share_behind_a_gate))
+    if how == "used on another stream":
+        tensor.record_stream(streams[0])
+        tensor = Unordered(tensor)
+    stream = None if how == "untouched" else streams[1]
+    with refused("TIMEOUT", "has not ended"):
+        client.share(tensor, stream=stream, timeout=0.2)
+    assert [loan["untaken"] for loan in loans_of(producer.pid)] == [0]
+    producer(lambda: here.gate.open())
+    forwarded = client.share(tensor, stream=stream)
+    assert last(lambda: read(here.client.receive(forwarded))) == b"new!"
+
+
+def test_sending_on_waits_for_the_forwarders_own_work(client, spawn):
+    producer, stream = spawn(), peermap.Stream(DEVICE)
+    tensor = client.receive(producer(lambda: here.client.share(filled(here.client, b"old!"))))
+    news, gate = filled(client, b"new!"), Gate(client, stream)
+    stream.copy(tensor, news)
+    with refused("TIMEOUT", "has not ended"):
+        client.share(tensor, timeout=0.2)
+    gate.open()
+    forwarded = client.share(tensor)
+    assert producer(lambda: read(here.client.receive(forwarded))) == b"new!"
 
 
 @needs_gpu

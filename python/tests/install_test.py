@@ -3,6 +3,7 @@
 import os
 import pickle
 import subprocess
+import time
 import weakref
 from collections import OrderedDict
 from multiprocessing.reduction import ForkingPickler
@@ -69,7 +70,7 @@ def test_tensors_that_share_a_storage_do_so_across_messages(sender, spawn):
     assert peer(lambda: (here.head.add_(1), here.tail.tolist())[1]) == [1, 1, 0, 0]
     assert base.tolist() == [1, 1, 1, 1, 0, 0]
     peer(lambda: keep(head=None))
-    assert len(sender.outstanding()) == 1
+    assert sender.outstanding()
     peer(lambda: keep(tail=None))
     eventually(lambda: not sender.outstanding())
 
@@ -95,6 +96,60 @@ def test_a_child_sends_a_tensor_on_without_installing_anything(sender, spawn):
     assert len(sender.outstanding()) == 1
     assert second(lambda: pickle.loads(forwarded).add_(1).tolist()) == [2] * 3
     assert tensor.tolist() == [1, 2, 2, 2]
+    eventually(lambda: not sender.outstanding())
+
+
+@pytest.mark.parametrize("count", [300, 5000])
+def test_any_number_of_views_of_a_received_storage_are_sent_on(sender, spawn, count):
+    first, second = spawn(), spawn()
+    message = dumps(place(torch.arange(count)))
+    first(lambda: count_the_host_as_a_gpu())
+    forwarded = first(lambda: [dumps(row) for row in pickle.loads(message)])
+    assert first.exit() == 0
+    assert [loan["untaken"] > 0 for loan in loans_of(os.getpid())] == [True]
+    second(lambda: keep(rows=[pickle.loads(row) for row in forwarded]))
+    assert second(lambda: torch.stack(here.rows).tolist()) == list(range(count))
+    assert len(sender.outstanding()) == 1
+    second(lambda: keep(rows=None))
+    eventually(lambda: not sender.outstanding())
+
+
+@pytest.mark.parametrize("ended", [0, 1], ids=["first", "latest"])
+def test_a_storage_is_sent_on_although_one_of_its_loans_is_withdrawn(sender, peer, ended):
+    base = place(torch.arange(4))
+    messages = [dumps(base[:2]), dumps(base[2:])]
+    envelopes = sender.outstanding()
+    peer(lambda: count_the_host_as_a_gpu())
+    peer(lambda: keep(halves=[pickle.loads(message) for message in messages]))
+    sender.withdraw(envelopes[ended])
+    forwarded = peer(lambda: dumps(here.halves))
+    assert [half.tolist() for half in pickle.loads(forwarded)] == [[0, 1], [2, 3]]
+    sender.withdraw(envelopes[1 - ended])
+    with refused("STALE", "withdrawn"):
+        peer(lambda: dumps(here.halves[0]))
+
+
+def test_a_storage_is_sent_on_after_its_first_loan_has_lapsed(sender, peer):
+    base = place(torch.arange(4))
+    peer(lambda: count_the_host_as_a_gpu())
+    warm = dumps(place(torch.zeros(1)))
+    peer(lambda: pickle.loads(warm).item())
+    peermap.torch.install(take_within=1)
+    early = dumps(base[:2])
+    peer(lambda: keep(early=pickle.loads(early)))
+    time.sleep(1)
+    peermap.torch.install()
+    late = dumps(base[2:])
+    assert pickle.loads(peer(lambda: dumps(pickle.loads(late)))).tolist() == [2, 3]
+
+
+def test_a_storage_that_is_sent_again_and_again_keeps_two_loans(sender, peer):
+    base = place(torch.arange(50))
+    messages = [dumps(row) for row in base]
+    envelopes = sender.outstanding()
+    peer(lambda: keep(rows=[pickle.loads(message) for message in messages]))
+    eventually(lambda: sender.outstanding() == [envelopes[0], envelopes[-1]])
+    peer(lambda: keep(rows=None))
     eventually(lambda: not sender.outstanding())
 
 
@@ -130,6 +185,43 @@ def test_a_state_dict_takes_one_round_trip_on_each_side(sender, peer):
     state.clear()
 
 
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        list,
+        lambda tensors: dict(enumerate(tensors)),
+        lambda tensors: ("step", {"layers": [(one, None) for one in tensors]}),
+    ],
+    ids=["list", "dict", "nested"],
+)
+def test_plain_containers_take_one_round_trip_on_each_side(sender, peer, arrange):
+    tensors = [place(torch.full([6 << 20], float(n))) for n in range(6)]
+    first = dumps(place(torch.zeros(1)))
+    peer(lambda: pickle.loads(first).item())
+    before = sender.stats().round_trips, peer(lambda: here.client.stats().round_trips)
+    message = dumps(arrange(tensors))
+    peer(lambda: keep(value=pickle.loads(message)))
+    after = sender.stats().round_trips, peer(lambda: here.client.stats().round_trips)
+    assert (after[0] - before[0], after[1] - before[1]) == (1, 1)
+    assert peer(lambda: repr(here.value)) == repr(arrange(tensors))
+
+
+def test_a_list_may_hold_itself_and_is_not_kept_by_its_send():
+    class Marker:
+        def __reduce__(self):
+            return int, ()
+
+    for tensors in ([], [place(torch.tensor(n)) for n in range(6)]):
+        looped = [Marker(), *tensors, *tensors]
+        looped.append(looped)
+        marker, received = weakref.ref(looped[0]), pickle.loads(dumps(looped))
+        assert received.pop() is received
+        assert [int(one) for one in received] == [0, *range(len(tensors)), *range(len(tensors))]
+        looped.pop()
+        del looped
+        assert marker() is None
+
+
 def test_an_unreceived_tensor_shows_in_the_dump_and_can_be_withdrawn(sender, peer):
     message = dumps(place(torch.zeros(1000)))
     assert [(loan["size"], loan["untaken"]) for loan in loans_of(os.getpid())] == [(4000, 1)]
@@ -162,7 +254,8 @@ def test_cpu_tensors_are_left_to_pytorch(monkeypatch, sender):
 
 def test_uninstall_gives_sending_back(sender):
     peermap.torch.uninstall()
-    assert b"peermap" not in dumps(torch.ones(1))
+    assert b"peermap" not in dumps([torch.ones(1) for _ in range(6)])
+    assert "dump" not in vars(ForkingPickler)
     assert sender.outstanding() == []
 
 

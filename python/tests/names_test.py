@@ -116,6 +116,21 @@ def test_an_update_is_heard_of_and_commits_behind_its_stream(client, peer, name)
     assert client.attach(name, device=DEVICE).metadata == b"other"
 
 
+def test_an_updater_attaches_the_memory_of_its_update_or_none(client, peer, name):
+    client.publish(name, [filled(client, b"old")], persistent=True)
+    update = client.update(name)
+    target = client.attach(name, device=DEVICE, writable=True, update=update, timeout=PATIENCE)
+    assert (read(target.ranges[0]), target.info.state) == (b"old", "updating")
+    peer(lambda: here.client.publish(name, [filled(here.client, b"new")], persistent=True))
+    with refused("STALE", "published anew"):
+        client.attach(name, device=DEVICE, writable=True, update=update)
+    update.close()
+    with refused("INVALID_ARGUMENT", "closed"):
+        client.attach(name, device=DEVICE, update=update)
+    with pytest.raises(TypeError, match="bool"):
+        client.attach(name, device=DEVICE, update=True)
+
+
 def test_an_update_that_raises_tears_the_name(client, name):
     client.publish(name, [client.alloc(8, DEVICE)], persistent=True)
     with pytest.raises(ZeroDivisionError), client.update(name):

@@ -2,6 +2,7 @@
 
 import io
 import time
+import weakref
 
 import pytest
 from peers import here, keep
@@ -67,6 +68,19 @@ def test_the_storage_is_kept_although_the_tensor_is_deleted_or_pointed_elsewhere
     assert (peer(lambda: here.part.tolist()), sender.outstanding()) == ([7, 7], [envelope])
     peer(lambda: keep(part=None))
     sender.wait_returned(envelope, PATIENCE)
+
+
+@pytest.mark.parametrize("chosen", [0, 1, 2])
+def test_a_tensor_that_was_received_thrice_is_sent_on_under_its_own_loan(sender, peer, chosen):
+    tensor = place(torch.arange(4))
+    envelopes = [peermap.torch.share(tensor) for _ in range(3)]
+    peer(lambda: keep(copies=[peermap.torch.receive(one) for one in envelopes]))
+    forwarded = peer(lambda: peermap.torch.share(here.copies[chosen][1:]))
+    peer(lambda: keep(copies=None))
+    eventually(lambda: len(sender.outstanding()) == 1)
+    assert sender.outstanding() == [envelopes[chosen]]
+    assert peer(lambda: peermap.torch.receive(forwarded).tolist()) == [1, 2, 3]
+    sender.wait_returned(envelopes[chosen], PATIENCE)
 
 
 def test_frombuffer_keeps_a_freed_buffer_mapped(client):
@@ -191,12 +205,40 @@ def test_a_model_in_the_pool_is_published_uncopied_and_its_blocks_are_not_reused
 
 
 @needs_real_gpu
+@pytest.mark.parametrize("dropped", ["after", "before"])
+def test_published_blocks_are_kept_by_their_own_pool_alone(peer, name, dropped):
+    def publish_from_two_pools():
+        peermap.torch.allocator()
+        pools, state = {key: peermap.torch.mem_pool() for key in ("old", "new")}, {}
+        for key in pools:
+            with torch.cuda.use_mem_pool(pools[key]):
+                state[key] = torch.ones(1 << 20, device="cuda")
+        storages = [weakref.ref(tensor.untyped_storage()) for tensor in state.values()]
+        if dropped == "before":
+            del pools["old"]
+        peermap.torch.publish_state_dict(name, state, copy=False)
+        del state
+        kept = []
+        for key in ("none", "old", "new"):
+            pools.pop(key, None)
+            kept.append([storage() is not None for storage in storages])
+        return kept
+
+    expected = [[dropped == "after", True], [False, True], [False, False]]
+    assert peer(publish_from_two_pools) == expected
+    assert [one.mean().item() for one in peermap.torch.attach_state_dict(name).values()] == [1, 1]
+
+
+@needs_real_gpu
 def test_the_allocator_serves_a_pool_of_ones_own(peer, name):
     def publish():
         here.pool = torch.cuda.MemPool(peermap.torch.allocator())
         with torch.cuda.use_mem_pool(here.pool):
             state = {"weight": torch.full([4], 3.0, device="cuda")}
         peermap.torch.publish_state_dict(name, state, copy=False)
+        del state
+        with torch.cuda.use_mem_pool(here.pool):
+            torch.zeros(4, device="cuda").sum().item()
 
     peer(publish)
     assert peer.exit() == 0
@@ -215,6 +257,29 @@ def test_the_receiver_waits_for_the_senders_stream_and_no_host_does(peer):
         peer(lambda: keep(tensor=peermap.torch.receive(envelope)))
         assert not torch.cuda.current_stream().query()
     assert peer(lambda: here.tensor.mean().item()) == 7
+
+
+@needs_real_gpu
+def test_sending_on_from_another_stream_waits_for_the_first_sender(spawn):
+    forwarder, last = spawn(), spawn()
+    tensor = torch.zeros(1 << 20, device="cuda")
+
+    def send(value, sleep):
+        torch.cuda._sleep(sleep)
+        envelope = peermap.torch.share(tensor.fill_(value))
+
+        def forward():
+            with torch.cuda.stream(torch.cuda.Stream()):
+                received = peermap.torch.receive(envelope)
+            with torch.cuda.stream(torch.cuda.Stream()):
+                return peermap.torch.share(received)
+
+        forwarded = forwarder(forward)
+        written = torch.cuda.current_stream().query()
+        return written, last(lambda: peermap.torch.receive(forwarded).mean().item())
+
+    send(1, 1)
+    assert send(7, 2 * LONG_SLEEP) == (True, 7)
 
 
 @needs_real_gpu

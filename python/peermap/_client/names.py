@@ -120,6 +120,7 @@ class NameCalls:
         writable: bool = False,
         wait: bool = False,
         unready: bool = False,
+        update: Update | None = None,
         device: DeviceLike = None,
         on_change: OnChange | None = None,
         user: int | None = None,
@@ -128,12 +129,26 @@ class NameCalls:
         """Maps a name's memory, read-only unless `writable`.
 
         It waits while the name is being filled or updated, and with `wait` while it is absent.
-        PEER_LOST if it is torn. An updater passes `unready`, to attach it in those states too.
+        PEER_LOST if it is torn. With `unready` it is attached in those states too. An updater
+        passes its `update` instead, and gets the very memory that that is on, or STALE.
         `on_change` hears of updates, and that the name no longer points to this memory.
         """
+        if update is not None and not isinstance(update, Update):
+            raise TypeError(f"the update must be from Client.update, not {type(update).__name__}")
+        claim = None if update is None else update._handle
         callback = Callback(on_change, NameInfo)
         native = _native.attach(
-            self._native, name, False, user, device, writable, wait, unready, callback.key, timeout
+            self._native,
+            name,
+            False,
+            user,
+            device,
+            writable,
+            wait,
+            unready,
+            claim,
+            callback.key,
+            timeout,
         )
         assert isinstance(native, _native.Attachment)
         return Attachment(native, self, callback)
@@ -153,7 +168,17 @@ class NameCalls:
         """
         callback = Callback(on_change, NameInfo)
         native = _native.attach(
-            self._native, name, True, None, device, writable, False, False, callback.key, timeout
+            self._native,
+            name,
+            True,
+            None,
+            device,
+            writable,
+            False,
+            False,
+            None,
+            callback.key,
+            timeout,
         )
         if isinstance(native, _native.Attachment):
             return Attachment(native, self, callback)

@@ -15,6 +15,7 @@ from peermap._common import DAEMON_TIMEOUT, DeviceLike
 from peermap._errors import Error
 from peermap.torch import _premap
 from peermap.torch._connection import default_client
+from peermap.torch._premap import CONTAINERS, KINDS
 from peermap.torch._tensors import own_name
 
 Reduced = tuple[Callable[..., torch.Tensor], tuple[Any, ...]]
@@ -22,7 +23,9 @@ Reduced = tuple[Callable[..., torch.Tensor], tuple[Any, ...]]
 _stock_reduce: Callable[[torch.Tensor], Reduced] = reductions.reduce_tensor
 _warn_if_has_hooks: Callable[[torch.Tensor], None] = torch.utils.hooks.warn_if_has_hooks
 _has_names: Callable[[torch.Tensor], bool] = getattr(torch.Tensor, "has_names", lambda _: False)
-_KINDS = (torch.Tensor, torch.nn.Parameter)
+_stock_dump = ForkingPickler.dump
+# Announcing costs every send a little, and saves only a first one anything.
+_FEWEST_TO_ANNOUNCE = 5
 _take_within: float | None = None
 
 
@@ -73,6 +76,9 @@ def reduce_tensor(tensor: torch.Tensor) -> Reduced:
     return rebuild_tensor, (envelope,)
 
 
+_REDUCERS = dict.fromkeys(KINDS, reduce_tensor)
+
+
 def rebuild_tensor(envelope: bytes, device: DeviceLike = None) -> torch.Tensor:
     """As `receive`; but tensors that shared a storage in separate envelopes do so here too."""
     client = default_client()._native
@@ -94,10 +100,41 @@ def rebuild_tensor(envelope: bytes, device: DeviceLike = None) -> torch.Tensor:
 def _reduce_state_dict(state: OrderedDict[Any, Any]) -> tuple[Any, ...]:
     """Its tensors are pickled one by one, which costs a round trip for each new allocation."""
     reduced = tuple(state.__reduce__())
-    tensors = [value for value in state.values() if type(value) in _KINDS and _is_ours(value)]
+    tensors = [value for value in state.values() if type(value) in KINDS and _is_ours(value)]
     if len(tensors) < 2:
         return reduced
     return _premap.new_ordered_dict, (_premap.announce(tensors),), *reduced[2:]
+
+
+def _rebuild_first(tokens: _premap.Tokens, envelope: bytes) -> torch.Tensor:
+    _premap.premap(tokens)
+    return rebuild_tensor(envelope)
+
+
+def _dump(pickler: ForkingPickler, message: object, /) -> None:
+    """Pickle asks no reducer about a list, tuple or dict, so their first tensor announces the rest.
+
+    A message without one is never searched.
+    """
+    table: Any = pickler.dispatch_table
+    if type(message) not in CONTAINERS or not _REDUCERS.items() <= table.items():
+        return _stock_dump(pickler, message)
+
+    def reduce_first(tensor: torch.Tensor) -> Reduced:
+        if not _is_ours(tensor):
+            return _stock_reduce(tensor)
+        table.update(_REDUCERS)
+        tensors = _premap.find_tensors(message)
+        if len(tensors) < _FEWEST_TO_ANNOUNCE:
+            return reduce_tensor(tensor)
+        tokens = _premap.announce([one for one in tensors if _is_ours(one)])
+        return _rebuild_first, (tokens, *reduce_tensor(tensor)[1])
+
+    table.update(dict.fromkeys(KINDS, reduce_first))
+    try:
+        return _stock_dump(pickler, message)
+    finally:
+        table.update(_REDUCERS)
 
 
 class _Heritage:
@@ -129,9 +166,10 @@ def install(*, take_within: float | None = None) -> None:
     if take_within is not None and not take_within >= 0:
         raise Error("INVALID_ARGUMENT", "take_within must be 0 or more seconds, or None")
     _take_within = take_within
-    for kind in _KINDS:
+    for kind in KINDS:
         ForkingPickler.register(kind, reduce_tensor)
     ForkingPickler.register(OrderedDict, _reduce_state_dict)
+    ForkingPickler.dump = _dump  # type: ignore[method-assign, assignment]
     _settings()["peermap"] = _Heritage()
 
 
@@ -139,7 +177,9 @@ def uninstall() -> None:
     """Leaves sending to PyTorch again. What has been sent can still be received."""
     global _take_within  # noqa: PLW0603
     _take_within = None
-    for kind in _KINDS:
+    for kind in KINDS:
         ForkingPickler.register(kind, _stock_reduce)
     ForkingPickler.register(OrderedDict, OrderedDict.__reduce__)
+    if vars(ForkingPickler).get("dump") is _dump:
+        del ForkingPickler.dump
     _settings().pop("peermap", None)

@@ -21,10 +21,9 @@ def _pluggable() -> torch.cuda.memory.CUDAPluggableAllocator:
 def allocator() -> Any:
     """The allocator of `mem_pool`, for a `torch.cuda.MemPool` of your own.
 
-    Once it has been asked for, the storages that are published from any pool stay allocated until
-    the process exits, since peermap cannot tell when yours has gone.
+    The storages that are published from such a pool stay allocated until the process exits, since
+    peermap cannot tell when it has gone.
     """
-    _pooled.watch(_pluggable())
     return _pluggable().allocator()  # type: ignore[no-untyped-call]
 
 
@@ -37,12 +36,11 @@ def mem_pool(reserve: int = 0) -> "torch.cuda.MemPool":
 
     Each of the pool's segments costs a reader one mapping. `reserve` makes the first of so many
     bytes, for tensors over 1 MiB on the current stream to share. Published storages stay allocated
-    while any pool of that time lives, so use one for each version of a model.
+    while their pool lives, so use one for each version of a model.
     """
     if reserve < 0:
         raise Error("INVALID_ARGUMENT", f"cannot reserve {reserve} bytes")
-    plugged = _pluggable().allocator()  # type: ignore[no-untyped-call]
-    pool = torch.cuda.MemPool(plugged)
+    pool = torch.cuda.MemPool(allocator())
     _pooled.watch(pool)
     with torch.cuda.use_mem_pool(pool):
         torch.empty(reserve, dtype=torch.uint8, device="cuda")

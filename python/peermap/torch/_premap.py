@@ -18,6 +18,10 @@ from peermap.torch._tensors import own_name
 # By the UUID of their device.
 Tokens = dict[bytes, list[bytes]]
 
+KINDS = (torch.Tensor, torch.nn.Parameter)
+CONTAINERS = (list, tuple, dict)
+_OF_INTEREST = frozenset((*KINDS, *CONTAINERS))
+
 
 def announce(tensors: list[torch.Tensor]) -> Tokens:
     ranges = defaultdict(list)
@@ -34,10 +38,32 @@ def announce(tensors: list[torch.Tensor]) -> Tokens:
     return tokens
 
 
-def new_ordered_dict(tokens: Tokens) -> OrderedDict[Any, Any]:
+def premap(tokens: Tokens) -> None:
     client = default_client()._native
     for device, uuid, _ in _native.devices():
         if uuid in tokens:
             with contextlib.suppress(Error):
                 _native.open(client, tokens[uuid], device, False, DAEMON_TIMEOUT)
+
+
+def new_ordered_dict(tokens: Tokens) -> OrderedDict[Any, Any]:
+    premap(tokens)
     return OrderedDict()
+
+
+def find_tensors(message: Any) -> list[torch.Tensor]:
+    """Those in plain containers, which are sure to be pickled. Other objects may leave some out."""
+    found: list[torch.Tensor] = []
+    waiting, seen = [message], {id(message)}
+    while waiting:
+        container = waiting.pop()
+        items = tuple(container.values() if type(container) is dict else container)
+        if _OF_INTEREST.isdisjoint(map(type, items)):
+            continue
+        for item in items:
+            if type(item) in KINDS:
+                found.append(item)
+            elif type(item) in CONTAINERS and id(item) not in seen:
+                seen.add(id(item))
+                waiting.append(item)
+    return found

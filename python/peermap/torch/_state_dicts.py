@@ -8,7 +8,7 @@ import torch
 from peermap import _native
 from peermap._client import Client
 from peermap._common import DAEMON_TIMEOUT, Access, BytesLike, DeviceLike, StreamLike
-from peermap._names import Attachment, Claim, NameInfo
+from peermap._names import Attachment, Claim, NameInfo, Update
 from peermap.torch._connection import default_client
 from peermap.torch._tensors import own_name
 
@@ -155,17 +155,24 @@ def update_state_dict(
     """
     client = client or default_client()
 
-    def attach() -> AttachedStateDict:
+    def attach(update: Update | None = None) -> AttachedStateDict:
         return AttachedStateDict(
-            client.attach(name, writable=True, unready=True, device=_current_gpu(), timeout=timeout)
+            client.attach(
+                name,
+                writable=True,
+                unready=True,
+                update=update,
+                device=_current_gpu(),
+                timeout=timeout,
+            )
         )
 
     # Before the update begins, so that a failure here does not tear the name.
     state = attach()
-    with client.update(name, timeout=timeout):
+    with client.update(name, timeout=timeout) as update:
         if state.attachment.info.state == "absent":
             # It was published anew while this waited for its turn.
-            state = attach()
+            state = attach(update)
         with torch.no_grad():
             yield state
         for device in {tensor.device for tensor in state.values() if tensor.is_cuda}:
