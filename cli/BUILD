@@ -170,7 +170,10 @@ cc_binary(
 
 cc_test(
     name = "format_test",
-    srcs = ["format_test.cc"],
+    srcs = [
+        "format_test.cc",
+        "reports_test.cc",
+    ],
     tags = ["no-tsan"],
     deps = [
         ":output",

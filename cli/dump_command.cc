@@ -14,7 +14,7 @@ int DumpCommand(const CommonOptions& options, const Filter& filter) {
   if (options.json) {
     WriteDumpAsJson(source, Print);
   } else {
-    WriteDumpAsTable(source, Palette::ForOutput(), Print);
+    WriteDumpAsTable(source, Palette::ForOutput(), OutputWidth(), Print);
   }
   return kExitOk;
 }

@@ -25,7 +25,8 @@ std::vector<ClientEntry> ReadInChunks(
     const std::function<void(const std::vector<const Object*>&)>& take);
 
 // For people: a table for each owner and device, then the clients and the totals.
-void WriteDumpAsTable(const DumpSource& source, const Palette& palette, const TextSink& write);
+void WriteDumpAsTable(const DumpSource& source, const Palette& palette, size_t width,
+                      const TextSink& write);
 
 // For programs.
 void WriteDumpAsJson(const DumpSource& source, const TextSink& write);

@@ -38,8 +38,9 @@ struct Totals {
   }
 };
 
-std::string Section(const std::string& heading, const Table& table, const Palette& palette) {
-  return palette.Paint(Style::kHeading, Paragraph(heading)) + table.Render(2, kLineWidth, palette);
+std::string Section(const std::string& heading, const Table& table, const Palette& palette,
+                    size_t width = kLineWidth) {
+  return palette.Paint(Style::kHeading, Paragraph(heading)) + table.Render(2, width, palette);
 }
 
 std::string HoldersText(const Object& object) {
@@ -75,7 +76,8 @@ std::string UsesText(const Objects& objects) {
 }
 
 // One owner's objects on one device.
-std::string GroupText(const Objects& objects, bool continued, const Palette& palette) {
+std::string GroupText(const Objects& objects, bool continued, const Palette& palette,
+                      size_t width) {
   Totals totals;
   Table table({{"ID"}, {"BASE"}, {"SIZE", Table::kRight}, {"KIND"}, {"STATE"}, {"HOLDER:VIEWS"}});
   for (const Object* object : objects) {
@@ -92,7 +94,7 @@ std::string GroupText(const Objects& objects, bool continued, const Palette& pal
     heading += Concat(": ", Count(totals.allocations, continued ? "more allocation" : "allocation"),
                       ", ", HumanSize(totals.bytes));
   }
-  std::string text = Section(heading, table, palette) + UsesText(objects);
+  std::string text = Section(heading, table, palette, width) + UsesText(objects);
   if (totals.pinned_bytes > 0) {
     text += Paragraph(Concat(HumanSize(totals.pinned_bytes), " pinned, for up to ",
                              HumanAge(totals.longest_pinned), "; see `peermap why ID`"),
@@ -135,7 +137,8 @@ std::string ClientsText(const std::vector<ClientEntry>& clients, const Palette& 
 
 }  // namespace
 
-void WriteDumpAsTable(const DumpSource& source, const Palette& palette, const TextSink& write) {
+void WriteDumpAsTable(const DumpSource& source, const Palette& palette, size_t width,
+                      const TextSink& write) {
   using Key = std::tuple<std::string, int32_t, uint64_t>;
   std::set<Key> begun;
   Totals totals;
@@ -147,7 +150,7 @@ void WriteDumpAsTable(const DumpSource& source, const Palette& palette, const Te
           groups[{object->device, object->owner.pid, object->owner.client}].push_back(object);
         }
         for (const auto& [key, objects] : groups) {
-          write(GroupText(objects, /*continued=*/!begun.insert(key).second, palette));
+          write(GroupText(objects, /*continued=*/!begun.insert(key).second, palette, width));
         }
       });
 

@@ -32,6 +32,27 @@ TEST(Text, ShortenCountsCharacters) {
   EXPECT_EQ(Shorten("äöüäöü", 5), "äö...");
 }
 
+TEST(Text, AWideCharacterTakesTwoColumns) {
+  EXPECT_EQ(Columns("a模😀é"), 6U);
+  EXPECT_EQ(Shorten("模型模", 6), "模型模");
+  EXPECT_EQ(Shorten("模型模型", 6), "模...");
+  EXPECT_EQ(Shorten("模型", 2), "..");
+  EXPECT_EQ(Shorten("a", 0), "");
+}
+
+TEST(Text, ShortSizesAgesAndTimes) {
+  EXPECT_EQ(ShortSize(1023), "1023B");
+  EXPECT_EQ(ShortSize(24 << 20), "24.0M");
+  EXPECT_EQ(ShortSize((100 << 20) - 1), "100M");
+  EXPECT_EQ(ShortSize((1 << 30) - 1), "1.0G");
+  EXPECT_EQ(ShortSize(std::numeric_limits<uint64_t>::max()), "16.0E");
+  EXPECT_EQ(HumanAge(std::chrono::milliseconds(119'999)), "119 s");
+  EXPECT_EQ(HumanAge(std::chrono::hours(49)), "2 d");
+  EXPECT_EQ(Timestamp(std::chrono::system_clock::time_point(
+                std::chrono::nanoseconds(86'401'000'042'999))),
+            "1970-01-02T00:00:01.000042Z");
+}
+
 TEST(Text, WrapBreaksBetweenWordsOnly) {
   EXPECT_EQ(Wrap("", 5), Lines{""});
   EXPECT_EQ(Wrap("ab cd ef", 5), (Lines{"ab cd", "ef"}));
@@ -63,7 +84,7 @@ std::string Written(const DumpPiece& dump, bool json) {
   const DumpSource source = [&](std::optional<Sort>, const auto& take) { take(dump); };
   std::string text;
   const TextSink write = [&](std::string_view piece) { text += piece; };
-  json ? WriteDumpAsJson(source, write) : WriteDumpAsTable(source, {}, write);
+  json ? WriteDumpAsJson(source, write) : WriteDumpAsTable(source, {}, kLineWidth, write);
   return text;
 }
 std::string DumpAsTable(const DumpPiece& dump) { return Written(dump, false); }
@@ -145,6 +166,25 @@ TEST(Dump, JsonKeepsItsShape) {
                 R"("state": "live", "ended_ago": null, "owner": )" + owner +
                 R"(}, "holders": [], "absent": []}], "clients": [)" + owner +
                 R"(, "connected": true, "exports": 3, "holds": 0, "policies": []}]})" + "\n");
+}
+
+TEST(Dump, OnlyAChunkIsEverUnwritten) {
+  for (const bool json : {false, true}) {
+    size_t given = 0;
+    size_t written = 0;
+    const DumpSource source = [&](std::optional<Sort> sort, const auto& take) {
+      for (; sort.value_or(Sort::kAllocation) == Sort::kAllocation && given < 3 * kObjectsPerChunk;
+           ++given) {
+        ASSERT_LE(given - written, kObjectsPerChunk + 256);
+        take(DumpPiece{.objects = {Example().objects[0]}});
+      }
+    };
+    const TextSink write = [&](std::string_view text) {
+      for (size_t at = 0; (at = text.find("vmm", at + 1)) != std::string_view::npos;) ++written;
+    };
+    json ? WriteDumpAsJson(source, write) : WriteDumpAsTable(source, {}, kLineWidth, write);
+    EXPECT_EQ(written, 3 * kObjectsPerChunk);
+  }
 }
 
 TEST(Diagnosis, OnlyAFailureOrTheDaemonSpoilsTheExitCode) {

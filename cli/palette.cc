@@ -1,5 +1,6 @@
 #include "cli/palette.h"
 
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <array>
@@ -20,6 +21,11 @@ std::string_view Variable(const char* name) {
 
 bool OnCapableTerminal() {
   return isatty(STDOUT_FILENO) != 0 && !Variable("TERM").empty() && Variable("TERM") != "dumb";
+}
+
+size_t OutputWidth() {
+  winsize size{};
+  return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : kLineWidth;
 }
 
 Palette Palette::ForOutput() {

@@ -1,7 +1,8 @@
-// Colour, where it is wanted.
+// What standard output can show: colour, and how many columns.
 #ifndef PEERMAP_CLI_PALETTE_H_
 #define PEERMAP_CLI_PALETTE_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 
@@ -11,6 +12,9 @@ enum class Style : uint8_t { kPlain, kHeading, kFaint, kGood, kWarning, kAlert }
 
 // Whether standard output is a terminal that takes escape sequences.
 bool OnCapableTerminal();
+
+// The columns of the terminal on standard output; the usual line width for anything else.
+size_t OutputWidth();
 
 class Palette {
  public:

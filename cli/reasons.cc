@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <map>
+#include <tuple>
 #include <utility>
 
 #include "cli/entry_format.h"
@@ -50,12 +51,11 @@ Reason OfHolder(Reason reason, const Evidence& evidence) {
         "It cannot be told or heard until it reconnects. Continue it if it is paused, or end it.";
   } else if (reason.views > 0) {
     reason.type = "open";
-    reason.advice = Concat("Have it close ", reason.views == 1 ? "the view" : "the views",
-                           ", or end it. Nothing else unmaps an open view.");
+    reason.advice = "Only the holder unmaps an open view: have it close its views, or end it.";
   } else {
     reason.type = "idle";
     reason.advice = !reason.blocks
-                        ? "It closes that by itself when told, unless it is paused."
+                        ? "A holder closes an idle mapping when told to, unless it is paused."
                         : "It has been told to close that. Continue it if it is paused, or let its "
                           "queued GPU work end. If it makes its own driver calls, have it serve "
                           "them. Or end it.";
@@ -119,6 +119,9 @@ std::vector<Reason> FindReasons(const Evidence& evidence) {
     clients.insert(client);
     reasons.push_back(OfHolder(std::move(reason), evidence));
   }
+  std::ranges::sort(reasons, {}, [](const Reason& reason) {
+    return std::tuple(reason.views == 0, std::string_view(reason.type), reason.process->pid);
+  });
   std::set<std::string> names;
   std::vector<LoanEntry> loans;
   const auto note = [&](const Object& object) {

@@ -17,13 +17,25 @@ std::string Story(const Object& object) {
   return owner + " freed it or went " + ago + ".";
 }
 
+// Advice that is the same for several comes once, after the last.
 std::string Bullets(const std::vector<Reason>& reasons, bool blocks) {
   std::string text;
-  for (const Reason& reason : reasons) {
-    if (reason.blocks != blocks) continue;
-    text += Paragraph(reason.fact, 2).replace(0, 1, "-") + Paragraph(reason.advice, 4);
+  for (size_t i = 0; i < reasons.size(); ++i) {
+    if (reasons[i].blocks != blocks) continue;
+    text += Paragraph(reasons[i].fact, 2).replace(0, 1, "-");
+    const bool last = i + 1 == reasons.size() || reasons[i + 1].blocks != blocks ||
+                      reasons[i + 1].advice != reasons[i].advice;
+    if (last) text += Paragraph(reasons[i].advice, 4);
   }
   return text;
+}
+
+std::string Description(const Object& object) {
+  if (object.sort() == Sort::kEvent) return "an event on " + object.device;
+  const std::string size = HumanSize(object.size);
+  if (object.sort() == Sort::kRange) return "a range of " + size + " on " + object.device;
+  return Concat(size, " of ", object.kind, " memory",
+                object.kind == "host" ? "" : " on " + object.device);
 }
 
 Json ReasonJson(const Reason& reason) {
@@ -42,12 +54,9 @@ Json ReasonJson(const Reason& reason) {
 
 std::string ReasonsAsText(const Evidence& evidence, const Palette& palette) {
   const Object& object = evidence.object;
-  const std::string what = object.sort() == Sort::kEvent
-                               ? "an event"
-                               : Concat(HumanSize(object.size), " (", object.kind, ")");
-  std::string text = palette.Paint(Style::kHeading,
-                                   Paragraph(Printable(Concat(IdText(object.id), ": ", what, " on ",
-                                                              object.device, ", ", object.state))));
+  const std::string heading =
+      Concat(IdText(object.id), ": ", Description(object), ", ", object.state);
+  std::string text = palette.Paint(Style::kHeading, Paragraph(Printable(heading)));
   text += Paragraph(Story(object)) + "\n";
 
   const std::vector<Reason> reasons = FindReasons(evidence);

@@ -70,7 +70,7 @@ void Screen::Draw() {
   }
   winsize size{};
   ioctl(STDOUT_FILENO, TIOCGWINSZ, &size);
-  const size_t width = size.ws_col > 0 ? size.ws_col : kLineWidth;
+  const size_t width = OutputWidth();
   const size_t height = size.ws_row > 0 ? size.ws_row : 24;
   std::vector<Line> lines = picture_(width, height);
   lines.resize(height);

@@ -32,7 +32,7 @@ class Sampler {
         usage.interval = now - sampled_;
         CountRecentOpens(*usage_, &usage);
       }
-      SortClients(&usage);
+      SortUsage(&usage);
       usage_ = std::move(usage);
       sampled_ = now;
       outage_.clear();
@@ -76,7 +76,7 @@ std::string Report(const Usage& usage, bool json) {
   if (json) return UsageAsJson(usage);
   const Palette palette = Palette::ForOutput();
   std::string text;
-  for (const Line& line : UsageAsLines(usage, {})) {
+  for (const Line& line : UsageAsLines(usage, {.width = OutputWidth()})) {
     text += palette.Paint(line.style, line.text) + "\n";
   }
   return text;

@@ -21,6 +21,7 @@ struct Section {
   uint64_t unlisted = 0;
 
   size_t rows() const { return table.size() - 1; }
+  size_t wanted() const { return rows() + (unlisted > 0 ? 1 : 0); }
 };
 
 std::string Bytes(uint64_t bytes) { return bytes == 0 ? "-" : ShortSize(bytes); }
@@ -89,7 +90,7 @@ Section Pinned(const Usage& usage, size_t width) {
   section.unlisted = usage.pinned_count - std::min<uint64_t>(usage.pinned_count, section.rows());
   section.heading = {
       {Concat("Pinned: ", HumanSize(usage.Sum(&DeviceUsage::pinned_bytes)), " in ",
-              Count(usage.pinned_count, "allocation"), ", let go by the owner but still held"),
+              Count(usage.pinned_count, "allocation"), ", freed or orphaned but still held"),
        Style::kAlert}};
   std::vector<std::string> holders;
   for (const ClientUsage& client : usage.clients) {
@@ -130,12 +131,14 @@ std::string ProcessesHeading(const Usage& usage) {
     recent = {recent.hits + own.hits, recent.misses + own.misses};
   }
   std::string heading = Concat("Processes: ", usage.clients.size());
+  const auto disconnected = std::ranges::count(usage.clients, false, &ClientUsage::connected);
+  if (disconnected > 0) heading += Concat(", ", disconnected, " disconnected");
   if (!all.HitRate()) return heading;
   heading += "; cache hits " + Percent(all) + " overall";
   if (!recent.HitRate() || !usage.interval) return heading;
   const double per_second = static_cast<double>(recent.hits + recent.misses) /
                             std::chrono::duration<double>(*usage.interval).count();
-  return Concat(heading, ", ", Percent(recent), " now, of ",
+  return Concat(heading, ", ", Percent(recent), " now at ",
                 Fixed(per_second, per_second < 10 ? 1 : 0), " opens/s");
 }
 
@@ -151,7 +154,7 @@ Section Processes(const Usage& usage) {
                {"NAME"}});
   for (const ClientUsage& client : usage.clients) {
     const std::string pid = PidText(client.process);
-    std::string name = (client.connected ? "" : "[disconnected] ") + client.process.name;
+    const std::string name = client.process.name + (client.connected ? "" : " (disconnected)");
     std::string overall = Percent(client.opens);
     std::string now = Percent(client.recent_opens);
     const Style usual = client.connected ? Style::kPlain : Style::kWarning;
@@ -188,9 +191,12 @@ std::vector<Line> Title(const Usage& usage, const Frame& frame) {
 // Lines for each section's rows, and for its line about the rest. They are dealt out in turn.
 std::array<size_t, 3> Deal(const std::array<Section, 3>& sections, size_t room) {
   std::array<size_t, 3> dealt{};
+  // With no room for a row of each, pinned memory still has some.
+  if (room < 2 * sections.size()) dealt[0] = std::min<size_t>(sections[0].wanted(), 3);
+  room -= std::min(room, dealt[0]);
   for (bool wanted = true; std::exchange(wanted, false);) {
     for (size_t i = 0; i < sections.size() && room > 0; ++i) {
-      if (dealt[i] == sections[i].rows() + (sections[i].unlisted > 0 ? 1 : 0)) continue;
+      if (dealt[i] == sections[i].wanted()) continue;
       ++dealt[i];
       --room;
       wanted = true;
@@ -213,10 +219,10 @@ std::vector<Line> UsageAsLines(const Usage& usage, const Frame& frame) {
     const Section& section = sections[i];
     lines.emplace_back();
     lines.insert(lines.end(), section.heading.begin(), section.heading.end());
-    if (dealt[i] == 0) continue;
     const uint64_t all = section.rows() + section.unlisted;
     const bool whole = section.unlisted == 0 && dealt[i] == all;
-    const size_t shown = whole ? all : dealt[i] - 1;
+    const size_t shown = whole ? all : std::max<size_t>(dealt[i], 1) - 1;
+    if (shown == 0) continue;
     lines.insert(lines.end(), section.table.begin(), section.table.begin() + 1 + shown);
     if (!whole) lines.push_back({Concat("  and ", all - shown, " more"), Style::kFaint});
   }

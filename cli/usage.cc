@@ -34,7 +34,20 @@ void CountRecentOpens(const Usage& before, Usage* usage) {
   }
 }
 
-void SortClients(Usage* usage) {
+void SortUsage(Usage* usage) {
+  const std::vector<DeviceUsage> unsorted = usage->devices;
+  const auto key = [](const DeviceUsage& device) {
+    return std::tie(device.device, device.device_uuid);
+  };
+  std::ranges::sort(usage->devices, {}, key);
+  for (ClientUsage& client : usage->clients) {
+    for (Share& share : client.shares) {
+      share.device =
+          std::ranges::lower_bound(usage->devices, key(unsorted.at(share.device)), {}, key) -
+          usage->devices.begin();
+    }
+    std::ranges::sort(client.shares, {}, &Share::device);
+  }
   std::ranges::sort(usage->clients, {}, [](const ClientUsage& client) {
     const uint64_t bytes = client.Sum(&Share::exported_bytes) + client.Sum(&Share::open_bytes) +
                            client.Sum(&Share::idle_bytes);

@@ -69,8 +69,8 @@ struct Usage {
 // Fills in the recent opens.
 void CountRecentOpens(const Usage& before, Usage* usage);
 
-// Those who pin the most come first, and then those who have the most.
-void SortClients(Usage* usage);
+// Devices by name. Of the clients, those who pin the most come first, then those who have the most.
+void SortUsage(Usage* usage);
 
 }  // namespace peermap::cli
 

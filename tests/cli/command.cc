@@ -39,10 +39,13 @@ AssertionResult FitsTerminal(const std::string& text) {
 }
 
 CommandTest::CommandTest() {
-  const std::string daemon_folder = std::filesystem::absolute(DaemonProgram()).parent_path();
-  environment_ = {{"PATH", daemon_folder + ":/usr/bin:/bin"},
-                  {"TMPDIR", temporary_.path()},
-                  {"PEERMAP_SOCKET", ""}};
+  const auto folder_of = [](const std::string& program) {
+    return std::filesystem::absolute(program).parent_path().string();
+  };
+  environment_ = {
+      {"PATH", folder_of(DaemonProgram()) + ":" + folder_of(CliProgram()) + ":/usr/bin:/bin"},
+      {"TMPDIR", temporary_.path()},
+      {"PEERMAP_SOCKET", ""}};
   if (!OnGpu())
     environment_.insert({{"CUDA_VISIBLE_DEVICES", "-1"}, {"HIP_VISIBLE_DEVICES", "-1"}});
 }

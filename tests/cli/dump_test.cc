@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <bit>
 #include <functional>
 #include <map>
 #include <memory>
@@ -107,6 +108,8 @@ TEST_F(DumpTest, FreedMemoryThatIsStillHeldIsWithdrawn) {
     owner.Send(true);
     owner.Receive<bool>();
     EXPECT_EQ(State(), "withdrawn");
+    EXPECT_GT(daemon_.Dump()["allocations"][0]["ended_ago"].number(), 0);
+    EXPECT_TRUE(Says(Dump().out, "3.0 MiB pinned, for up to"));
   });
 }
 
@@ -187,6 +190,27 @@ TEST_F(DumpTest, ItGathersAllOfALongDump) {
       EXPECT_LT(dump["allocations"][i - 1]["base"].integer(),
                 dump["allocations"][i]["base"].integer());
     }
+  });
+}
+
+TEST_F(DumpTest, ADumpOfSeveralChunksIsWholeAndWaitsForASlowReader) {
+  constexpr size_t kCount = 5000;
+  RunAlone([&] {
+    const Client client = Connect();
+    Raw raw{.kind = PEERMAP_RAW_LEGACY, .device = Cuda(0), .device_uuid = {1}, .size = 4096};
+    while (++raw.buffer_id <= kCount) {
+      raw.base = std::bit_cast<void*>(raw.buffer_id * raw.size);
+      client.RegisterRaw(raw);
+    }
+    const std::string table = Dump().out;
+    EXPECT_TRUE(Says(table, ": 904 more allocations"));
+    EXPECT_TRUE(Says(table, "5000 allocations (19.5 MiB), 0 events, 1 client"));
+
+    const ProgramResult late = RunProgram(
+        {"/bin/sh", "-c", R"("$0" dump --json --timeout 3s --socket "$1" | (sleep 4; cat))",
+         CliProgram(), daemon_.socket()});
+    EXPECT_EQ(late.err, "");
+    EXPECT_EQ(Json::Parse(late.out)["allocations"].size(), kCount);
   });
 }
 

@@ -38,5 +38,34 @@ TEST_F(HealthTest, OwnRefusesAnotherInstanceAndNeedsItsOwnName) {
   EXPECT_TRUE(Exits(Peermap({"health", "--own"}, {{"PEERMAP_INSTANCE", ""}}), 2));
 }
 
+TEST_F(HealthTest, OwnAcceptsItsInstance) {
+  const Daemon named({"--instance", "node-a"});
+  const ProgramResult result = Peermap({"health", "--own", "--json", "--socket", named.socket()},
+                                       {{"PEERMAP_INSTANCE", "node-a"}});
+  EXPECT_TRUE(Exits(result, 0));
+  EXPECT_EQ(Json::Parse(result.out)["daemon"]["instance"].text(), "node-a");
+}
+
+TEST_F(HealthTest, MetricsNameWhoPinsMemoryInPlainText) {
+  Share(kHostileName, [&](Peer& owner, const Client& client, const Token& token) {
+    const View view = client.Open(token);
+    Free(owner);
+    const ProgramResult result = Peermap({"metrics"});
+    EXPECT_TRUE(Exits(result, 0));
+    EXPECT_TRUE(Says(result.out, "# TYPE peermap_pinned_bytes gauge"));
+    EXPECT_TRUE(Says(result.out, R"(process="?[2J?\"???????模型")"));
+    EXPECT_TRUE(result.out.ends_with("\n"));
+  });
+}
+
+TEST_F(HealthTest, AnotherUserMayProbeButNotReadTheMetrics) {
+  RunAlone(
+      [&] {
+        EXPECT_FALSE(JsonOf({"health"})["daemon"]["admin"].boolean());
+        EXPECT_TRUE(Exits(Peermap({"metrics"}), 6));
+      },
+      {.uid = kOtherUser, .reads_any_file = true});
+}
+
 }  // namespace
 }  // namespace peermap::testing

@@ -14,11 +14,11 @@
 
 namespace peermap::testing {
 
-// An escape sequence, a newline, a quote, a bidi override, a byte that is not UTF-8, and wide
+// An escape sequence, a newline, a quote, two bidi marks, a byte that is not UTF-8, and wide
 // characters; and how it must come out.
 inline constexpr const char* kHostileName =
-    "\x1b[2J\n\"\xe2\x80\xae\xff模型";  // NOLINT(misc-misleading-*)
-inline constexpr const char* kTamedName = "?[2J?\"????模型";
+    "\x1b[2J\n\"\xe2\x80\xae\xe2\x80\x8f\xff模型";  // NOLINT(misc-misleading-*)
+inline constexpr const char* kTamedName = "?[2J?\"???????模型";
 
 class SceneTest : public CommandTest {
  protected:
