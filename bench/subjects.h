@@ -23,6 +23,7 @@ std::vector<Row> MeasureCommand(const Setup& setup);
 std::vector<Row> MeasureWarmLoan(const Setup& setup);
 std::vector<Row> MeasureReclaim(const Setup& setup);
 std::vector<Row> MeasureRestart(const Setup& setup);
+std::vector<Row> MeasureDump(const Setup& setup);
 std::vector<Row> MeasureTimeline(const Setup& setup);
 std::vector<Row> MeasureChannel(const Setup& setup);
 
@@ -39,7 +40,7 @@ inline constexpr std::array kSubjects = {
     Subject{"warm_loan", MeasureWarmLoan},     Subject{"reclaim", MeasureReclaim},
     Subject{"restart", MeasureRestart},        Subject{"timeline", MeasureTimeline},
     Subject{"channel", MeasureChannel},        Subject{"attach", MeasureAttach},
-    Subject{"command", MeasureCommand},
+    Subject{"command", MeasureCommand},        Subject{"dump", MeasureDump},
 };
 
 }  // namespace peermap::bench

@@ -51,6 +51,18 @@ TEST_F(BenchTest, ItTimesLoansReclaimingAndARestartOfItsOwnDaemon) {
   EXPECT_TRUE(LeftNothing());
 }
 
+TEST_F(BenchTest, ItMeasuresADumpAndHoldsASmallOneToNoTarget) {
+  const ProgramResult result = Bench({"--json", "--filter", "dump"});
+  ASSERT_TRUE(Exits(result, 0));
+  const Json rows = Json::Parse(result.out)["rows"];
+  ASSERT_EQ(rows.size(), 5U);
+  for (const Json& row : rows.items()) EXPECT_TRUE(row["target"].is_null());
+  EXPECT_TRUE(Says(rows[0]["note"].text(), "scaled down"));
+  EXPECT_FALSE(rows[1]["measured"].is_null());
+  EXPECT_FALSE(rows[4]["floor"].is_null());
+  EXPECT_TRUE(LeftNothing());
+}
+
 TEST_F(BenchTest, AFilterPicksSubjects) {
   const ProgramResult result = Bench({"--filter", "export", "--device", "host"});
   EXPECT_TRUE(Exits(result, 0));
