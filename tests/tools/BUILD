@@ -22,6 +22,7 @@
     for name in (
         "bundle_run_test",
         "environment_test",
+        "licences_test",
         "lint_cache_test",
         "tally_test",
     )
@@ -47,12 +48,4 @@ sh_test(
         "external",
         "no-sanitizer",
     ],
-)
-
-# CI builds it against the package; here it is compiled so that it is linted too.
-cc_binary(
-    name = "consumer",
-    testonly = True,
-    srcs = ["consumer.c"],
-    deps = ["//client:peermap"],
 )

@@ -37,7 +37,7 @@ def _is_tool(file: Path) -> bool:
 
 
 def _uses_package(file: Path) -> bool:
-    return _is_python_source(file) and file.parts[0] in ("python", "examples")
+    return _is_python_source(file) and file.parts[0] in ("python", "examples", "deploy")
 
 
 def _is_shell(file: Path) -> bool:

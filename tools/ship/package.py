@@ -1,12 +1,11 @@
-"""Leaves a relocatable tree in dist/peermap/, and its tarball and the wheel in dist/."""
+"""Leaves a relocatable tree in dist/peermap/, and its tarball, .deb and wheel in dist/."""
 
 import argparse
-import shutil
 import tempfile
 from pathlib import Path
 
 from tools import workspace
-from tools.ship import wheel
+from tools.ship import deb, extras, licences, wheel
 from tools.ship.tree import LIBRARY, Tree
 
 
@@ -21,6 +20,12 @@ def install_programs(root: Path) -> Tree:
     return tree
 
 
+def _included(tree: Tree) -> set[licences.Package]:
+    """The packages that the programs bring along, or have compiled into them."""
+    compiled = licences.compiled_into([workspace.DAEMON, workspace.CLI])
+    return compiled | set(map(licences.owner, tree.bundled))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev package", description=__doc__)
     parser.add_argument(
@@ -28,17 +33,18 @@ def main() -> None:
     )
     if folder := parser.parse_args().wheel_only:
         with tempfile.TemporaryDirectory() as staging:
-            print(wheel.build(install_programs(Path(staging) / "peermap"), folder))
+            tree = install_programs(Path(staging) / "peermap")
+            print(wheel.build(tree, _included(tree), folder))
         return
 
     tree = install_programs(workspace.DIST / "peermap")
-    (tree.root / "lib" / "libpeermap.so").symlink_to(LIBRARY)
-    headers = workspace.ROOT / "client" / "include"
-    shutil.copytree(headers, tree.root / "include", ignore=shutil.ignore_patterns("BUILD"))
-
+    included = _included(tree)
+    built_wheel = wheel.build(tree, included, workspace.DIST)
+    extras.add(tree.root)
+    licences.write(included, tree.root / extras.DOCS / "licenses")
     tarball = workspace.DIST / f"peermap-{workspace.version()}-linux-x86_64.tar.gz"
     tree.archive(tarball)
-    print(f"{tree.root}\n{tarball}\n{wheel.build(tree, workspace.DIST)}")
+    print(tree.root, tarball, deb.build(tree.root, workspace.DIST), built_wheel, sep="\n")
 
 
 if __name__ == "__main__":

@@ -9,8 +9,9 @@ import os
 import re
 import shutil
 import subprocess
-import tarfile
 from pathlib import Path
+
+from tools.ship import archives
 
 LIBRARY = "libpeermap.so.1"
 
@@ -60,6 +61,8 @@ class Tree:
     def __init__(self, root: Path) -> None:
         """Replaces whatever is at `root`."""
         self.root = root
+        # Where the libraries in lib/peermap/ came from.
+        self.bundled: list[Path] = []
         if root.exists():
             shutil.rmtree(root)
         (root / "bin").mkdir(parents=True)
@@ -70,8 +73,10 @@ class Tree:
                 self.add_library(path)
             elif not (copy := self.root / "lib" / "peermap" / name).exists():
                 _copy(path, copy, "$ORIGIN")
+                self.bundled.append(path)
         copy = self.root / "bin" / program.name
-        _copy(program, copy, "$ORIGIN/../lib:$ORIGIN/../lib/peermap")
+        # Under /usr/local, lib/ may have other builds of the same libraries.
+        _copy(program, copy, "$ORIGIN/../lib/peermap:$ORIGIN/../lib")
         for name, path in _libraries(copy).items():
             if not path.resolve().is_relative_to(self.root.resolve()):
                 raise SystemExit(f"{copy} still loads {name} from outside its tree: {path}")
@@ -87,12 +92,4 @@ class Tree:
 
     def archive(self, destination: Path) -> None:
         """Writes a .tar.gz that unpacks to one folder, readable by all whatever the umask was."""
-
-        def normalize(entry: tarfile.TarInfo) -> tarfile.TarInfo:
-            entry.mode = 0o755 if entry.mode & 0o100 else 0o644
-            entry.uid = entry.gid = 0
-            entry.uname = entry.gname = "root"
-            return entry
-
-        with tarfile.open(destination, "w:gz", compresslevel=6) as archive:
-            archive.add(self.root, self.root.name, filter=normalize)
+        archives.write(self.root, self.root.name, destination)

@@ -13,8 +13,10 @@ import zipfile
 from pathlib import Path
 
 from tools import workspace
+from tools.ship import licences
 from tools.ship.tree import Tree, copy_extension
 
+_EXTENSION = "//python/native:_native.so"
 _TAG = "cp310-abi3-manylinux_2_28_x86_64"
 _EXTENSIONS = {
     "cp310": "_native.cpython-310-x86_64-linux-gnu.so",
@@ -32,7 +34,7 @@ def install_package(package: Path) -> None:
     )
     for python, name in _EXTENSIONS.items():
         options = [f"--define=python={python}"] if python else []
-        (extension,) = workspace.build("//python/native:_native.so", options=options)
+        (extension,) = workspace.build(_EXTENSION, options=options)
         copy_extension(extension, package / name)
 
 
@@ -65,21 +67,21 @@ def _add(archive: zipfile.ZipFile, name: str, data: bytes, mode: int = 0o644) ->
     return f"{name},sha256={digest},{len(data)}\n"
 
 
-def build(programs: Tree, folder: Path) -> Path:
-    """Writes the wheel into `folder`, with a copy of the tree's programs and libraries."""
+def build(programs: Tree, included: set[licences.Package], folder: Path) -> Path:
+    """Writes the wheel into `folder`, from a tree of nothing but programs, and their licences."""
     stem = f"peermap-{workspace.version()}"
     wheel = folder / f"{stem}-{_TAG}.whl"
     with tempfile.TemporaryDirectory() as staging:
         package = Path(staging) / "peermap"
         for part in ("bin", "lib"):
-            shutil.copytree(
-                programs.root / part, package / part, ignore=shutil.ignore_patterns("libpeermap.so")
-            )
+            shutil.copytree(programs.root / part, package / part)
         install_package(package)
+        texts = Path(staging) / f"{stem}.dist-info" / "licenses"
+        licences.write(included | licences.compiled_into([_EXTENSION]), texts)
         folder.mkdir(parents=True, exist_ok=True)
         with zipfile.ZipFile(wheel, "w") as archive:
             record = []
-            for file in sorted(filter(Path.is_file, package.rglob("*"))):
+            for file in filter(Path.is_file, sorted(package.rglob("*")) + sorted(texts.rglob("*"))):
                 mode = 0o755 if file.stat().st_mode & 0o100 else 0o644
                 record.append(
                     _add(archive, str(file.relative_to(staging)), file.read_bytes(), mode)

@@ -10,5 +10,6 @@ int main(void) {
     fprintf(stderr, "%s\n", peermap_last_error());
     return 1;
   }
+  puts("it works");
   return 0;
 }
