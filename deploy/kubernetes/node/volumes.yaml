@@ -1,0 +1,13 @@
+# A tenant's folder, on whichever node the pod runs, for the claim `peermap` of one namespace.
+apiVersion: v1
+kind: PersistentVolume
+metadata:
+  name: peermap-team-a
+spec:
+  claimRef: {namespace: team-a, name: peermap}
+  storageClassName: ""
+  accessModes: [ReadOnlyMany]
+  capacity: {storage: 1Mi}
+  persistentVolumeReclaimPolicy: Retain
+  # Not DirectoryOrCreate: a pod must wait until the daemon has made the folder, and so owns it.
+  hostPath: {path: /run/peermap-kubernetes/tenants/team-a, type: Directory}
