@@ -36,7 +36,7 @@ def main(arguments: Sequence[str]) -> int:
         status = workspace.bazel("test", *options, *targets, *arguments).returncode
         # The last line is cut short if Bazel crashed.
         counts = tally.count((json.loads(line) for line in events if line.endswith("\n")), status)
-    print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
+    print(tally.describe(counts))
     return 1 if counts["failed"] else 0
 
 

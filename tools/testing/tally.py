@@ -18,15 +18,25 @@ def _outcome(case: ElementTree.Element) -> str:
     return "passed"
 
 
+def count_report(report: Path) -> Counter[str]:
+    """A report that cannot be read is one failure."""
+    try:
+        return Counter(map(_outcome, ElementTree.parse(report).iter("testcase")))
+    except (OSError, ElementTree.ParseError):
+        return Counter(failed=1)
+
+
+def describe(counts: Counter[str]) -> str:
+    """The last line of a run, which .ci/run reads."""
+    return f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped"
+
+
 def _count_run(result: Event) -> Counter[str]:
     """One process of a test: it may crash before its report, or fail after it on a leak."""
-    counts: Counter[str] = Counter()
+    counts = Counter(failed=1)
     reports = [file for file in result.get("testActionOutput", []) if file["name"] == "test.xml"]
-    try:
-        report = ElementTree.parse(Path(unquote(urlparse(reports[0]["uri"]).path)))
-        counts.update(_outcome(case) for case in report.iter("testcase"))
-    except (IndexError, OSError, ElementTree.ParseError):
-        counts["failed"] = 1
+    if reports:
+        counts = count_report(Path(unquote(urlparse(reports[0]["uri"]).path)))
     if result.get("status") != "PASSED":
         counts["failed"] = max(counts["failed"], 1)
     return counts

@@ -1,0 +1,130 @@
+"""What is in the tarball, the .deb and the wheel, and building against a tree that has moved."""
+
+import os
+import re
+import shutil
+import zipfile
+
+import pytest
+
+from tests.deploy import sandbox
+from tests.deploy.sandbox import run
+from tools import workspace
+
+
+@pytest.fixture(scope="module", params=["tarball", "deb"])
+def prefix(request, scratch, dist, tree):
+    if request.param == "tarball":
+        return tree
+    sandbox.require("dpkg-deb")
+    run("dpkg-deb", "--extract", dist / "peermap.deb", scratch / "deb")
+    return scratch / "deb" / "usr"
+
+
+@pytest.fixture
+def project(tmp_path):
+    return shutil.copytree(sandbox.HERE / "projects", tmp_path / "project")
+
+
+def run_with_daemon(prefix, program):
+    return run(prefix / "bin" / "peermap", "run", "--", program, env={}).stdout
+
+
+def commands(tree):
+    text = run(tree / "bin" / "peermap", "--help").stdout
+    listed = text.split("SUBCOMMANDS:\n")[1].split("\n\n")[0]
+    return re.findall(r"^  (\w+)", listed, re.MULTILINE)
+
+
+def test_the_demo_runs(prefix):
+    run(prefix / "bin" / "peermap", "demo", "--device", "host", env={})
+
+
+def test_a_c_project_builds_with_pkg_config(prefix, project):
+    variables = {**os.environ, "PKG_CONFIG_PATH": str(prefix / "lib" / "pkgconfig")}
+    version = run("pkg-config", "--modversion", "peermap", env=variables).stdout
+    assert version.strip() == workspace.version()
+    run("make", "-C", project, f"LDFLAGS=-Wl,-rpath,{prefix}/lib", env=variables)
+    assert "libpeermap.so.1" in run("patchelf", "--print-needed", project / "ping").stdout.split()
+    assert run_with_daemon(prefix, project / "ping") == "it works\n"
+
+
+def test_a_cmake_project_builds(prefix, project):
+    build = project / "build"
+    wanted = f"-DWANTED={workspace.version()};EXACT"
+    run("cmake", "-S", project, "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}", wanted)
+    run("cmake", "--build", build)
+    assert run_with_daemon(prefix, build / "share") == "it works\n"
+
+
+@pytest.mark.parametrize(
+    ("wanted", "found"), [("0.0.1", True), ("999", False), ("0...999", True), ("0...<0.1", False)]
+)
+def test_cmake_compares_versions(tree, tmp_path, wanted, found):
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.19)\nproject(p NONE)\n"
+        f"find_package(peermap {wanted} REQUIRED)\n"
+    )
+    result = run("cmake", ".", f"-DCMAKE_PREFIX_PATH={tree}", cwd=tmp_path, check=False)
+    assert (result.returncode == 0) == found
+    assert found or f"version: {workspace.version()}" in result.stderr
+
+
+def test_no_text_names_the_builders_folders(prefix):
+    for folder in (workspace.ROOT, workspace.cache()):
+        assert run("grep", "-rIlF", f"{folder}/", prefix, check=False).stdout == ""
+
+
+def test_man_pages_have_every_word_of_the_help(tree):
+    sandbox.require("groff")
+    programs = [["peermapd"], ["peermap"], *(["peermap", name] for name in commands(tree))]
+    assert ["peermap", "dump"] in programs
+    for program, *arguments in programs:
+        page = tree / "share" / "man" / "man1" / f"{'-'.join([program, *arguments])}.1"
+        shown = run("groff", "-man", "-ww", "-Tascii", "-P-cbou", "-rLL=500n", page)
+        assert shown.stderr == ""
+        text = run(program, *arguments, "--help", env={"PATH": str(tree / "bin")}).stdout
+        words = set(re.findall(r"[\w|-]+", shown.stdout.lower()))
+        assert set(re.findall(r"[\w|-]+", text.lower())) <= words, page.name
+
+
+def test_completions_know_the_subcommands(prefix):
+    (bash,) = prefix.glob("share/bash-completion/completions/peermap")
+    (zsh,) = prefix.glob("share/zsh/*/_peermap")
+    (fish,) = prefix.glob("share/fish/vendor_completions.d/peermap.fish")
+    for script, shell in ((bash, "bash"), (zsh, "zsh"), (fish, "fish")):
+        assert script.read_text() == run(prefix / "bin" / "peermap", "completion", shell).stdout
+    assert zsh.read_text().startswith("#compdef peermap")
+    run("bash", "-c", 'source "$0" && complete -p peermap', bash)
+
+
+def test_every_line_of_the_sample_settings_is_valid(tree, tmp_path):
+    sample = (tree / "share" / "peermap" / "peermapd.conf").read_text()
+    (tmp_path / "all.conf").write_text(re.sub(r"^#(?=\S)", "", sample, flags=re.MULTILINE))
+    check = (tree / "bin" / "peermapd", "--check-config", "--config", tmp_path / "all.conf")
+    assert "[tenant team-a]" in run(*check, env={}).stdout
+
+
+def assert_licensed(index, has_text, *more):
+    """`index` is the text of INDEX."""
+    listed = {line.split()[0] for line in index.splitlines()}
+    shared = ("libgrpc", "libabseil", "libprotobuf", "openssl", "spdlog", "prometheus-cpp")
+    static = ("libnghttp2-static", "libprotobuf-static", "cli11", "libstdcxx", "libgcc")
+    assert listed >= {*shared, *static, *more}
+    assert [name for name in listed if not has_text(name)] == []
+
+
+def test_the_licences_are_there(prefix):
+    folder = prefix / "share" / "doc" / "peermap" / "licenses"
+    assert_licensed((folder / "INDEX").read_text(), lambda name: any((folder / name).iterdir()))
+
+
+def test_the_wheel_has_them_and_its_own(dist):
+    folder = f"peermap-{workspace.version()}.dist-info/licenses"
+    with zipfile.ZipFile(dist / "peermap.whl") as wheel:
+        assert_licensed(
+            wheel.read(f"{folder}/INDEX").decode(),
+            lambda name: any(file.startswith(f"{folder}/{name}/") for file in wheel.namelist()),
+            "nanobind",
+            "dlpack",
+        )
