@@ -43,6 +43,16 @@ cc_library(
 )
 
 cc_library(
+    name = "http2",
+    srcs = ["http2.cc"],
+    hdrs = ["http2.h"],
+    deps = [
+        ":protocol",
+        "@env//:nghttp2",
+    ],
+)
+
+cc_library(
     name = "protocol",
     srcs = [
         "frame.cc",

@@ -54,6 +54,7 @@ cc_library(
 cc_library(
     name = "listener",
     srcs = [
+        "attach_connection.cc",
         "grpc_connection.cc",
         "grpc_streams.cc",
         "grpc_streams.h",
@@ -64,12 +65,14 @@ cc_library(
         "wire_reports.cc",
     ],
     hdrs = [
+        "attach_connection.h",
         "endpoint.h",
         "grpc_connection.h",
         "listener.h",
     ],
     deps = [
         ":broker",
+        "//common:http2",
         "//proto:grpc",
         "@env//:grpc_reflection",
     ],
@@ -122,6 +125,7 @@ cc_test(
     size = "small",
     srcs = [
         "change_queue_test.cc",
+        "records_test.cc",
         "settings_test.cc",
     ],
     copts = ["-O0"],

@@ -32,6 +32,10 @@ class Attachment {
   virtual void Send(Response response, Charge charge) = 0;
   virtual void Hangup() = 0;
 
+ protected:
+  // A client that does not read its responses is not served either, once this many wait.
+  static constexpr size_t kMaxUnsent = 8;
+
  private:
   friend class Broker;
   Credentials credentials_;

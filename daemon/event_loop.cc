@@ -14,6 +14,11 @@ EventLoop::Watch::~Watch() {
   loop_.callbacks_.erase(id_);
 }
 
+void EventLoop::Watch::SetEvents(uint32_t events) const {
+  epoll_event event{.events = events, .data = {.u64 = id_}};
+  epoll_ctl(loop_.epoll_.get(), EPOLL_CTL_MOD, descriptor_.get(), &event);
+}
+
 Result<std::unique_ptr<EventLoop>> EventLoop::Create() {
   Descriptor epoll = Descriptor::From([] { return epoll_create1(EPOLL_CLOEXEC); });
   if (!epoll) return SystemFailure("cannot make an epoll instance");

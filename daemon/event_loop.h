@@ -24,6 +24,8 @@ class EventLoop {
     Watch& operator=(const Watch&) = delete;
     ~Watch();
     const Descriptor& descriptor() const { return descriptor_; }
+    // From any thread.
+    void SetEvents(uint32_t events) const;
 
    private:
     friend class EventLoop;

@@ -10,9 +10,6 @@
 namespace peermap::internal {
 namespace {
 
-// A client that does not read its replies is not read either, once this many wait.
-constexpr size_t kMaxUnsent = 8;
-
 class AttachReactor final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::AttachResponse>,
                             public Attachment {
  public:
@@ -218,6 +215,8 @@ grpc::Status ToGrpc(const Status& status) {
       return {grpc::StatusCode::NOT_FOUND, status.message()};
     case Code::kDenied:
       return {grpc::StatusCode::PERMISSION_DENIED, status.message()};
+    case Code::kUnsupported:
+      return {grpc::StatusCode::UNIMPLEMENTED, status.message()};
     case Code::kExhausted:
       return {grpc::StatusCode::RESOURCE_EXHAUSTED, status.message()};
     default:

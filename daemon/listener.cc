@@ -4,6 +4,7 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 
 #include "daemon/log.h"
@@ -31,6 +32,26 @@ Result<Credentials> CredentialsOf(const Descriptor& socket) {
   if (getsockopt(socket.get(), SOL_SOCKET, kPeerGroups, groups.data(), &size) != 0) groups.clear();
   groups.push_back(peer.gid);
   return Credentials{.uid = peer.uid, .pid = peer.pid, .groups = std::move(groups)};
+}
+
+enum class Speech : uint8_t { kUnclear, kFrames, kAttachOnly, kGrpc };
+
+// From what has come so far, which it leaves unread.
+Speech Listen(const Descriptor& socket) {
+  // The preface, the header of a SETTINGS frame, and the id of its first setting.
+  constexpr std::string_view kPreface = NGHTTP2_CLIENT_MAGIC;
+  constexpr size_t kSettings = kPreface.size() + 9;
+  std::array<char, kSettings + 2> buffer{};
+  const ssize_t count = recv(socket.get(), buffer.data(), buffer.size(), MSG_PEEK);
+  const std::string_view start(buffer.data(), std::max<ssize_t>(count, 0));
+  if (start.size() < 2) return Speech::kUnclear;
+  if (!start.starts_with("PR")) return Speech::kFrames;
+  if (!kPreface.starts_with(start.substr(0, kPreface.size()))) return Speech::kGrpc;
+  if (start.size() < kSettings) return Speech::kUnclear;
+  if (start.substr(kPreface.size(), 3) == std::string_view("\0\0\0", 3)) return Speech::kGrpc;
+  if (start.size() < buffer.size()) return Speech::kUnclear;
+  return start.ends_with(AsBytes(htobe16(kAttachOnlySetting))) ? Speech::kAttachOnly
+                                                               : Speech::kGrpc;
 }
 
 // Tells a caller why it is not served, at no more cost than a write: an empty HTTP/2 SETTINGS
@@ -94,14 +115,13 @@ void Listener::Sniff(uint64_t id) {
   Connection& connection = connections_.at(id);
   const Descriptor& socket = connection.watch->descriptor();
   if (!connection.speaks_frames) {
-    std::array<char, 2> start{};
-    const ssize_t count = recv(socket.get(), start.data(), start.size(), MSG_PEEK);
-    if (count < std::ssize(start)) {
+    const Speech speech = Listen(socket);
+    if (speech == Speech::kUnclear) {
       if (socket.Await(EPOLLRDHUP, Deadline::In({}))) Close(id);
       return;
     }
-    if (start == std::array{'P', 'R'}) {
-      StartGrpc(id);
+    if (speech != Speech::kFrames) {
+      StartHttp2(id, speech == Speech::kAttachOnly);
       return;
     }
     connection.speaks_frames = true;
@@ -130,7 +150,7 @@ void Listener::ReadFirstFrame(uint64_t id) {
   } while (socket.Await(EPOLLIN, Deadline::In({})));
 }
 
-void Listener::StartGrpc(uint64_t id) {
+void Listener::StartHttp2(uint64_t id, bool attach_only) {
   Connection& connection = connections_.at(id);
   const Descriptor& socket = connection.watch->descriptor();
   Result<Charge> charge =
@@ -141,19 +161,35 @@ void Listener::StartGrpc(uint64_t id) {
     return;
   }
   connection.charge = std::move(*charge);
+  if (attach_only ? StartAttach(id) : StartGrpc(id)) return;
+  TurnAwayForDescriptors(socket);
+  Close(id);
+}
+
+bool Listener::StartAttach(uint64_t id) {
+  Connection& connection = connections_.at(id);
+  auto attach =
+      AttachConnection::Serve(connection.watch->descriptor().Duplicate(), connection.credentials,
+                              endpoint_.broker, loop_, [this, id] { Close(id); });
+  if (!attach.ok()) return false;
+  connection.attach = std::move(*attach);
+  connection.watch = nullptr;
+  return true;
+}
+
+bool Listener::StartGrpc(uint64_t id) {
+  Connection& connection = connections_.at(id);
+  const Descriptor& socket = connection.watch->descriptor();
   // gRPC does not say when a connection ends, so one copy of the socket stays here to tell.
   auto theirs = std::make_shared<Descriptor>(socket.Duplicate());
   auto watch = loop_.Add(socket.Duplicate(), EPOLLRDHUP, [this, id] { Close(id); });
-  if (!*theirs || !watch.ok()) {
-    TurnAwayForDescriptors(socket);
-    Close(id);
-    return;
-  }
+  if (!*theirs || !watch.ok()) return false;
   connection.watch = std::move(*watch);
   connection.grpc = std::make_shared<std::unique_ptr<GrpcConnection>>();
   janitor_.Post([this, theirs, grpc = connection.grpc, credentials = connection.credentials] {
     *grpc = GrpcConnection::Serve(std::move(*theirs), credentials, endpoint_);
   });
+  return true;
 }
 
 void Listener::Close(uint64_t id) {

@@ -1,5 +1,5 @@
 // Accepts connections itself, because gRPC would hide who is calling, and tells descriptor
-// connections from gRPC by their first bytes.
+// connections, the library's gRPC and all other gRPC apart by their first bytes.
 #ifndef PEERMAP_DAEMON_LISTENER_H_
 #define PEERMAP_DAEMON_LISTENER_H_
 
@@ -10,6 +10,7 @@
 
 #include "common/frame.h"
 #include "common/worker.h"
+#include "daemon/attach_connection.h"
 #include "daemon/endpoint.h"
 #include "daemon/event_loop.h"
 #include "daemon/grpc_connection.h"
@@ -33,6 +34,7 @@ class Listener {
     std::unique_ptr<EventLoop::Watch> watch;
     FrameReader reader;
     bool speaks_frames = false;
+    std::unique_ptr<AttachConnection> attach;
     // Filled in and emptied on the janitor.
     std::shared_ptr<std::unique_ptr<GrpcConnection>> grpc;
   };
@@ -41,7 +43,10 @@ class Listener {
 
   void Sniff(uint64_t id);
   void ReadFirstFrame(uint64_t id);
-  void StartGrpc(uint64_t id);
+  void StartHttp2(uint64_t id, bool attach_only);
+  // These two are false if there is no descriptor for it.
+  bool StartAttach(uint64_t id);
+  bool StartGrpc(uint64_t id);
   void Close(uint64_t id);
 
   EventLoop& loop_;

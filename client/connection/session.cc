@@ -16,6 +16,7 @@ namespace peermap::internal {
 namespace {
 
 constexpr auto kSlice = std::chrono::milliseconds(20);
+constexpr int kTries = 3;
 
 // Repeats a step that times out, in slices short enough to notice a cancellation.
 template <typename Step>
@@ -77,12 +78,9 @@ Status AttachLink(Session& session, const OwnPage& page, bool resuming,
   return {};
 }
 
-}  // namespace
-
-Result<std::shared_ptr<Session>> Session::Open(const std::string& path, const OwnPage& page,
-                                               const Welcome& earlier, const Session::GoOn& go_on) {
+Status Shake(Session* session, const std::string& path, const OwnPage& page, const Welcome& earlier,
+             const Session::GoOn& go_on) {
   const auto connect = [&](Deadline /*slice*/) { return ConnectSocket(path); };
-  auto session = std::make_shared<Session>();
   PEERMAP_LET(Descriptor socket, InSlices(go_on, connect));
   PEERMAP_LET(session->stream, GrpcStream::Open(std::move(socket), kAttachMethod));
   session->stream->Send(EncodeRequest(1, Hello{.min_version = kMinProtocolVersion,
@@ -99,9 +97,23 @@ Result<std::shared_ptr<Session>> Session::Open(const std::string& path, const Ow
 
   PEERMAP_LET(socket, InSlices(go_on, connect));
   session->link = std::make_unique<DescriptorLink>(std::move(socket));
-  PEERMAP_TRY(AttachLink(*session, page, earlier.client != 0, go_on)
-                  .While("cannot connect to ", Printable(path)));
-  return session;
+  return AttachLink(*session, page, earlier.client != 0, go_on)
+      .While("cannot connect to ", Printable(path));
+}
+
+}  // namespace
+
+Result<std::shared_ptr<Session>> Session::Open(const std::string& path, const OwnPage& page,
+                                               const Welcome& earlier, const Session::GoOn& go_on) {
+  for (int tries = 1;; ++tries) {
+    auto session = std::make_shared<Session>();
+    const Status status = Shake(session.get(), path, page, earlier, go_on);
+    if (status.ok()) return session;
+    // A daemon that leaves in the middle may have a successor on the same socket.
+    const bool left = status.code() == Code::kUnavailable && session->stream &&
+                      session->stream->socket().Await(POLLRDHUP, Deadline::In(kSlice));
+    if (!left || tries == kTries || !go_on()) return status;
+  }
 }
 
 }  // namespace peermap::internal

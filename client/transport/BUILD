@@ -14,12 +14,13 @@ cc_library(
     ],
     visibility = [
         "//client/connection:__pkg__",
+        "//tests/daemon:__pkg__",
         "//tests/fuzz:__pkg__",
     ],
     deps = [
+        "//common:http2",
         "//common:protocol",
         "//proto:upb",
-        "@env//:nghttp2",
     ],
 )
 

@@ -99,6 +99,17 @@ TEST_F(ConnectTest, AnAbandonedAttemptDoesNotFailTheNext) {
   EXPECT_TRUE(Refused(ConnectToAnswer(""), Code::kUnavailable, "no Welcome"));
 }
 
+TEST_F(ConnectTest, ADaemonThatLeavesInTheHandshakeIsFollowedByItsSuccessor) {
+  const Status status = ConnectTo([&](ScriptedServer& leaving) {
+    shutdown(leaving.socket().get(), SHUT_RDWR);
+    ScriptedServer successor(Accept());
+    while (successor.request_body().empty()) successor.Receive();
+    successor.Refuse({{":status", "200"}, {"grpc-status", "7"}, {"grpc-message", "the successor"}});
+    successor.Transmit();
+  });
+  EXPECT_TRUE(Refused(status, Code::kDenied, "the successor"));
+}
+
 TEST_F(ConnectTest, AnotherProtocolIsNamed) {
   const Status status = ConnectTo([](ScriptedServer& server) {
     const std::string_view banner = "220 mail ready\r\n";

@@ -9,9 +9,8 @@
 #include <vector>
 
 #include "common/descriptor.h"
+#include "common/http2.h"
 #include "common/status.h"
-
-struct nghttp2_session;  // NOLINT(readability-identifier-naming)
 
 namespace peermap::internal {
 
@@ -22,7 +21,6 @@ class GrpcStream {
   static Result<std::unique_ptr<GrpcStream>> Open(Descriptor socket, std::string_view method);
   GrpcStream(const GrpcStream&) = delete;
   GrpcStream& operator=(const GrpcStream&) = delete;
-  ~GrpcStream();
 
   const Descriptor& socket() const { return socket_; }
 
@@ -31,7 +29,7 @@ class GrpcStream {
   // Writes as much as the socket and the peer's flow control take.
   Status Flush();
   // Whether Flush should be called again when the socket has room.
-  bool wants_write() const { return !unwritten_.empty(); }
+  bool wants_write() const { return http2_.wants_write(); }
   // Appends the messages that have arrived, also when it then fails, and flushes.
   Status Read(std::vector<std::string>* messages);
 
@@ -45,14 +43,11 @@ class GrpcStream {
   void End(Status why);
 
   Descriptor socket_;
-  nghttp2_session* session_ = nullptr;
+  Http2Socket http2_;
   int32_t stream_id_ = 0;
-  // Framed messages that wait for flow control, and HTTP/2 frames that wait for the socket.
-  std::string queued_;
-  size_t queued_taken_ = 0;
-  std::string unwritten_;
-  std::string received_;
-  std::vector<char> read_buffer_;
+  // Waits for flow control.
+  MessageQueue queued_;
+  MessageQueue received_;
   std::string http_status_;
   std::string grpc_status_;
   std::string grpc_message_;

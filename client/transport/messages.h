@@ -11,8 +11,6 @@
 
 namespace peermap::internal {
 
-inline constexpr std::string_view kAttachMethod = "/peermap.v1.PeermapService/Attach";
-
 std::string EncodeRequest(uint64_t serial, const Request& request);
 
 // The objects in a response that it gives have passed CheckObject.

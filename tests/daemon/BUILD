@@ -16,6 +16,7 @@ cc_library(
 program_test(
     name = "daemon_test",
     srcs = [
+        "attach_test.cc",
         "garbage_test.cc",
         "grpcurl_test.cc",
         "lifecycle_test.cc",
@@ -26,6 +27,7 @@ program_test(
     deps = [
         ":caller",
         "//client:peermap",
+        "//client/transport",
         "//common:protocol",
         "@env//:gtest_main",
     ],

@@ -20,6 +20,7 @@ namespace {
 
 using internal::Frame;
 using internal::kMaxProtocolVersion;
+using internal::kMinProtocolVersion;
 
 constexpr std::string_view kSecret = "sixteen  letters";
 constexpr std::string_view kHandle = "the driver's own bytes";
@@ -59,10 +60,11 @@ class Rank {
     return !stream_->Read(&response);
   }
 
-  v1::AttachResponse Hello(uint32_t version = kMaxProtocolVersion) {
+  v1::AttachResponse Hello(uint32_t oldest = kMinProtocolVersion,
+                           uint32_t newest = kMaxProtocolVersion) {
     v1::AttachRequest request;
-    request.mutable_hello()->set_min_version(version);
-    request.mutable_hello()->set_max_version(version);
+    request.mutable_hello()->set_min_version(oldest);
+    request.mutable_hello()->set_max_version(newest);
     v1::AttachResponse response = Ask(request);
     if (response.has_welcome()) client_ = response.welcome().client();
     return response;
@@ -171,11 +173,12 @@ TEST_F(StockClient, ChecksHealth) {
 TEST_F(StockClient, MustStartWithOneHelloInACommonVersion) {
   Rank rank(stub_);
   EXPECT_EQ(rank.Ping().refusal().code(), v1::CODE_INVALID_ARGUMENT);
-  const v1::Refusal mismatch = rank.Hello(kMaxProtocolVersion + 1).refusal();
+  const uint32_t later = kMaxProtocolVersion + 1;
+  const v1::Refusal mismatch = rank.Hello(later, later).refusal();
   EXPECT_EQ(mismatch.code(), v1::CODE_UNSUPPORTED);
   EXPECT_TRUE(Contains(mismatch.message(), "upgrade")) << mismatch.message();
 
-  const v1::Welcome welcome = rank.Hello().welcome();
+  const v1::Welcome welcome = rank.Hello(kMinProtocolVersion, later).welcome();
   EXPECT_EQ(welcome.version(), kMaxProtocolVersion);
   EXPECT_EQ(welcome.realm(), welcome_.realm());
   EXPECT_NE(welcome.client(), welcome_.client());

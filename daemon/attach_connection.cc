@@ -1,0 +1,187 @@
+#include "daemon/attach_connection.h"
+
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include <array>
+
+#include "daemon/grpc_streams.h"
+#include "daemon/wire.h"
+#include "peermap/v1/peermap.pb.h"
+
+namespace peermap::internal {
+namespace {
+
+constexpr int32_t kWindowBytes = 1 << 20;
+
+}  // namespace
+
+struct AttachConnection::Callbacks {
+  static AttachConnection& Of(void* self) { return *static_cast<AttachConnection*>(self); }
+
+  static int OnHeader(nghttp2_session* /*session*/, const nghttp2_frame* /*frame*/,
+                      const uint8_t* name, size_t name_size, const uint8_t* value,
+                      size_t value_size, uint8_t /*flags*/, void* self) {
+    if (TextOf(name, name_size) == ":path") {
+      Of(self).calls_attach_ = TextOf(value, value_size) == kAttachMethod;
+    }
+    return 0;
+  }
+
+  static int OnFrame(nghttp2_session* session, const nghttp2_frame* frame, void* self) {
+    AttachConnection& connection = Of(self);
+    if (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA) return 0;
+    connection.requests_ended_ |= (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) != 0;
+    if (frame->hd.stream_id == connection.stream_) return 0;
+    // It has promised one call.
+    if (connection.stream_ != 0) return NGHTTP2_ERR_CALLBACK_FAILURE;
+    connection.stream_ = frame->hd.stream_id;
+    if (!connection.calls_attach_) {
+      connection.Finish(
+          Fail(Code::kUnsupported, "this connection serves ", kAttachMethod, " only"));
+    }
+    const std::array headers{Header(":status", "200"), Header("content-type", "application/grpc")};
+    const nghttp2_data_provider2 body{.read_callback = TakeUnsent};
+    const int error = nghttp2_submit_response2(session, connection.stream_, headers.data(),
+                                               headers.size(), &body);
+    return error == 0 ? 0 : NGHTTP2_ERR_CALLBACK_FAILURE;
+  }
+
+  static int OnData(nghttp2_session* /*session*/, uint8_t /*flags*/, int32_t /*stream*/,
+                    const uint8_t* data, size_t size, void* self) {
+    Of(self).requests_.AddBytes(TextOf(data, size));
+    Of(self).unconsumed_ += size;
+    return 0;
+  }
+
+  static int OnClose(nghttp2_session* /*session*/, int32_t /*stream*/, uint32_t /*code*/,
+                     void* self) {
+    Of(self).stream_closed_ = true;
+    return 0;
+  }
+
+  static nghttp2_ssize TakeUnsent(nghttp2_session* session, int32_t stream, uint8_t* buffer,
+                                  size_t room, uint32_t* flags, nghttp2_data_source* /*source*/,
+                                  void* self) {
+    AttachConnection& connection = Of(self);
+    if (connection.being_sent_.empty() && !connection.unsent_.empty()) {
+      v1::AttachResponse wire;
+      ToWire(connection.unsent_.front().first, &wire);
+      connection.being_sent_.AddMessage(wire.SerializeAsString());
+      connection.being_sent_charge_ = std::move(connection.unsent_.front().second);
+      connection.unsent_.pop_front();
+    }
+    if (!connection.being_sent_.empty()) {
+      const size_t count = connection.being_sent_.TakeBytes(buffer, room);
+      if (connection.being_sent_.empty()) connection.being_sent_charge_ = {};
+      return static_cast<nghttp2_ssize>(count);
+    }
+    if (!connection.verdict_) return NGHTTP2_ERR_DEFERRED;
+    *flags |= NGHTTP2_DATA_FLAG_EOF | NGHTTP2_DATA_FLAG_NO_END_STREAM;
+    // The reasons are this file's own, and need no percent-encoding.
+    const std::string code = std::to_string(ToGrpc(*connection.verdict_).error_code());
+    const std::string reason = connection.verdict_->message();
+    const std::array trailers{Header("grpc-status", code), Header("grpc-message", reason)};
+    connection.stream_closed_ = true;
+    const int error = nghttp2_submit_trailer(session, stream, trailers.data(), trailers.size());
+    return error == 0 ? 0 : NGHTTP2_ERR_CALLBACK_FAILURE;
+  }
+};
+
+Result<std::unique_ptr<AttachConnection>> AttachConnection::Serve(
+    Descriptor socket, Credentials credentials, Broker& broker, EventLoop& loop,
+    const std::function<void()>& ended) {
+  std::unique_ptr<AttachConnection> made(new AttachConnection(std::move(credentials), broker));
+  made->interest_ = EPOLLIN;
+  PEERMAP_LET(made->watch_,
+              loop.Add(std::move(socket), made->interest_, [ended, self = made.get()] {
+                if (!self->Advance()) ended();
+              }));
+  PEERMAP_TRY(made->http2_.Start(made->watch_->descriptor(), Http2Socket::Role::kServer,
+                                 kWindowBytes,
+                                 {Callbacks::OnHeader, Callbacks::OnData, Callbacks::OnFrame,
+                                  Callbacks::OnClose, made.get()}));
+  return made;
+}
+
+AttachConnection::~AttachConnection() {
+  broker_.Detach(*this);
+  if (broken_ || http2_.session() == nullptr) return;
+  nghttp2_session_terminate_session(http2_.session(), NGHTTP2_NO_ERROR);
+  static_cast<void>(http2_.Flush());
+}
+
+void AttachConnection::Send(Response response, Charge charge) {
+  const std::scoped_lock lock(mutex_);
+  if (verdict_ || broken_) return;
+  unsent_.emplace_back(std::move(response), std::move(charge));
+  Flush();
+}
+
+void AttachConnection::Hangup() {
+  const std::scoped_lock lock(mutex_);
+  Finish({});
+  Flush();
+}
+
+bool AttachConnection::Advance() {
+  std::unique_lock lock(mutex_);
+  // Even while stalled, since what opens the client's window lies behind its requests.
+  if (!broken_) broken_ = !http2_.Read().ok();
+  if (stalled_) Flush();
+  while (const std::optional<std::string_view> message = NextRequest()) {
+    lock.unlock();
+    const bool handled = Handle(*message);
+    lock.lock();
+    if (!handled) Finish(Fail(Code::kInvalidArgument, "a message that is no AttachRequest"));
+  }
+  requests_.Compact();
+  if (broken_) return false;
+  if (!stalled_ && !verdict_ && unconsumed_ > 0) {
+    nghttp2_session_consume(http2_.session(), stream_, std::exchange(unconsumed_, 0));
+  }
+  Flush();
+  // nghttp2 stops reading when it has given up on the peer.
+  const bool over = stream_closed_ || nghttp2_session_want_read(http2_.session()) == 0;
+  return !broken_ && (!over || http2_.wants_write());
+}
+
+std::optional<std::string_view> AttachConnection::NextRequest() {
+  // What a client said before it went still counts: its Goodbye, above all.
+  stalled_ = !verdict_ && !broken_ && unsent_.size() >= kMaxUnsent;
+  if (stalled_ || verdict_) return std::nullopt;
+  const auto message = requests_.TakeMessage(kMaxRequestBytes);
+  if (message.ok() && *message) return *message;
+  if (!message.ok() || requests_ended_) Finish(message.status());
+  return std::nullopt;
+}
+
+bool AttachConnection::Handle(std::string_view message) {
+  v1::AttachRequest wire;
+  if (!wire.ParseFromString(message)) return false;
+  if (Result<Request> request = FromWire(wire); request.ok()) {
+    broker_.Handle(*this, wire.serial(), std::move(*request));
+  } else {
+    Send({.serial = wire.serial(), .body = request.status()}, {});
+  }
+  return true;
+}
+
+void AttachConnection::Finish(Status status) {
+  if (!verdict_) verdict_ = std::move(status);
+}
+
+void AttachConnection::Flush() {
+  if (broken_) return;
+  // It fails harmlessly if the stream was not waiting for data.
+  if (!unsent_.empty() || verdict_) nghttp2_session_resume_data(http2_.session(), stream_);
+  broken_ = !http2_.Flush().ok();
+  // That wakes the loop, as does a socket with room: this may be another thread, and have ended the
+  // call or the stall.
+  if (broken_) shutdown(watch_->descriptor().get(), SHUT_RDWR);
+  const bool due = http2_.wants_write() || stream_closed_ || (stalled_ && unsent_.empty());
+  const uint32_t interest = EPOLLIN | (due ? uint32_t{EPOLLOUT} : 0U);
+  if (std::exchange(interest_, interest) != interest) watch_->SetEvents(interest);
+}
+
+}  // namespace peermap::internal

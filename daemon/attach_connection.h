@@ -1,0 +1,76 @@
+#ifndef PEERMAP_DAEMON_ATTACH_CONNECTION_H_
+#define PEERMAP_DAEMON_ATTACH_CONNECTION_H_
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "common/http2.h"
+#include "daemon/broker.h"
+#include "daemon/event_loop.h"
+
+namespace peermap::internal {
+
+// Serves a connection that has promised one Attach call, on the loop's thread. It is the same call
+// as libgrpc serves for others, without libgrpc's hand-overs between threads, which take longer
+// than all else in a round trip.
+class AttachConnection final : public Attachment {
+ public:
+  // `ended` is called on the loop's thread, and must destroy the connection.
+  static Result<std::unique_ptr<AttachConnection>> Serve(Descriptor socket, Credentials credentials,
+                                                         Broker& broker, EventLoop& loop,
+                                                         const std::function<void()>& ended);
+  // On the loop's thread, or after it has stopped.
+  ~AttachConnection() override;
+
+  void Send(Response response, Charge charge) override;
+  void Hangup() override;
+
+ private:
+  struct Callbacks;
+
+  AttachConnection(Credentials credentials, Broker& broker)
+      : Attachment(std::move(credentials)), broker_(broker) {}
+
+  // Reads, and serves the requests that have come. False when the connection is over.
+  bool Advance();
+  // False if the message is no request at all.
+  bool Handle(std::string_view message);
+
+  // The rest are called under the lock.
+  std::optional<std::string_view> NextRequest();
+  // Ends the call, after the responses that wait.
+  void Finish(Status status);
+  void Flush();
+
+  Broker& broker_;
+  std::unique_ptr<EventLoop::Watch> watch_;
+
+  // Taken after the broker's lock.
+  std::mutex mutex_;
+  Http2Socket http2_;
+  int32_t stream_ = 0;
+  bool calls_attach_ = false;
+  // Only the loop's thread touches these three.
+  MessageQueue requests_;
+  // What has come in since the client's window was last opened.
+  size_t unconsumed_ = 0;
+  bool requests_ended_ = false;
+  // Requests wait for the client to read.
+  bool stalled_ = false;
+  std::deque<std::pair<Response, Charge>> unsent_;
+  MessageQueue being_sent_;
+  Charge being_sent_charge_;
+  std::optional<Status> verdict_;
+  bool stream_closed_ = false;
+  bool broken_ = false;
+  uint32_t interest_ = 0;
+};
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_DAEMON_ATTACH_CONNECTION_H_
