@@ -15,7 +15,8 @@ namespace peermap::internal {
 
 // An object that this process has open, once however many views use it. The cache refers to it, as
 // do ranges that it is a part of. When the last reference goes, the background thread closes it.
-struct Mapping {
+// Its cache lines are its own, so that threads on different mappings do not meet.
+struct alignas(128) Mapping {
   // Where it can be used from one place.
   struct Site {
     uint64_t place = 0;

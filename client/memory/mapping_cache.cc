@@ -83,6 +83,16 @@ void MappingCache::SetLimits(std::optional<uint64_t> count, std::optional<uint64
   EvictOverLimits();
 }
 
+MappingCache::Shard& MappingCache::ShardOf(ObjectId id) {
+  std::atomic<uint8_t>& entry = dealt_[id % dealt_.size()];
+  uint8_t number = entry.load(kRelaxed);
+  if (number == 0) [[unlikely]] {
+    const uint8_t next = (deals_++ % shards_.size()) + 1;
+    if (entry.compare_exchange_strong(number, next, kRelaxed)) number = next;
+  }
+  return shards_[number - 1];
+}
+
 uint64_t MappingCache::Now() const {
   const bool roomy = count_.load(kRelaxed) < max_count_.load(kRelaxed) / 2 &&
                      max_bytes_.load(kRelaxed) == std::numeric_limits<uint64_t>::max();
@@ -180,7 +190,7 @@ bool MappingCache::AddView(Shard& shard, Mapping& mapping, const Mapping::Site& 
 [[gnu::flatten]] bool MappingCache::Close(ViewId id, bool unused) {
   std::shared_ptr<Mapping> removed;
   {
-    Shard& shard = ShardOf(id);
+    Shard& shard = ShardOfView(id);
     const std::scoped_lock lock(shard.lock);
     Slot* slot = shard.Find(id);
     if (slot == nullptr) return false;
@@ -212,7 +222,7 @@ bool MappingCache::AddView(Shard& shard, Mapping& mapping, const Mapping::Site& 
 }
 
 Result<Token> MappingCache::PassOn(ViewId id) {
-  Shard& shard = ShardOf(id);
+  Shard& shard = ShardOfView(id);
   const std::scoped_lock lock(shard.lock);
   const Slot* slot = shard.Find(id);
   if (slot == nullptr) return NoSuchView();
@@ -228,14 +238,14 @@ Result<Token> MappingCache::PassOn(ViewId id) {
 }
 
 std::shared_ptr<Mapping> MappingCache::MappingOf(ViewId id) {
-  Shard& shard = ShardOf(id);
+  Shard& shard = ShardOfView(id);
   const std::scoped_lock lock(shard.lock);
   const Slot* slot = shard.Find(id);
   return slot != nullptr ? shard.mappings.at(slot->mapping->object.id) : nullptr;
 }
 
 ViewId MappingCache::Reissue(ViewId id) {
-  Shard& shard = ShardOf(id);
+  Shard& shard = ShardOfView(id);
   const std::scoped_lock lock(shard.lock);
   Slot* slot = shard.Find(id);
   if (slot == nullptr) return 0;

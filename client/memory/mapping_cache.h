@@ -110,7 +110,8 @@ class MappingCache {
     Slot* Find(ViewId id);
   };
 
-  Shard& ShardOf(uint64_t id) { return shards_[id & (shards_.size() - 1)]; }
+  Shard& ShardOf(ObjectId id);
+  Shard& ShardOfView(ViewId id) { return shards_[id % shards_.size()]; }
   // False if the token's loan has no ticket for it.
   bool AddView(Shard& shard, Mapping& mapping, const Mapping::Site& site, const Token& token,
                View* view) const;
@@ -123,6 +124,10 @@ class MappingCache {
   void EvictOverLimits();
 
   std::array<Shard, size_t{1} << kShardBits> shards_;
+  // By an id's low bits: one more than its shard's index, or 0. Shards are dealt out in turn, since
+  // a hash would put two of 8 mappings under one lock a third of the time.
+  std::array<std::atomic<uint8_t>, size_t{1} << 14> dealt_{};
+  std::atomic<uint32_t> deals_ = 0;
   uint32_t first_generation_;
   std::atomic<uint64_t> max_count_ = kDefaultMaxCount;
   std::atomic<uint64_t> max_bytes_ = std::numeric_limits<uint64_t>::max();

@@ -13,20 +13,37 @@ class SpinLock {
  public:
   // NOLINTBEGIN(readability-identifier-naming): what std::scoped_lock calls
   void lock() {
-    while (held_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
-      AwaitRelease();
+    if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
+      Contend();
     }
   }
   void unlock() { held_.store(false, std::memory_order_release); }
   // NOLINTEND(readability-identifier-naming)
 
  private:
-  void AwaitRelease() const {
-    constexpr int kSpins = 4000;
-    for (int spins = 0; held_.load(std::memory_order_relaxed); ++spins) {
-      // The holder has been preempted. Unlike a yield, this lets it run whatever its priority.
-      if (spins > kSpins) std::this_thread::sleep_for(std::chrono::microseconds(1));
-    }
+  // Every look takes the lock's cache line from its holder, so a waiter looks ever more seldom.
+  [[gnu::noinline]] void Contend() {
+    constexpr int kMostPauses = 512;
+    int pauses = 16;
+    do {
+      if (pauses <= kMostPauses) {
+        for (int i = 0; i < pauses; ++i) Pause();
+        pauses *= 2;
+      } else {
+        // The holder may have been preempted. Unlike a yield, this lets it run whatever its
+        // priority.
+        std::this_thread::sleep_for(std::chrono::microseconds(1));
+      }
+    } while (held_.load(std::memory_order_relaxed) ||
+             held_.exchange(true, std::memory_order_acquire));
+  }
+
+  static void Pause() {
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#else
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+#endif
   }
 
   std::atomic<bool> held_ = false;
