@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <csignal>
 #include <deque>
 #include <fstream>
@@ -30,17 +29,11 @@ constexpr int kRounds = 5;
 // A dump that kept its objects would take several times this.
 constexpr double kMostGrowth = 16 << 20;
 
-// The daemon reads no handle, so raw ones load it as a GPU's would, and need no GPU. Registers as
-// many more as it is asked to.
+// Registers as many more as it is asked to.
 void Own(const cli::Link& parent, const std::string& socket) {
   const Client client = Client::Connect({.socket = socket});
-  Raw raw{
-      .kind = PEERMAP_RAW_LEGACY, .device = Cuda(0), .device_uuid = {1}, .size = kAllocationSize};
   while (true) {
-    for (auto left = parent.Receive<size_t>(); left > 0; --left) {
-      raw.base = std::bit_cast<void*>((uintptr_t{0x7f} << 40) + (++raw.buffer_id * raw.size));
-      client.RegisterRaw(raw);
-    }
+    for (auto left = parent.Receive<size_t>(); left > 0; --left) client.RegisterRaw(InventRaw());
     parent.Signal();
   }
 }
@@ -98,15 +91,12 @@ Cost Dump(const std::string& socket, bool json, size_t allocations) {
 
 // How far the process's resident memory rises above where it was.
 std::optional<double> Rise(pid_t pid, const std::function<void()>& work) {
-  const auto read = [&](const char* key) {
-    return std::stod("0" + ReadField(cli::Concat("/proc/", pid, "/status"), key)) * 1024;
-  };
   const bool peak_is_reset =
       (std::ofstream(cli::Concat("/proc/", pid, "/clear_refs")) << 5 << std::flush).good();
-  const double before = read("VmRSS");
+  const double before = ReadMemory(pid, "VmRSS").value_or(0);
   work();
   if (!peak_is_reset) return std::nullopt;
-  return std::max(read("VmHWM") - before, 0.0);
+  return std::max(ReadMemory(pid, "VmHWM").value_or(0) - before, 0.0);
 }
 
 }  // namespace

@@ -1,7 +1,6 @@
 // What the daemon and the library cost by being there.
 #include <dlfcn.h>
 #include <link.h>
-#include <sys/socket.h>
 
 #include <filesystem>
 #include <fstream>
@@ -11,7 +10,6 @@
 #include "bench/machine.h"
 #include "bench/owner.h"
 #include "bench/subjects.h"
-#include "cli/daemon_socket.h"
 #include "cli/text.h"
 
 namespace peermap::bench {
@@ -19,23 +17,9 @@ namespace {
 
 constexpr double kMebibyte = 1 << 20;
 
-// Its folder under /proc, which is not there if the daemon is in another PID namespace.
-std::string DaemonFolder(const std::string& socket) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  getsockopt(cli::ConnectToDaemon(socket).get(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
-  return cli::Concat("/proc/", peer.pid);
-}
-
-std::optional<double> ResidentBytes(const std::string& process) {
-  const std::string kibibytes = ReadField(process + "/status", "VmRSS");
-  if (kibibytes.empty()) return std::nullopt;
-  return std::stod(kibibytes) * 1024;
-}
-
 // No process can have a context without them.
-std::optional<double> CountDriverMappings(const std::string& process) {
-  std::ifstream maps(process + "/maps");
+std::optional<double> CountDriverMappings(pid_t process) {
+  std::ifstream maps(cli::Concat("/proc/", process, "/maps"));
   size_t all = 0;
   size_t of_drivers = 0;
   for (std::string line; std::getline(maps, line); ++all) {
@@ -106,8 +90,8 @@ double CountLibraryThreads(const Setup& setup, const Offer& offer) {
 }  // namespace
 
 std::vector<Row> MeasureFootprint(const Setup& setup) {
-  const std::string daemon = DaemonFolder(setup.socket);
-  const std::optional<double> idle = ResidentBytes(daemon);
+  const pid_t daemon = FindDaemon(setup.socket);
+  const std::optional<double> idle = ReadMemory(daemon, "VmRSS");
 
   Owner owner(setup, 1);
   const double threads = CountLibraryThreads(setup, owner.Export().front());

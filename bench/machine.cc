@@ -1,11 +1,14 @@
 #include "bench/machine.h"
 
+#include <sys/socket.h>
 #include <sys/utsname.h>
 
+#include <ctime>
 #include <fstream>
 #include <thread>
 
 #include "bench/rank.h"
+#include "cli/daemon_socket.h"
 #include "cli/device.h"
 #include "cli/failure.h"
 #include "cli/text.h"
@@ -37,6 +40,29 @@ std::string ReadField(const std::string& path, const std::string& key) {
     }
   }
   return "";
+}
+
+pid_t FindDaemon(const std::string& socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  getsockopt(cli::ConnectToDaemon(socket).get(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  return peer.pid;
+}
+
+std::optional<double> ReadMemory(pid_t process, const std::string& key) {
+  const std::string kibibytes = ReadField(cli::Concat("/proc/", process, "/status"), key);
+  if (kibibytes.empty()) return std::nullopt;
+  return std::stod(kibibytes) * 1024;
+}
+
+std::optional<double> ReadCpuTime(pid_t process) {
+  clockid_t clock = 0;
+  timespec time{};
+  if (process == 0 || clock_getcpuclockid(process, &clock) != 0 ||
+      clock_gettime(clock, &time) != 0) {
+    return std::nullopt;
+  }
+  return (static_cast<double>(time.tv_sec) * 1e9) + static_cast<double>(time.tv_nsec);
 }
 
 Hardware FindHardware(Device wanted) {

@@ -21,16 +21,19 @@ void Serve(const cli::Link& parent, const Setup& setup, size_t count) {
     }
     rank.Reconnect();
     for (const auto& allocation : allocations) {
-      Offer offer{.token = rank.client().Export(allocation.get())};
-      if (setup.on_gpu()) {
-        CheckCuda(Driver().cuIpcGetMemHandle(&offer.handle, DevicePointer(allocation.get())));
-      }
-      parent.Send(offer);
+      parent.Send(MakeOffer(setup, rank.client(), allocation.get()));
     }
   }
 }
 
 }  // namespace
+
+Offer MakeOffer(const Setup& setup, const Client& client, const void* allocation) {
+  Offer offer{.token = client.Export(allocation)};
+  if (setup.on_gpu())
+    CheckCuda(Driver().cuIpcGetMemHandle(&offer.handle, DevicePointer(allocation)));
+  return offer;
+}
 
 Owner::Owner(const Setup& setup, size_t allocations)
     : allocations_(allocations), worker_({"the owner", kPeerTimeout}, [&](const cli::Link& parent) {

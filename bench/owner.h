@@ -15,6 +15,8 @@ struct Offer {
   CUipcMemHandle handle;  // On a GPU.
 };
 
+Offer MakeOffer(const Setup& setup, const Client& client, const void* allocation);
+
 // A process that owns some allocations, and is otherwise idle.
 class Owner {
  public:

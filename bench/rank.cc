@@ -2,6 +2,7 @@
 
 #include <sys/resource.h>
 
+#include <bit>
 #include <stdexcept>
 
 #include "cli/text.h"
@@ -25,6 +26,16 @@ std::shared_ptr<void> Allocate(const Setup& setup, size_t size) {
   CheckCuda(Driver().cuMemAlloc(&base, size));
   return {reinterpret_cast<void*>(base),
           [](void* data) { Driver().cuMemFree(DevicePointer(data)); }};
+}
+
+Raw InventRaw() {
+  static uint64_t count = 0;
+  ++count;
+  Raw raw{
+      .kind = PEERMAP_RAW_LEGACY, .device = Cuda(0), .device_uuid = {1}, .size = kAllocationSize};
+  raw.base = std::bit_cast<void*>((uintptr_t{0x7f} << 40) + (count * raw.size));
+  raw.buffer_id = count;
+  return raw;
 }
 
 size_t RaiseDescriptorLimit() {

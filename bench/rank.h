@@ -35,6 +35,9 @@ void UseDevice(const Setup& setup);
 // cuMemAlloc on a GPU, and peermap_alloc on the host.
 std::shared_ptr<void> Allocate(const Setup& setup, size_t size = kAllocationSize);
 
+// A legacy handle at a new address. The daemon reads no handle, so this loads it as a GPU's would.
+Raw InventRaw();
+
 // To the hard limit, which it returns.
 size_t RaiseDescriptorLimit();
 

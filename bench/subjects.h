@@ -24,6 +24,10 @@ std::vector<Row> MeasureWarmLoan(const Setup& setup);
 std::vector<Row> MeasureReclaim(const Setup& setup);
 std::vector<Row> MeasureRestart(const Setup& setup);
 std::vector<Row> MeasureDump(const Setup& setup);
+std::vector<Row> MeasureThreads(const Setup& setup);
+std::vector<Row> MeasureScale(const Setup& setup);
+std::vector<Row> MeasureStartup(const Setup& setup);
+std::vector<Row> MeasureIdle(const Setup& setup);
 std::vector<Row> MeasureTimeline(const Setup& setup);
 std::vector<Row> MeasureChannel(const Setup& setup);
 
@@ -41,6 +45,8 @@ inline constexpr std::array kSubjects = {
     Subject{"restart", MeasureRestart},        Subject{"timeline", MeasureTimeline},
     Subject{"channel", MeasureChannel},        Subject{"attach", MeasureAttach},
     Subject{"command", MeasureCommand},        Subject{"dump", MeasureDump},
+    Subject{"threads", MeasureThreads},        Subject{"scale", MeasureScale},
+    Subject{"startup", MeasureStartup},        Subject{"idle", MeasureIdle},
 };
 
 }  // namespace peermap::bench

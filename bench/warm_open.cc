@@ -1,4 +1,6 @@
 // Opening and closing a view of a cached mapping.
+#include <atomic>
+
 #include "bench/counters.h"
 #include "bench/owner.h"
 #include "bench/series.h"
@@ -16,6 +18,7 @@ std::vector<Row> MeasureWarmOpen(const Setup& setup) {
   Rounds rounds(setup);
   Series& warm = rounds.NewSeries();
   Series& driver = rounds.NewSeries();
+  Series& least = rounds.NewSeries();
   rounds.Add([&] {
     open_and_close();
     rank.ExpectImports(1);
@@ -28,6 +31,18 @@ std::vector<Row> MeasureWarmOpen(const Setup& setup) {
     const auto bare_open_and_close = [&] { const BareMapping mapping(offer.handle); };
     bare_open_and_close();
     driver.Add(NanosecondsPerCall(4, bare_open_and_close));
+  });
+  rounds.AddOnGpu([&] {
+    const auto get_id = Driver().cuCtxGetId;
+    std::atomic<bool> lock = false;
+    unsigned long long id = 0;  // NOLINT(google-runtime-int): the driver's type
+    least.Add(NanosecondsPerCall(kCalls, [&] {
+      get_id(nullptr, &id);
+      for (int call = 0; call < 2; ++call) {
+        lock.exchange(true, std::memory_order_acquire);
+        lock.store(false, std::memory_order_release);
+      }
+    }));
   });
   rounds.Run(300);
 
@@ -46,6 +61,10 @@ std::vector<Row> MeasureWarmOpen(const Setup& setup) {
     return Figures{.measured = count, .target = AtMost(0), .unit = Unit::kCount};
   };
   return {{"warm open + close", {warm.Median(), driver.Median(), TimesFloor(0.001)}},
+          {"  beside its unavoidable part",
+           {warm.Median(), least.Median()},
+           "the floor is the driver's cuCtxGetId, and one atomic operation for each of the two "
+           "calls"},
           {"warm opens: system calls", none(CountSystemCalls(warm_up, many_calls))},
           {"warm opens: round trips", none(round_trips)},
           {"warm opens: heap allocations", none(allocations)}};

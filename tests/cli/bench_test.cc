@@ -22,7 +22,8 @@ TEST_F(BenchTest, EveryRatioTargetHasAFloorOnAGpuAndNoneOnTheHost) {
   int speed_targets = 0;
   for (const Json& row : report["rows"].items()) {
     if (row["unit"].text() != "ns" || row["target"].is_null()) continue;
-    if (row["target"].text().ends_with("s")) continue;  // A time.
+    if (row["target"].text().ends_with("s")) continue;          // A time.
+    if (row["work"].text().starts_with("8 threads")) continue;  // Its floor is no driver's.
     ++speed_targets;
     EXPECT_EQ(row["floor"].is_null(), !OnGpu()) << row["work"].text();
     EXPECT_EQ(row["result"].text() == "n/a", !OnGpu()) << row["work"].text();
@@ -60,6 +61,16 @@ TEST_F(BenchTest, ItMeasuresADumpAndHoldsASmallOneToNoTarget) {
   EXPECT_TRUE(Says(rows[0]["note"].text(), "scaled down"));
   EXPECT_FALSE(rows[1]["measured"].is_null());
   EXPECT_FALSE(rows[4]["floor"].is_null());
+  EXPECT_TRUE(LeftNothing());
+}
+
+TEST_F(BenchTest, ItMeasuresThreadsScaleAStartAndIdling) {
+  const ProgramResult result = Bench({"--json", "--filter", "threads", "--filter", "scale",
+                                      "--filter", "startup", "--filter", "idle"});
+  ASSERT_TRUE(Exits(result, 0));
+  const Json rows = Json::Parse(result.out)["rows"];
+  ASSERT_EQ(rows.size(), 12U);
+  for (const Json& row : rows.items()) EXPECT_FALSE(row["measured"].is_null());
   EXPECT_TRUE(LeftNothing());
 }
 
