@@ -9,11 +9,17 @@ platform_test(
             "*.cc",
             "*.h",
         ],
-        exclude = ["footprint_test.cc"],
+        exclude = [
+            "footprint_test.cc",
+            "two_copies_test.cc",
+        ],
     ) + select({
         "//tests:asan": [],
         "//tools/bazel:tsan": [],
-        "//conditions:default": ["footprint_test.cc"],
+        "//conditions:default": [
+            "footprint_test.cc",
+            "two_copies_test.cc",
+        ],
     }),
     # Optimising the tests themselves only slows the build.
     copts = ["-O0"],

@@ -49,6 +49,8 @@ class Inbox {
   std::vector<Notice> notices_;
 };
 
+inline void ExpectOutstanding(const Loan& loan) { EXPECT_REFUSED(TIMEOUT, "", loan.Wait(kMoment)); }
+
 }  // namespace peermap::testing
 
 #endif  // PEERMAP_TESTS_CONFORMANCE_HOLDING_H_
