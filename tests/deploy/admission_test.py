@@ -4,6 +4,7 @@ import copy
 import re
 
 import pytest
+import yaml
 
 from tests.deploy import cluster as clusters
 from tests.deploy.manifests import FOLDER, build, find, pod_of
@@ -42,6 +43,16 @@ def test_the_sidecar_is_restricted(cluster):
     assert 'unrestricted capabilities (container "peermap"' in cluster.refusal(pod, "restricted")
 
 
+def test_the_manuals_snippet_is_what_the_example_does():
+    page = (workspace.ROOT / "docs" / "kubernetes.md").read_text()
+    (snippet,) = re.findall(r"^```yaml\n(.*?)^```", page, re.M | re.S)
+    overlay, shown = yaml.safe_load_all(snippet)
+    (component,) = overlay["components"]
+    assert workspace.ROOT / component.removeprefix("path/to/") == FOLDER / "sidecar"
+    for container in pod_of(find(build("examples/one-pod"), "Job"))["spec"]["containers"]:
+        assert all(item in container[key] for key, items in shown.items() for item in items)
+
+
 def test_a_misspelt_field_is_refused(cluster):
     daemons = find(build("node"), "DaemonSet")
     daemons["spec"]["updateStrategy"]["rollingUpdate"]["maxSurg"] = 1
@@ -75,7 +86,9 @@ def test_a_writable_claim_is_refused(cluster, tenant):
     del pod["spec"]["volumes"][0]["persistentVolumeClaim"]["readOnly"]
     # A policy takes a moment to come into force.
     assert "readOnly: true" in wait_until(lambda: cluster.refusal(pod, "team-a"), "it is refused")
-    assert cluster.refusal(find(tenant, "Pod", "owner") | {"metadata": {"name": "a"}}, "team-a") == ""
+    assert (
+        cluster.refusal(find(tenant, "Pod", "owner") | {"metadata": {"name": "a"}}, "team-a") == ""
+    )
 
 
 def test_the_volume_binds_to_its_tenants_claim_alone(cluster, tenant):

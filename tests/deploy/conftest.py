@@ -27,7 +27,9 @@ def dist(scratch):
     (wheel,) = workspace.DIST.glob(f"peermap-{version}-*.whl")
     folder = scratch / "dist"
     folder.mkdir()
-    shutil.copy(workspace.DIST / f"peermap-{version}-linux-x86_64.tar.gz", folder / "peermap.tar.gz")
+    shutil.copy(
+        workspace.DIST / f"peermap-{version}-linux-x86_64.tar.gz", folder / "peermap.tar.gz"
+    )
     shutil.copy(workspace.DIST / f"peermap_{version}_amd64.deb", folder / "peermap.deb")
     shutil.copy(wheel, folder / "peermap.whl")
     return folder

@@ -28,7 +28,9 @@ def _cgroup():
     try:
         yield folder
     finally:
-        wait_until(lambda: "populated 0" in (folder / "cgroup.events").read_text(), "all have ended")
+        wait_until(
+            lambda: "populated 0" in (folder / "cgroup.events").read_text(), "all have ended"
+        )
         for below, _, _ in os.walk(folder, topdown=False):
             os.rmdir(below)
 
@@ -48,7 +50,11 @@ class Machine:
         self.path(path).write_text(text)
 
     def run(self, *command, user=0, check=True):
-        variables = {"PATH": sandbox.PATH, "XDG_RUNTIME_DIR": f"/run/user/{user}", "LANG": "C.UTF-8"}
+        variables = {
+            "PATH": sandbox.PATH,
+            "XDG_RUNTIME_DIR": f"/run/user/{user}",
+            "LANG": "C.UTF-8",
+        }
         become = sandbox.as_user(user, user) if user else []
         enter = [*self._box.enter(), *become, *sandbox.with_only(variables)]
         return run(*enter, *command, check=check, umask=0o022)

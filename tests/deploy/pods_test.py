@@ -99,7 +99,9 @@ def test_an_upgrade_keeps_persistent_memory_and_the_probes_follow_it(node):
 def test_an_upgrade_with_wrong_settings_leaves_the_old_daemon_serving(node):
     old = start_daemon(daemon_pod(node, "old"))
     run_client(node, "publish", "weights", "the bytes")
-    settings = find(node.objects, "DaemonSet")["spec"]["template"]["spec"]["volumes"][1]["configMap"]
+    settings = find(node.objects, "DaemonSet")["spec"]["template"]["spec"]["volumes"][1][
+        "configMap"
+    ]
     find(node.objects, "ConfigMap", settings["name"])["data"]["peermapd.conf"] += "sokcet = /a\n"
     new = daemon_pod(node, "new").start("peermap")
     assert new.wait() == 2

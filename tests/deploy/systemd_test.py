@@ -21,7 +21,9 @@ ExecStart=/usr/lib/systemd/systemd --user
 
 
 def unpack(machine):
-    machine.run("tar", "-xzf", "/opt/dist/peermap.tar.gz", "-C", "/usr/local", "--strip-components=1")
+    machine.run(
+        "tar", "-xzf", "/opt/dist/peermap.tar.gz", "-C", "/usr/local", "--strip-components=1"
+    )
 
 
 @pytest.fixture

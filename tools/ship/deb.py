@@ -57,5 +57,7 @@ def build(tree: Path, folder: Path) -> Path:
         for part in ("control", "data"):
             archives.write(staging / part, ".", staging / f"{part}.tar.gz")
         members = ("debian-binary", "control.tar.gz", "data.tar.gz")
-        subprocess.run(["x86_64-conda-linux-gnu-ar", "rcDS", deb, *members], cwd=staging, check=True)
+        subprocess.run(
+            ["x86_64-conda-linux-gnu-ar", "rcDS", deb, *members], cwd=staging, check=True
+        )
     return deb

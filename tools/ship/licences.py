@@ -29,8 +29,12 @@ def _owners(prefix: Path) -> Mapping[str, Package]:
     owners = {}
     for record in (prefix / "conda-meta").glob("*.json"):
         about = json.loads(record.read_text())
-        folder = Path(about.get("extracted_package_dir") or about["link"]["source"], "info/licenses")
-        texts = {str(file.relative_to(folder)): file for file in folder.rglob("*") if file.is_file()}
+        folder = Path(
+            about.get("extracted_package_dir") or about["link"]["source"], "info/licenses"
+        )
+        texts = {
+            str(file.relative_to(folder)): file for file in folder.rglob("*") if file.is_file()
+        }
         for file in about["files"]:
             if file.startswith("share/licenses/"):
                 texts.setdefault(os.path.basename(file), prefix / file)
