@@ -131,6 +131,8 @@ class Imported {
   virtual bool NeedsDescriptor(bool /*read_only*/) const { return false; }
   // Whether a stale import should be closed before this one is mapped.
   virtual bool Clashes() const { return false; }
+  // Said before it goes while others can still open the object.
+  virtual void LeaveToOthers() {}
   // Makes it usable at the place, at no cost if it already is. Its parts must have been mapped.
   virtual Result<Placement> Map(const Place& place, bool read_only,
                                 const Descriptor& descriptor) = 0;
@@ -189,6 +191,9 @@ class Backend : public Source {
   virtual std::optional<int> CurrentDevice() = 0;
   // For any address. Its buffer id is 0 unless it is this backend's.
   virtual PointerFacts Inspect(uintptr_t address) = 0;
+
+  // Whether freeing or closing such an object waits for the process's queued work.
+  virtual bool CloseWaits(Kind /*kind*/) const { return false; }
 
   // ---- Owning ----
 

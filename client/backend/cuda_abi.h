@@ -41,6 +41,7 @@ inline constexpr int kOperationWrite = 5;
 inline constexpr unsigned kWaitAtLeast = 0;
 inline constexpr int kOperationFlush = 3;
 inline constexpr int kDeviceUnifiedAddressing = 41;
+inline constexpr int kDeviceRdmaWithVmm = 110;
 inline constexpr int kDeviceFlushOptions = 117;
 inline constexpr int kDeviceWritesOrdering = 118;
 inline constexpr int kFlushOnHost = 1;
@@ -60,7 +61,9 @@ struct AllocationProperties {
   int handle_types;
   Location location;
   void* win32_metadata;
-  std::array<unsigned char, 8> flags;
+  unsigned char compression;
+  unsigned char rdma_capable;
+  std::array<unsigned char, 6> other_flags;
 };
 
 struct PoolProperties {

@@ -32,7 +32,8 @@ FIELD(AllocationProperties, type, CUmemAllocationProp, type);
 FIELD(AllocationProperties, handle_types, CUmemAllocationProp, requestedHandleTypes);
 FIELD(AllocationProperties, location, CUmemAllocationProp, location);
 FIELD(AllocationProperties, win32_metadata, CUmemAllocationProp, win32HandleMetaData);
-static_assert(offsetof(AllocationProperties, flags) == offsetof(CUmemAllocationProp, allocFlags));
+static_assert(offsetof(AllocationProperties, rdma_capable) ==
+              offsetof(CUmemAllocationProp, allocFlags.gpuDirectRDMACapable));
 
 STRUCT(PoolProperties, CUmemPoolProps);
 FIELD(PoolProperties, type, CUmemPoolProps, allocType);
@@ -83,6 +84,7 @@ static_assert(kRelaxedCaptureMode == CU_STREAM_CAPTURE_MODE_RELAXED);
 
 static_assert(kOperationFlush == CU_STREAM_MEM_OP_FLUSH_REMOTE_WRITES);
 static_assert(kDeviceUnifiedAddressing == CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING);
+static_assert(kDeviceRdmaWithVmm == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
 static_assert(kDeviceFlushOptions == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS);
 static_assert(kDeviceWritesOrdering == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING);
 static_assert(kFlushOnHost == CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST);

@@ -22,6 +22,18 @@ AllocationProperties ChunkOn(int device) {
           .location = {kLocationDevice, device}};
 }
 
+// Without the flag, neither GDRCopy nor a network adapter can pin it.
+DriverCode CreateChunk(uint64_t* chunk, size_t size, int device) {
+  AllocationProperties properties = ChunkOn(device);
+  int can = 0;
+  if (cuDeviceGetAttribute(&can, kDeviceRdmaWithVmm, device) == kDriverOk && can != 0) {
+    properties.rdma_capable = 1;
+    if (cuMemCreate(chunk, size, &properties, 0) == kDriverOk) return kDriverOk;
+    properties.rdma_capable = 0;
+  }
+  return cuMemCreate(chunk, size, &properties, 0);
+}
+
 void* AsOsHandle(int descriptor) { return std::bit_cast<void*>(intptr_t{descriptor}); }
 
 uint64_t ContextId(void* context) {
@@ -148,6 +160,9 @@ constexpr GpuDriver kDriver{
     .prefix = "cuda",
     .legacy_open_is_process_wide = false,
     .max_event_records = 0,
+    .releases_wait = false,
+    .event_close_spoils = false,
+    .query_touches_stream = false,
 
     .init = [] { return cuInit(0); },
     .error_name =
@@ -194,11 +209,7 @@ constexpr GpuDriver kDriver{
           const AllocationProperties properties = ChunkOn(device);
           return cuMemGetAllocationGranularity(granularity, &properties, kGranularityMinimum);
         },
-    .vmm_create =
-        [](uint64_t* chunk, size_t size, int device) {
-          const AllocationProperties properties = ChunkOn(device);
-          return cuMemCreate(chunk, size, &properties, 0);
-        },
+    .vmm_create = CreateChunk,
     .vmm_release = [](uint64_t chunk) { return cuMemRelease(chunk); },
     .vmm_export = ExportChunk,
     .vmm_import =

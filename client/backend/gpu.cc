@@ -108,6 +108,32 @@ Status Gpu::CheckPeerAccess(const Place& from, int device) const {
               DeviceName(kind_, device), ", where the memory lies; open it on that device");
 }
 
+void Gpu::DestroyStream(const Place& place, void* stream) {
+  Destroy(place, stream, &streams_, driver_.stream_query, driver_.stream_destroy);
+}
+
+void Gpu::DestroyEvent(const Place& place, void* event) {
+  Destroy(place, event, &events_, driver_.event_query, driver_.event_destroy);
+}
+
+void Gpu::Destroy(const Place& place, void* object, Unfinished* unfinished, Call query,
+                  Call destroy) {
+  std::unique_lock lock(mutex_);
+  Unfinished due = std::exchange(*unfinished, {});
+  lock.unlock();
+  due.emplace_back(place, object);
+  std::erase_if(due, [&](const auto& one) {
+    bool done = true;
+    ReleaseAt(one.first, [&] {
+      done = !driver_.releases_wait || query(one.second) != kDriverNotReady;
+      if (done) destroy(one.second);
+    });
+    return done;
+  });
+  lock.lock();
+  unfinished->insert(unfinished->end(), due.begin(), due.end());
+}
+
 std::string ToHandle(const IpcHandle& handle) { return std::string(AsBytes(handle)); }
 
 IpcHandle FromHandle(std::string_view handle) {

@@ -56,10 +56,19 @@ class Gpu {
     release();
   }
 
+  // Destroys a stream or an interprocess event. Where that would wait for its work, perhaps for
+  // ever, it is put off until a later call for the same sort finds the work done.
+  void DestroyStream(const Place& place, void* stream);
+  void DestroyEvent(const Place& place, void* event);
+
   std::atomic<uint64_t> imports = 0;
 
  private:
+  using Unfinished = std::vector<std::pair<Place, void*>>;
+  using Call = DriverCode (*)(void*);
+
   Result<Place> Primary(int device);
+  void Destroy(const Place& place, void* object, Unfinished* unfinished, Call query, Call destroy);
 
   const BackendKind kind_;
   const GpuDriver& driver_;
@@ -68,6 +77,8 @@ class Gpu {
   std::vector<Uuid> devices_;
   // Retained for the life of the process, as the runtime API does.
   std::vector<void*> primaries_;
+  Unfinished streams_;
+  Unfinished events_;
 };
 
 // The driver's 64 bytes to a handle and back. Shorter handles are padded with zeros.

@@ -24,6 +24,10 @@ class GpuBackend final : public Backend {
   uint64_t LifeOf(uintptr_t address) override { return gpu_->buffer_id(address); }
   uint64_t imports() const override { return gpu_.imports; }
 
+  bool CloseWaits(Kind kind) const override {
+    return kind == Kind::kLegacy || (gpu_->releases_wait && kind != Kind::kNone);
+  }
+
   std::optional<int> CurrentDevice() override {
     const std::optional<Place> place = gpu_.Current();
     return place ? std::optional(place->device) : std::nullopt;
@@ -188,7 +192,7 @@ class GpuBackend final : public Backend {
       code = gpu_->event_query(event);
       gpu_->event_destroy(event);
     }
-    return code < kDriverIllegalAddress || code > kDriverLaunchFailed;
+    return !IsFatal(code);
   }
 
   Result<std::vector<Uuid>> ReachableFrom(const Place& place) override {

@@ -22,9 +22,15 @@ inline constexpr DriverCode kDriverMapFailed = 205;
 inline constexpr DriverCode kDriverOperatingSystem = 304;
 inline constexpr DriverCode kDriverNotReady = 600;
 inline constexpr DriverCode kDriverNotSupported = 801;
-// The errors of a kernel, which stay with its context, lie between these two.
 inline constexpr DriverCode kDriverIllegalAddress = 700;
 inline constexpr DriverCode kDriverLaunchFailed = 719;
+
+// Whether a context that gives this error will run no more work: a kernel's errors, a contained
+// fault, a leak of tensor memory, and being ended by MPS or by another device.
+constexpr bool IsFatal(DriverCode code) {
+  return (code >= kDriverIllegalAddress && code <= kDriverLaunchFailed) || code == 226 ||
+         code == 721 || code == 810 || code == 911;
+}
 
 // A legacy memory handle, an event handle, or the export data of a pointer from a pool.
 struct IpcHandle {
@@ -88,6 +94,13 @@ struct GpuDriver {
   bool legacy_open_is_process_wide;
   // How often an interprocess event may be recorded; 0 for no limit.
   uint32_t max_event_records;
+  // Whether unmapping VMM memory, and destroying a stream or an interprocess event, wait for work.
+  bool releases_wait;
+  // Whether closing an opened event makes it read as complete to all who open it later.
+  bool event_close_spoils;
+  // Whether querying an event touches the stream of its last record, which may have been destroyed,
+  // or be capturing a graph.
+  bool query_touches_stream;
 
   DriverCode (*init)();
   const char* (*error_name)(DriverCode code);

@@ -23,8 +23,10 @@ class GpuEvent final : public Event {
   GpuEvent(const GpuEvent&) = delete;
   GpuEvent& operator=(const GpuEvent&) = delete;
   ~GpuEvent() override {
-    gpu_.ReleaseAt(place_, [this] { gpu_->event_destroy(event_); });
+    if (event_ != nullptr) gpu_.DestroyEvent(place_, event_);
   }
+
+  void Leak() { event_ = nullptr; }
 
   BackendKind backend() const override { return gpu_.kind(); }
   int device() const override { return place_.device; }
@@ -67,6 +69,11 @@ class EventImported final : public Imported {
  public:
   EventImported(Gpu& gpu, const Object& object) : gpu_(gpu), handle_(FromHandle(object.handle)) {}
 
+  void LeaveToOthers() override {
+    if (!gpu_->event_close_spoils) return;
+    for (const auto& event : events_) event->Leak();
+  }
+
   Result<Placement> Map(const Place& place, bool /*read_only*/,
                         const Descriptor& /*descriptor*/) override {
     auto found = std::ranges::find(events_, place.id, [](auto& open) { return open->place().id; });
@@ -90,7 +97,9 @@ class EventImported final : public Imported {
   std::vector<std::unique_ptr<GpuEvent>> events_;
 };
 
-// An event rather than a host function, which a failed context would never run.
+// An event rather than a host function, which a failed context would never run. Where a recorded
+// event cannot be queried safely it is both, and the event, never recorded, only tells of a
+// failure.
 class GpuMarker final : public Marker {
  public:
   GpuMarker(Gpu& gpu, SpareEvents& spares, const Place& place, void* event)
@@ -102,13 +111,31 @@ class GpuMarker final : public Marker {
     spares_.by_place.emplace(place_.id, event_);
   }
 
+  DriverCode Enqueue(void* stream) {
+    if (!gpu_->query_touches_stream) return gpu_->event_record(event_, stream);
+    called_ = std::make_shared<std::atomic<bool>>();
+    auto* flag = new Flag(called_);
+    const auto raise = [](void* erased) {
+      **std::unique_ptr<Flag>(static_cast<Flag*>(erased)) = true;
+    };
+    const DriverCode code = gpu_->stream_call(stream, raise, flag);
+    if (code != kDriverOk) delete flag;
+    return code;
+  }
+
   bool Reached() override {
     bool reached = true;
-    gpu_.ReleaseAt(place_, [&] { reached = gpu_->event_query(event_) != kDriverNotReady; });
+    gpu_.ReleaseAt(place_, [&] {
+      const DriverCode code = gpu_->event_query(event_);
+      reached = called_ ? *called_ || IsFatal(code) : code != kDriverNotReady;
+    });
     return reached;
   }
 
  private:
+  using Flag = std::shared_ptr<std::atomic<bool>>;
+
+  Flag called_;
   Gpu& gpu_;
   SpareEvents& spares_;
   Place place_;
@@ -122,7 +149,7 @@ class GpuStream final : public Stream {
   GpuStream(const GpuStream&) = delete;
   GpuStream& operator=(const GpuStream&) = delete;
   ~GpuStream() override {
-    if (owned_) gpu_.ReleaseAt(place_, [this] { gpu_->stream_destroy(stream_); });
+    if (owned_) gpu_.DestroyStream(place_, stream_);
   }
 
   BackendKind backend() const override { return gpu_.kind(); }
@@ -174,15 +201,15 @@ class GpuStream final : public Stream {
   }
 
   Result<std::unique_ptr<Marker>> Mark() override {
-    std::unique_ptr<Marker> marker;
+    std::unique_ptr<GpuMarker> marker;
     PEERMAP_TRY(Do("record an event", [&] {
       void* event = TakeSpare();
       const DriverCode code = event != nullptr ? kDriverOk : gpu_->event_create(&event, false);
       if (code != kDriverOk) return code;
       marker = std::make_unique<GpuMarker>(gpu_, spares_, place_, event);
-      return gpu_->event_record(event, stream_);
+      return marker->Enqueue(stream_);
     }));
-    return marker;
+    return std::unique_ptr<Marker>(std::move(marker));
   }
 
   Status Synchronize(Deadline deadline) override {

@@ -27,13 +27,13 @@ Result<uintptr_t> Buffers::Alloc(Backends::Device device, size_t size, Kind kind
   const uintptr_t base = (*made)->base();
   const uint64_t life = backend.LifeOf(base);
   Buffer buffer{.size = size, .life = life};
-  buffer.memory.reset(made->release(), [this, life](Memory* memory) {
+  buffer.memory.reset(made->release(), [this, life, on = backend.kind()](Memory* memory) {
     if (memory->kind() == Kind::kHost) {
       Destroy(memory, life);
       return;
     }
-    Background().Post([this, memory, life] {
-      PerProcess<CloseGate>().WhenClear(memory->kind(),
+    Background().Post([this, memory, life, on] {
+      PerProcess<CloseGate>().WhenClear(on, memory->kind(),
                                         [this, memory, life] { Destroy(memory, life); });
     });
   });

@@ -24,7 +24,7 @@ Result<std::shared_ptr<Client>> Client::Open(const std::string& path, const std:
 void Client::OnNotice(const Notice& notice) {
   switch (notice.reason) {
     case Notice::Reason::kWithdrawn:
-    case Notice::Reason::kOwnerLost:
+    case Notice::Reason::kOrphaned:
       importer_.OnGone(notice.ids, notice.reason);
       break;
     case Notice::Reason::kRevoked:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "client/backend/backends.h"
 #include "client/connection/process.h"
 
 namespace peermap::internal {
@@ -37,8 +38,9 @@ std::shared_ptr<void> CloseGate::BeginWait() {
           }};
 }
 
-void CloseGate::WhenClear(Kind kind, std::function<void()> close) {
-  if (kind != Kind::kLegacy) {
+void CloseGate::WhenClear(BackendKind backend, Kind kind, std::function<void()> close) {
+  const Backend* loaded = PerProcess<Backends>().Loaded(backend);
+  if (loaded == nullptr || !loaded->CloseWaits(kind)) {
     close();
     return;
   }

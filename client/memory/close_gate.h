@@ -1,6 +1,6 @@
-// A legacy close or free waits for all of the process's queued GPU work, and holds up every enqueue
-// meanwhile. Behind a stream that waits for another process, which may in turn wait for this one or
-// be dead, that would hang the whole process. The gate keeps the two apart.
+// A legacy close or free, and on HIP any, waits for all of the process's queued GPU work, and holds
+// up every enqueue meanwhile. Behind a stream that waits for another process, which may in turn
+// wait for this one or be dead, that would hang the whole process. The gate keeps the two apart.
 #ifndef PEERMAP_CLIENT_MEMORY_CLOSE_GATE_H_
 #define PEERMAP_CLIENT_MEMORY_CLOSE_GATE_H_
 
@@ -22,9 +22,9 @@ class CloseGate {
   // close is under way, and for a bounded time if a close has been put off for long.
   std::shared_ptr<void> BeginWait();
 
-  // From the background thread: runs `close` there, at once or, for a kind of memory whose close
+  // From the background thread: runs `close` there, at once or, for a kind of object whose close
   // waits for the GPU, when no wait is pending.
-  void WhenClear(Kind kind, std::function<void()> close);
+  void WhenClear(BackendKind backend, Kind kind, std::function<void()> close);
 
   // The same for one that waits for the GPU, and that is worth holding no wait back for.
   void WhenIdle(std::function<void()> close);

@@ -39,7 +39,8 @@ Result<Importer::MappingPtr> Importer::FindOrAdd(ObjectId id, Deadline deadline)
                   } else {
                     Background().Post([this, last] {
                       const bool own = OwnerOf(last->id) == last->holder;
-                      PerProcess<CloseGate>().WhenClear(own ? Kind::kNone : last->object.kind,
+                      PerProcess<CloseGate>().WhenClear(last->object.backend,
+                                                        own ? Kind::kNone : last->object.kind,
                                                         [this, last] { Close(last); });
                     });
                   }
@@ -68,6 +69,7 @@ void Importer::Close(Mapping* mapping) {
   for (const uintptr_t address : mapping->addresses) by_address_.erase({address, id});
   lock.unlock();
 
+  if (mapping->imported && mapping->Lives()) mapping->imported->LeaveToOthers();
   mapping->imported = nullptr;
   const bool outer = std::exchange(closing_parts, true);
   mapping->parts.clear();

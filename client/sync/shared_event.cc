@@ -4,6 +4,7 @@
 #include <bit>
 #include <chrono>
 
+#include "client/connection/process.h"
 #include "client/memory/close_gate.h"
 #include "client/sync/after_stream.h"
 
@@ -20,7 +21,15 @@ Result<std::shared_ptr<SharedEvent>> SharedEvent::Create(Backends::Device device
   PEERMAP_LET(const Place place, device.backend->Resolve(device.ordinal));
   PEERMAP_LET(auto created, device.backend->CreateEvent(place));
   auto event = std::make_shared<SharedEvent>();
-  event->event_ = std::move(created);
+  if (!device.backend->CloseWaits(Kind::kEvent)) {
+    event->event_ = std::move(created);
+    return event;
+  }
+  event->event_.reset(created.release(), [](Event* last) {
+    Background().Post([last] {
+      PerProcess<CloseGate>().WhenClear(last->backend(), Kind::kEvent, [last] { delete last; });
+    });
+  });
   return event;
 }
 

@@ -10,8 +10,6 @@
 namespace peermap::internal {
 namespace {
 
-constexpr uint64_t kLayout = 1;
-constexpr size_t kSeats = 252;
 constexpr auto kLongestDoze = std::chrono::milliseconds(10);
 
 enum SeatState : uint8_t { kFree, kClaimed, kWaiter, kSignaller, kLeaving };
@@ -23,23 +21,6 @@ Status CheckValue(uint64_t value) {
 }
 
 }  // namespace
-
-enum class Timeline::Loss : uint8_t { kDied, kClosed, kSpoilt };
-
-// Peers can write anything here, so nothing in it decides where memory is touched.
-struct Timeline::Shared {
-  Cell value;
-  // The first value that does not count, or 0. Once it is set, `value` is kept at kCellLimit.
-  Cell lost_from;
-  std::atomic<Loss> loss;
-  uint64_t layout;
-  // A FlushScope.
-  Cell rdma_target;
-  // The first is the creator's, and is never used again.
-  alignas(64) std::array<Seat, kSeats> seats;
-  // For a signaller that is leaving: the value of its last queued signal.
-  alignas(4096) std::array<Cell, kSeats> owed;
-};
 
 class Timeline::Queued final : public Operation {
  public:
@@ -59,13 +40,12 @@ class Timeline::Queued final : public Operation {
 };
 
 Timeline::Timeline(std::shared_ptr<Region> region)
-    : region_(std::move(region)), shared_(region_->As<Shared>()) {}
+    : region_(std::move(region)), shared_(region_->As<TimelineMemory>()) {}
 
 Result<std::shared_ptr<Timeline>> Timeline::Create(std::shared_ptr<Client> client,
                                                    const HandlePolicy& policy, bool signals) {
-  static_assert(sizeof(Shared) == 8192);
-  PEERMAP_LET(auto region, Region::Create(std::move(client), sizeof(Shared)));
-  region->As<Shared>().layout = kLayout;
+  PEERMAP_LET(auto region, Region::Create(std::move(client), sizeof(TimelineMemory)));
+  region->As<TimelineMemory>().layout = TimelineMemory::kLayout;
   return Join(std::move(region), policy, signals);
 }
 
@@ -73,8 +53,8 @@ Result<std::shared_ptr<Timeline>> Timeline::Open(std::shared_ptr<Client> client,
                                                  const HandlePolicy& policy, const Token& token,
                                                  bool signals, Deadline deadline) {
   PEERMAP_LET(auto region, Region::Open(std::move(client), token, Token::Names::kTimeline,
-                                        sizeof(Shared), deadline));
-  if (region->As<Shared>().layout != kLayout) {
+                                        sizeof(TimelineMemory), deadline));
+  if (region->As<TimelineMemory>().layout != TimelineMemory::kLayout) {
     return Fail(Code::kUnsupported, "the timeline is of a later release; upgrade this library");
   }
   return Join(std::move(region), policy, signals);
@@ -93,7 +73,8 @@ Result<std::shared_ptr<Timeline>> Timeline::Join(std::shared_ptr<Region> region,
            candidate.pulse.compare_exchange_strong(pulse, 0);
   });
   if (seat == seats.end()) {
-    return Fail(Code::kExhausted, "a timeline may be open at most ", kSeats - 1, " times at once");
+    return Fail(Code::kExhausted, "a timeline may be open at most ", TimelineMemory::kSeats - 1,
+                " times at once");
   }
   timeline->seat_ = &*seat;
   seat->gate = Seat::kOpen;
@@ -187,7 +168,7 @@ Status Timeline::Signal(Stream& stream, uint64_t value) {
   PEERMAP_LET(const uintptr_t base, AddressFor(stream));
   script.Begin(std::make_shared<Queued>(shared_from_this(), value, true),
                {.vouches = true, .end = &shared_.value, .end_value = value});
-  script.Write(base + offsetof(Shared, value), value);
+  script.Write(base + offsetof(TimelineMemory, value), value);
   RaiseCell(queued_, value);
   return script.End();
 }
@@ -210,7 +191,7 @@ Status Timeline::EnqueueWait(Stream& stream, uint64_t value) {
   script.Begin(std::make_shared<Queued>(shared_from_this(), value, false),
                {.waits = true, .decides = true});
   const uintptr_t gate = reinterpret_cast<uintptr_t>(&seat_->gate) - region_->address();
-  script.Wait(base + offsetof(Shared, value), value, base + gate);
+  script.Wait(base + offsetof(TimelineMemory, value), value, base + gate);
   return script.End();
 }
 
@@ -221,7 +202,7 @@ bool Timeline::HasSignaller() const {
 
 void Timeline::NoticeLoss() {
   if (shared_.lost_from != 0) return;
-  for (size_t i = 0; i < kSeats; ++i) {
+  for (size_t i = 0; i < TimelineMemory::kSeats; ++i) {
     Seat& seat = shared_.seats.at(i);
     uint32_t state = seat.state;
     if (state < kSignaller || !seat.Dead() || seat.state != state) continue;

@@ -6,6 +6,7 @@
 
 #include "client/sync/region.h"
 #include "client/sync/sentinel.h"
+#include "client/sync/timeline_memory.h"
 
 namespace peermap::internal {
 
@@ -39,9 +40,8 @@ class Timeline final : public Watched, public std::enable_shared_from_this<Timel
   Seat& seat() override { return *seat_; }
 
  private:
-  struct Shared;
   class Queued;
-  enum class Loss : uint8_t;
+  using Loss = TimelineMemory::Loss;
 
   explicit Timeline(std::shared_ptr<Region> region);
   static Result<std::shared_ptr<Timeline>> Join(std::shared_ptr<Region> region,
@@ -58,7 +58,7 @@ class Timeline final : public Watched, public std::enable_shared_from_this<Timel
   Status FailureAt(uint64_t value) const;
 
   const std::shared_ptr<Region> region_;
-  Shared& shared_;
+  TimelineMemory& shared_;
   Seat* seat_ = nullptr;
   std::shared_ptr<void> pulse_;
   bool signals_ = false;

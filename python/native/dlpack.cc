@@ -29,7 +29,7 @@ nb::object Export(Array given) {
   Array& array = exported->array;
   Layout& layout = array.layout;
   Managed& managed = exported->managed;
-  managed.dl_tensor = {.data = array.first(),
+  managed.dl_tensor = {.data = layout.empty() ? nullptr : array.first(),
                        .device = ToDlpack(array.device),
                        .ndim = static_cast<int32_t>(layout.shape.size()),
                        .dtype = layout.dtype->dlpack,

@@ -73,6 +73,7 @@ static_assert(std::string_view(kFunctionNewIn7) == "hipMemGetHandleForAddressRan
 
 static_assert(kAttributeMemoryType == HIP_POINTER_ATTRIBUTE_MEMORY_TYPE);
 static_assert(kAttributeBufferId == HIP_POINTER_ATTRIBUTE_BUFFER_ID);
+static_assert(kAttributeRangeStart == HIP_POINTER_ATTRIBUTE_RANGE_START_ADDR);
 static_assert(kAttributeIsManaged == HIP_POINTER_ATTRIBUTE_IS_MANAGED);
 static_assert(kAttributeDeviceOrdinal == HIP_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
 static_assert(kHandleTypeDescriptor == hipMemHandleTypePosixFileDescriptor);

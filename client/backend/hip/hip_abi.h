@@ -18,6 +18,7 @@ inline constexpr int kAttributeMemoryType = 2;
 inline constexpr int kAttributeBufferId = 7;
 inline constexpr int kAttributeIsManaged = 8;
 inline constexpr int kAttributeDeviceOrdinal = 9;
+inline constexpr int kAttributeRangeStart = 11;
 
 inline constexpr unsigned kMemoryTypeDeviceBefore6 = 1;
 inline constexpr unsigned kMemoryTypeDevice = 2;

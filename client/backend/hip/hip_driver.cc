@@ -67,6 +67,9 @@ DriverCode RetainContext(void** context, int device) {
   return kDriverOk;
 }
 
+// hipStreamLegacy is the null stream, but not every call of ROCm 6.3 knows that.
+void* Canonical(void* stream) { return AsInteger(stream) < kStreamPerThread ? nullptr : stream; }
+
 DriverCode StreamContext(void** context, void* stream) {
   if (AsInteger(stream) <= kStreamPerThread) return CurrentContext(context);
   const int device = hipGetStreamDeviceId(stream);
@@ -131,6 +134,9 @@ constinit GpuDriver driver{
     .prefix = "hip",
     .legacy_open_is_process_wide = true,
     .max_event_records = 0,
+    .releases_wait = true,
+    .event_close_spoils = false,
+    .query_touches_stream = true,
 
     .init = Init,
     .error_name = ErrorName,
@@ -205,7 +211,7 @@ constinit GpuDriver driver{
     .stream_call = CallInStream,
     .stream_wait_event = WaitForEvent,
     .stream_steps = EnqueueSteps,
-    .stream_id = [](void* stream) -> uint64_t { return AsInteger(stream); },
+    .stream_id = [](void* stream) -> uint64_t { return AsInteger(Canonical(stream)); },
 
     .host_pin = PinHost,
     .host_unpin = [](void* memory) { return hipHostUnregister(memory); },
@@ -214,7 +220,7 @@ constinit GpuDriver driver{
     .event_destroy = DestroyEvent,
     .event_export = [](IpcHandle* handle, void* of) { return hipIpcGetEventHandle(handle, of); },
     .event_open = OpenEvent,
-    .event_record = RecordEvent,
+    .event_record = [](void* event, void* stream) { return RecordEvent(event, Canonical(stream)); },
     .event_query = [](void* event) { return hipEventQuery(event); },
 
     .flush = [](FlushScope /*scope*/) { return kDriverNotSupported; },
@@ -232,6 +238,7 @@ const GpuDriver* LoadHipDriver(DriverLoad load, std::string* why_not) {
     if (library == nullptr) return nullptr;
     if (dlsym(library, hip::kFunctionNewIn7) != nullptr) {
       hip::driver.max_event_records = hip::kEventSlots;
+      hip::driver.event_close_spoils = true;
     }
     loaded = true;
   }

@@ -164,6 +164,12 @@ PointerFacts Describe(uintptr_t address) {
   }
   // One endless buffer stands for all memory that the GPU can reach but HIP did not allocate.
   if (facts.buffer_id == 0 || facts.size == std::numeric_limits<size_t>::max()) return {};
+  if (base == nullptr) {
+    // As for registered host memory.
+    int name = kAttributeRangeStart;
+    void* value = static_cast<void*>(&base);
+    hipDrvPointerGetAttributes(1, &name, &value, AsPointer(address));
+  }
   facts.base = AsInteger(base);
   if (managed != 0) {
     facts.origin = Origin::kManaged;

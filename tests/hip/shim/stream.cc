@@ -52,7 +52,11 @@ int hipStreamCreateWithFlags(void** stream, unsigned flags) {
   HIP_FORWARD(StreamCreate(stream, flags == hipStreamNonBlocking));
 }
 
-int hipStreamDestroy(void* stream) { HIP_FORWARD(StreamDestroy(stream)); }
+int hipStreamDestroy(void* stream) {
+  HIP_ENTER();
+  StreamSynchronize(stream);
+  return Finish(StreamDestroy(stream));
+}
 
 int hipStreamWaitValue64(void* stream, void* word, uint64_t value, unsigned flags, uint64_t mask) {
   const WordStep step{Address(word), value, true};
@@ -156,6 +160,7 @@ int hipIpcOpenEventHandle(void** event, hipIpcHandle handle) {
 }
 
 int hipEventRecord(void* event, void* stream) {
+  if (Address(stream) == 1) Crash("hipEventRecord takes hipStreamLegacy for a pointer");
   HIP_FORWARD(IsNeverPending(event) ? kOk : EventRecord(event, stream));
 }
 
