@@ -106,6 +106,11 @@ class DaemonConnection::Call {
       case grpc::PERMISSION_DENIED:
         throw Failure(kExitDenied, status.error_message());
       case grpc::UNAVAILABLE:
+        // libgrpc shows a GOAWAY's ENHANCE_YOUR_CALM only in its text.
+        if (status.error_message().find("Error code: 11") != std::string::npos) {
+          throw Failure(kExitFailed, daemon + " refused: " + status.error_message());
+        }
+        [[fallthrough]];
       case grpc::CANCELLED:
         throw Failure(kExitNoDaemon,
                       daemon + " hung up, or is not peermapd: " + status.error_message());

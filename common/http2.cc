@@ -62,7 +62,8 @@ Status Http2Socket::Start(const Descriptor& socket, Role role, int32_t window,
 
 Status Http2Socket::Flush() {
   while (true) {
-    while (unwritten_.size() < kSocketBytes) {
+    // What the socket has no room for stays with its sender, who accounts for it.
+    for (const bool refill = unwritten_.empty(); refill && unwritten_.size() < kSocketBytes;) {
       const uint8_t* frames = nullptr;
       const nghttp2_ssize size = nghttp2_session_mem_send2(session_, &frames);
       if (size < 0) return Broken(size);

@@ -202,7 +202,7 @@ struct Acquired {
   std::vector<Miss> misses;
 };
 struct Notice {
-  enum class Reason : uint8_t { kNone, kWithdrawn, kOwnerLost, kDrained, kRevoked, kClientGone };
+  enum class Reason : uint8_t { kNone, kWithdrawn, kOrphaned, kDrained, kRevoked, kClientGone };
   Reason reason = Reason::kNone;
   std::vector<ObjectId> ids;
 };

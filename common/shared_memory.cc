@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -28,6 +29,11 @@ Result<void*> MapUninherited(void* at, size_t size, int protection, int flags,
 Result<Descriptor> CreateSharedMemory(const char* name, size_t size) {
   if (std::cmp_greater(size, std::numeric_limits<off_t>::max())) {
     return SystemFailure("cannot create shared memory", EFBIG);
+  }
+  // Past the limit, ftruncate would raise SIGXFSZ.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
+    return Fail(Code::kExhausted, "cannot create ", HumanSize(size), " of shared memory, which ",
+                "counts as a file; raise the process's limit on the size of files (ulimit -f)");
   }
   Descriptor memory =
       Descriptor::From([name] { return memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING); });
@@ -69,18 +75,21 @@ Status FileMapping::Replace(size_t offset, size_t size, const Descriptor& file,
   return MapUninherited(As<char>() + offset, size, protection, flags, file).status();
 }
 
-Result<FileMapping> FileMapping::Alias(uintptr_t pages, size_t size, size_t lead) {
-  const Descriptor::ForkGuard guard;
-  void* data =
-      mmap(nullptr, lead + size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (data == MAP_FAILED) return SystemFailure("cannot map shared memory");
+Result<FileMapping> FileMapping::Anonymous(size_t size) {
   FileMapping mapping;
-  mapping.data_ = data;
-  mapping.size_ = lead + size;
+  PEERMAP_LET(mapping.data_, MapUninherited(nullptr, size, PROT_READ | PROT_WRITE,
+                                            MAP_SHARED | MAP_ANONYMOUS, {}));
+  mapping.size_ = size;
+  return mapping;
+}
+
+Result<FileMapping> FileMapping::Alias(uintptr_t pages, size_t size, size_t lead) {
+  PEERMAP_LET(FileMapping mapping, Anonymous(lead + size));
+  const Descriptor::ForkGuard guard;
   // An old size of 0 leaves the old mapping where it is.
   if (mremap(std::bit_cast<void*>(pages), 0, size, MREMAP_MAYMOVE | MREMAP_FIXED,
              mapping.As<char>() + lead) == MAP_FAILED ||
-      madvise(data, lead + size, MADV_DONTFORK) != 0) {
+      madvise(mapping.data_, lead + size, MADV_DONTFORK) != 0) {
     return SystemFailure("cannot map shared memory again");
   }
   return mapping;

@@ -28,6 +28,8 @@ class FileMapping {
 
   // A second mapping of whole pages of a shared one, behind `lead` bytes of private memory.
   static Result<FileMapping> Alias(uintptr_t pages, size_t size, size_t lead = 0);
+  // Zeros that nobody else maps. Unlike private memory, the OOM reaper leaves them until the end.
+  static Result<FileMapping> Anonymous(size_t size);
 
   FileMapping() = default;
   FileMapping(FileMapping&& other) noexcept

@@ -125,6 +125,7 @@ cc_test(
     size = "small",
     srcs = [
         "change_queue_test.cc",
+        "descriptor_store_test.cc",
         "records_test.cc",
         "settings_test.cc",
     ],
@@ -132,7 +133,7 @@ cc_test(
     # It has one thread.
     tags = ["no-tsan"],
     deps = [
-        ":broker",
+        ":daemon",
         ":settings",
         "//common:status_testing",
         "@env//:gtest_main",

@@ -13,6 +13,8 @@ namespace peermap::internal {
 namespace {
 
 constexpr int32_t kWindowBytes = 1 << 20;
+// After this long, the loop's other connections get their turn.
+constexpr std::chrono::milliseconds kTurn{1};
 
 }  // namespace
 
@@ -129,21 +131,36 @@ bool AttachConnection::Advance() {
   // Even while stalled, since what opens the client's window lies behind its requests.
   if (!broken_) broken_ = !http2_.Read().ok();
   if (stalled_) Flush();
-  while (const std::optional<std::string_view> message = NextRequest()) {
+  const Deadline turn = Deadline::In(kTurn);
+  interrupted_ = false;
+  while (!interrupted_) {
+    const std::optional<std::string_view> message = NextRequest();
+    if (!message) break;
     lock.unlock();
     const bool handled = Handle(*message);
     lock.lock();
     if (!handled) Finish(Fail(Code::kInvalidArgument, "a message that is no AttachRequest"));
+    interrupted_ = (!requests_.empty() || requests_ended_) && turn.passed();
   }
   requests_.Compact();
-  if (broken_) return false;
-  if (!stalled_ && !verdict_ && unconsumed_ > 0) {
+  if (verdict_) {
+    // Not only once it has read what waits for it.
+    lock.unlock();
+    broker_.Detach(*this);
+    lock.lock();
+  }
+  if (!broken_ && !stalled_ && !interrupted_ && !verdict_ && unconsumed_ > 0) {
     nghttp2_session_consume(http2_.session(), stream_, std::exchange(unconsumed_, 0));
   }
   Flush();
+  // That keeps the socket readable, and so brings the next turn.
+  if (broken_ && interrupted_) shutdown(watch_->descriptor().get(), SHUT_RDWR);
+  return interrupted_ || (!broken_ && (!Over() || http2_.wants_write()));
+}
+
+bool AttachConnection::Over() const {
   // nghttp2 stops reading when it has given up on the peer.
-  const bool over = stream_closed_ || nghttp2_session_want_read(http2_.session()) == 0;
-  return !broken_ && (!over || http2_.wants_write());
+  return stream_closed_ || nghttp2_session_want_read(http2_.session()) == 0;
 }
 
 std::optional<std::string_view> AttachConnection::NextRequest() {
@@ -152,7 +169,10 @@ std::optional<std::string_view> AttachConnection::NextRequest() {
   if (stalled_ || verdict_) return std::nullopt;
   const auto message = requests_.TakeMessage(kMaxRequestBytes);
   if (message.ok() && *message) return *message;
-  if (!message.ok() || requests_ended_) Finish(message.status());
+  if (!message.ok()) Finish(message.status());
+  if (requests_ended_) {
+    Finish(requests_.empty() ? Status() : Fail(Code::kInvalidArgument, "a message cut short"));
+  }
   return std::nullopt;
 }
 
@@ -179,7 +199,7 @@ void AttachConnection::Flush() {
   // That wakes the loop, as does a socket with room: this may be another thread, and have ended the
   // call or the stall.
   if (broken_) shutdown(watch_->descriptor().get(), SHUT_RDWR);
-  const bool due = http2_.wants_write() || stream_closed_ || (stalled_ && unsent_.empty());
+  const bool due = http2_.wants_write() || Over() || interrupted_ || (stalled_ && unsent_.empty());
   const uint32_t interest = EPOLLIN | (due ? uint32_t{EPOLLOUT} : 0U);
   if (std::exchange(interest_, interest) != interest) watch_->SetEvents(interest);
 }

@@ -43,6 +43,7 @@ class AttachConnection final : public Attachment {
 
   // The rest are called under the lock.
   std::optional<std::string_view> NextRequest();
+  bool Over() const;
   // Ends the call, after the responses that wait.
   void Finish(Status status);
   void Flush();
@@ -62,6 +63,8 @@ class AttachConnection final : public Attachment {
   bool requests_ended_ = false;
   // Requests wait for the client to read.
   bool stalled_ = false;
+  // Requests wait for the next turn.
+  bool interrupted_ = false;
   std::deque<std::pair<Response, Charge>> unsent_;
   MessageQueue being_sent_;
   Charge being_sent_charge_;

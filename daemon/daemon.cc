@@ -2,10 +2,12 @@
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 
+#include "common/socket_path.h"
 #include "daemon/log.h"
 #include "daemon/takeover.h"
 
@@ -30,6 +32,17 @@ Result<std::string> PathOfListener(const PassedDescriptor& passed) {
               "\" is no listening Unix socket with a path; use ListenStream=PATH and Accept=no");
 }
 
+// Files that root left in the service's folder would keep the service from ever starting.
+Status CheckNotTheServices(const std::string& socket) {
+  struct stat folder{};
+  if (socket != kNodeSocketPath || geteuid() != 0 ||
+      stat(socket.substr(0, socket.rfind('/')).c_str(), &folder) != 0 || folder.st_uid == 0) {
+    return {};
+  }
+  return Fail(Code::kDenied, socket, " is for the daemon of user ", folder.st_uid,
+              ", who owns its folder; run `systemctl start peermap`, or give another --socket");
+}
+
 }  // namespace
 
 Daemon::~Daemon() {
@@ -39,6 +52,7 @@ Daemon::~Daemon() {
 
 Status Daemon::Start(std::vector<PassedDescriptor> passed, bool take_over) {
   const std::string& main_socket = settings_.tenants.front().socket;
+  PEERMAP_TRY(CheckNotTheServices(main_socket));
   Inheritance inheritance;
   PEERMAP_TRY(AcceptPassed(std::move(passed), &inheritance));
   std::optional<Takeover> takeover;

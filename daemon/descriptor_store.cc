@@ -1,6 +1,7 @@
 #include "daemon/descriptor_store.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <charconv>
@@ -27,6 +28,15 @@ std::optional<std::pair<TenantKey, ObjectId>> KeyOf(const std::string& name) {
 
 bool IsOfAnyFormat(const std::string& name) {
   return name.starts_with("pm") && name.size() > 2 && name[2] >= '0' && name[2] <= '9';
+}
+
+// A memfd, a driver's device or a dma-buf, which has no type. Any other file may block whoever
+// looks at it or closes it, and that would be PID 1.
+bool IsMemory(const Descriptor& descriptor) {
+  if (fcntl(descriptor.get(), F_GET_SEALS) >= 0) return true;
+  struct statx facts{};
+  return statx(descriptor.get(), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE, &facts) == 0 &&
+         (S_ISCHR(facts.stx_mode) || (facts.stx_mode & S_IFMT) == 0);
 }
 
 // systemd keeps an open file once, under its first name, and host memory can be exported twice.
@@ -73,7 +83,9 @@ void DescriptorStore::Update(TenantKey tenant, const KeptDescriptors& changes) {
   const size_t waited = unstored_.size();
   for (const auto& [id, descriptor] : changes) {
     const Key key(tenant, id);
-    if (descriptor) {
+    if (descriptor && !IsMemory(*descriptor)) {
+      Log(Level::kWarning, "object ", Hex(id, 16), " is no memory, and is not given to systemd");
+    } else if (descriptor) {
       if (!stored_.contains(key)) unstored_.emplace(key, descriptor);
     } else if (unstored_.erase(key) == 0 && stored_.erase(key) != 0) {
       manager_->Notify(Concat("FDSTOREREMOVE=1\nFDNAME=", NameOf(key)));

@@ -1,10 +1,12 @@
 #include "daemon/detach.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <array>
 #include <charconv>
+#include <cstring>
 #include <filesystem>
 #include <vector>
 
@@ -45,6 +47,10 @@ std::optional<int> Detach(int* ready_fd) {
   close(ends[0]);
   *ready_fd = ends[1];
   setsid();
+  // The rank that started it may be bound to one core, and spin there. A cpuset still applies.
+  cpu_set_t all;
+  std::memset(&all, 0xff, sizeof all);
+  sched_setaffinity(0, sizeof all, &all);
   const Descriptor null = Descriptor::From([] { return open("/dev/null", O_RDWR | O_CLOEXEC); });
   dup2(null.get(), STDIN_FILENO);
   dup2(null.get(), STDOUT_FILENO);

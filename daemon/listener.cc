@@ -12,6 +12,9 @@
 namespace peermap::internal {
 namespace {
 
+// Each has a thread, and libgrpc aborts if it cannot start one.
+constexpr size_t kMaxGrpcPerUser = 256;
+
 Descriptor AcceptFrom(const Descriptor& listener) {
   return Descriptor::From(
       [&] { return accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK); });
@@ -55,8 +58,7 @@ Speech Listen(const Descriptor& socket) {
 }
 
 // Tells a caller why it is not served, at no more cost than a write: an empty HTTP/2 SETTINGS
-// frame, and a GOAWAY with ENHANCE_YOUR_CALM and the reason, which is how gRPC says
-// RESOURCE_EXHAUSTED.
+// frame, and a GOAWAY with ENHANCE_YOUR_CALM and the reason.
 void TurnAway(const Descriptor& socket, const Status& why) {
   using std::string_view_literals::operator""sv;
   const std::string frames =
@@ -161,9 +163,21 @@ void Listener::StartHttp2(uint64_t id, bool attach_only) {
     return;
   }
   connection.charge = std::move(*charge);
+  if (!attach_only && CountGrpc(connection.credentials.uid) >= kMaxGrpcPerUser) {
+    TurnAway(socket, Fail(Code::kExhausted, "this user has ", kMaxGrpcPerUser,
+                          " connections of the CLI or other gRPC clients; end some"));
+    Close(id);
+    return;
+  }
   if (attach_only ? StartAttach(id) : StartGrpc(id)) return;
   TurnAwayForDescriptors(socket);
   Close(id);
+}
+
+size_t Listener::CountGrpc(uint32_t user) const {
+  return std::ranges::count_if(connections_, [user](const auto& one) {
+    return one.second.grpc && one.second.credentials.uid == user;
+  });
 }
 
 bool Listener::StartAttach(uint64_t id) {

@@ -44,6 +44,7 @@ class Listener {
   void Sniff(uint64_t id);
   void ReadFirstFrame(uint64_t id);
   void StartHttp2(uint64_t id, bool attach_only);
+  size_t CountGrpc(uint32_t user) const;
   // These two are false if there is no descriptor for it.
   bool StartAttach(uint64_t id);
   bool StartGrpc(uint64_t id);

@@ -91,7 +91,15 @@ Status Serve(const Options& options) {
   return {};
 }
 
+// Or the daemon's own descriptors would get their numbers, and be written to or replaced.
+void OpenStandardStreams() {
+  for (int number = STDIN_FILENO; number <= STDERR_FILENO; ++number) {
+    if (fcntl(number, F_GETFD) < 0) open("/dev/null", O_RDWR);  // NOLINT(android-cloexec-open)
+  }
+}
+
 int Main(int argc, char** argv) {
+  OpenStandardStreams();
   if (argc == 1 && argv[0] == kLingering) {
     const sigset_t stop = BlockStopSignals();
     int signal = 0;

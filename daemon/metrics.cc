@@ -69,7 +69,7 @@ class Samples {
 };
 
 Labels LabelsOf(const Usage::Device& device, Labels more) {
-  more.insert({{"device", device.name}, {"uuid", device.uuid}});
+  more.insert({{"device", device.name}, {"device_uuid", device.uuid}});
   return more;
 }
 

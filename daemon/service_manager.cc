@@ -65,7 +65,8 @@ Result<std::unique_ptr<ServiceManager>> ServiceManager::Find() {
   manager->address_size_ = offsetof(sockaddr_un, sun_path) + path.size();
   manager->socket_ = Descriptor::From([] { return socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0); });
   if (!manager->socket_) return SystemFailure("cannot make a socket");
-  // So that a model's descriptors are all on their way before its publisher hears of success.
+  // So that only systemd's queue, of 512 messages, limits what is on its way when a publisher hears
+  // of success.
   const int room = 8 << 20;
   setsockopt(manager->socket_.get(), SOL_SOCKET, SO_SNDBUF, &room, sizeof room);
   manager->store_size_ = Number("FDSTORE");

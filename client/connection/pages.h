@@ -69,7 +69,7 @@ class PeerPage {
   Notice::Reason ReasonFor(uint32_t slot, ObjectId id) const {
     const uint64_t word = page().generations[slot];
     if (word != id) return word == ~id ? Notice::Reason::kRevoked : Notice::Reason::kWithdrawn;
-    return OwnerLives() ? Notice::Reason::kNone : Notice::Reason::kOwnerLost;
+    return OwnerLives() ? Notice::Reason::kNone : Notice::Reason::kOrphaned;
   }
 
   bool OwnerLives() const {

@@ -19,6 +19,9 @@ size_t PageSize() { return sysconf(_SC_PAGESIZE); }
 
 Status Pulses::TieFirst(std::atomic<uint32_t>& word) {
   const std::scoped_lock lock(mutex_);
+  PEERMAP_LET(head_page_, FileMapping::Anonymous(PageSize()));
+  head_ = head_page_.As<robust_list_head>();
+  head_->list.next = &head_->list;
   first_ = &word;
   return Append(word).status();
 }
@@ -26,13 +29,18 @@ Status Pulses::TieFirst(std::atomic<uint32_t>& word) {
 void Pulses::BeatWithThisThread() {
   const std::scoped_lock lock(mutex_);
   *first_ = thread_ = static_cast<uint32_t>(syscall(SYS_gettid));
-  head_.futex_offset = static_cast<int64_t>(PageSize());
-  // Where this is refused, peers learn of a death from the daemon alone.
-  syscall(SYS_set_robust_list, &head_, sizeof head_);
+  head_->futex_offset = static_cast<int64_t>(PageSize());
+  // Where this is refused, importers learn of a death from the daemon alone.
+  beating_ = syscall(SYS_set_robust_list, head_, sizeof *head_) == 0;
 }
 
 Result<std::shared_ptr<void>> Pulses::Tie(std::atomic<uint32_t>& word) {
   std::unique_lock lock(mutex_);
+  if (!beating_) {
+    return Fail(Code::kUnsupported,
+                "this process may not call set_robust_list, so its peers would ",
+                "not learn of its death; allow that call in its seccomp profile");
+  }
   if (entries_.size() > kMostTies) {
     return Fail(Code::kExhausted, "a process may have at most ", kMostTies,
                 " timelines and channels at once; destroy some");
@@ -49,8 +57,8 @@ Result<Pulses::Entries::iterator> Pulses::Append(std::atomic<uint32_t>& word) {
   Entry entry;
   PEERMAP_LET(entry.pages, FileMapping::Alias(address - offset, PageSize(), PageSize()));
   entry.link = reinterpret_cast<robust_list*>(entry.pages.As<char>() + offset);
-  entry.link->next = &head_.list;
-  robust_list* last = entries_.empty() ? &head_.list : entries_.back().link;
+  entry.link->next = &head_->list;
+  robust_list* last = entries_.empty() ? &head_->list : entries_.back().link;
   const auto added = entries_.insert(entries_.end(), std::move(entry));
   std::atomic_ref(last->next) = added->link;
   return added;

@@ -27,7 +27,7 @@ class Pulses {
 
  private:
   // The kernel finds a word at a fixed distance from its entry, which peers must not be able to
-  // write. So an entry lies in a private page in front of a second mapping of its word's page.
+  // write. So an entry lies in a page of its own in front of a second mapping of its word's page.
   struct Entry {
     FileMapping pages;
     robust_list* link = nullptr;
@@ -38,12 +38,14 @@ class Pulses {
   void Remove(Entries::iterator entry);
 
   std::mutex mutex_;
-  robust_list_head head_{.list = {&head_.list}};
+  FileMapping head_page_;
+  robust_list_head* head_ = nullptr;
   Entries entries_;
   // Stays mapped a while longer, since the kernel may be on its way through it.
   FileMapping last_removed_;
   std::atomic<uint32_t>* first_ = nullptr;
   uint32_t thread_ = 0;
+  bool beating_ = false;
 };
 
 }  // namespace peermap::internal

@@ -95,7 +95,7 @@ TEST_F(ConnectTest, PollingReportsAFailure) {
 
 TEST_F(ConnectTest, AnAbandonedAttemptDoesNotFailTheNext) {
   EXPECT_TRUE(Refused(Connect(0ms), Code::kTimeout, path_));
-  ASSERT_TRUE(Accept());
+  for (int tries = 0; tries < 3; ++tries) ASSERT_TRUE(Accept());
   EXPECT_TRUE(Refused(ConnectToAnswer(""), Code::kUnavailable, "no Welcome"));
 }
 

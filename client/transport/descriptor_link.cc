@@ -2,6 +2,8 @@
 
 #include <poll.h>
 
+#include <thread>
+
 namespace peermap::internal {
 
 Status NoAnswer() {
@@ -11,7 +13,15 @@ Status NoAnswer() {
 Status DescriptorLink::Send(const Frame& frame, std::span<const int> descriptors,
                             Deadline deadline) {
   if (awaits_answer_) PEERMAP_TRY(Receive(deadline).status());
-  PEERMAP_TRY(SendFrame(socket_, frame, descriptors));
+  // The kernel counts the descriptors in flight of all a user's processes against this one's limit.
+  const Deadline patience = Deadline::In(std::chrono::seconds(5));
+  Status sent = SendFrame(socket_, frame, descriptors);
+  while (sent.code() == Code::kExhausted && !patience.passed()) {
+    if (deadline.passed()) return NoAnswer();
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    sent = SendFrame(socket_, frame, descriptors);
+  }
+  PEERMAP_TRY(sent);
   awaits_answer_ = true;
   return {};
 }

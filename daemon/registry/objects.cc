@@ -285,7 +285,7 @@ void Registry::End(ObjectId id, State state) {
 
 void Registry::TellEnd(ClientId holder, const Entry& entry) {
   Notice::Reason reason = Notice::Reason::kWithdrawn;
-  if (entry.state == State::kOrphaned) reason = Notice::Reason::kOwnerLost;
+  if (entry.state == State::kOrphaned) reason = Notice::Reason::kOrphaned;
   if (entry.state == State::kRevoked) reason = Notice::Reason::kRevoked;
   Tell(holder, reason, entry.object.id);
 }

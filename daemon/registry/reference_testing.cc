@@ -95,7 +95,7 @@ void CheckHold(const Reference& truth, const Registry& registry, const Listing& 
   Demand(ListedAsHolder(listing, peer, id) || (orphan && truth.contested.contains(id)), name,
          " is not listed");
   Demand(truth.Lives(id) || peer.WasTold(kWithdrawn, id) || peer.WasTold(kRevoked, id) ||
-             peer.WasTold(kOwnerLost, id),
+             peer.WasTold(kOrphaned, id),
          name, " has ended in silence");
   if (orphan) return;
   for (const ObjectId part : truth.facts.at(id).object.parts) {
@@ -224,7 +224,7 @@ void Reference::CheckNotice(ClientId to, Notice::Reason reason, ObjectId id) con
   // A false claim may be answered with anything.
   if (reason != kRevoked && !peers.at(to).holds.contains(id)) return;
   Demand(!Lives(id), name, ": it lives");
-  Demand(reason != kOwnerLost || !peers.contains(OwnerOf(id)), name, ": its owner lives");
+  Demand(reason != kOrphaned || !peers.contains(OwnerOf(id)), name, ": its owner lives");
   Demand(reason != kRevoked || Revoked(id), name, ": nobody revoked it");
 }
 

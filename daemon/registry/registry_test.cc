@@ -314,7 +314,7 @@ TEST_F(RegistryTest, AnOwnersDeathOrphansWhatIsHeldAndDropsTheRest) {
   EXPECT_TRUE(Ok(Hold(kA, range)));
   registry_.Leave(kOwner);
   for (const Object& chunk : chunks) EXPECT_FALSE(KeepsDescriptor(chunk));
-  EXPECT_EQ(Told(), (Notices{{kA, kOwnerLost, range.id}}));
+  EXPECT_EQ(Told(), (Notices{{kA, kOrphaned, range.id}}));
   EXPECT_EQ(Listed(), (Ids{chunks[0].id, chunks[1].id, range.id}));
   EXPECT_EQ(List().at(0).state, State::kOrphaned);
   EXPECT_TRUE(Refused(Hold(kB, range), Code::kStale, "exited"));

@@ -80,7 +80,7 @@ void Registry::Judge(ClientId holder, Object claimed) {
   }
   if (found == entries_.end() || found->second.object.secret != claimed.secret ||
       (found->second.state != State::kOrphaned && !Admits(found->second, client))) {
-    Tell(holder, owner == clients_.end() ? Notice::Reason::kOwnerLost : Notice::Reason::kWithdrawn,
+    Tell(holder, owner == clients_.end() ? Notice::Reason::kOrphaned : Notice::Reason::kWithdrawn,
          id);
     return;
   }

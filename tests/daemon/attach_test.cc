@@ -93,6 +93,16 @@ TEST_F(AttachOnly, ACallerThatDoesNotReadHoldsNobodyUpAndThenGetsEveryAnswerInOr
   }
 }
 
+TEST_F(AttachOnly, ACallerThatHangsUpBehindManyTurnsOfRequestsIsForgotten) {
+  Greet();
+  for (uint64_t serial = 2; serial <= 20'000; ++serial) {
+    stream_->Send(EncodeRequest(serial, internal::Ping{}));
+  }
+  ASSERT_TRUE(Ok(stream_->Flush()));
+  stream_ = nullptr;
+  EXPECT_TRUE(Eventually([&] { return daemon_.Dump()["clients"].size() == 0; }));
+}
+
 TEST_F(AttachOnly, NoiseIsHungUpOnAndItsClientForgotten) {
   Greet();
   const std::string noise(1000, '\x77');

@@ -47,12 +47,14 @@ class Garbage : public ::testing::Test {
     EXPECT_GE(dump["allocations"].size(), 1);
   }
 
-  // Leaves out gRPC's pool, which grows under load and takes its time to shrink.
+  // Leaves out gRPC's pool, which grows under load and takes its time to shrink, and the one thread
+  // that comes with the first gRPC caller and stays.
   size_t CountOwnThreads() const {
     size_t count = 0;
     for (const auto& task :
          std::filesystem::directory_iterator(Concat("/proc/", daemon_.pid(), "/task"))) {
-      count += Contains(ReadFile(task.path() / "comm"), "event_engine") ? 0 : 1;
+      const std::string name = ReadFile(task.path() / "comm");
+      count += Contains(name, "event_engine") || Contains(name, "peermapd-grpc") ? 0 : 1;
     }
     return count;
   }

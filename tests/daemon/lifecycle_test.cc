@@ -70,6 +70,25 @@ TEST(Start, RefusesAPathThatCannotBeItsSocket) {
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 1);
 }
 
+TEST(Start, NeedsNoStandardStreams) {
+  const TempFolder folder;
+  const std::string path = folder.path() + "/peermap.sock";
+  const char* script = R"("$0" --socket "$2" --detach --idle-exit 2 <&- >&- 2>&- &&
+      "$1" health --socket "$2")";
+  const ProgramResult result =
+      RunProgram({"/bin/sh", "-c", script, DaemonProgram(), CliProgram(), path});
+  EXPECT_EQ(result.exit_status, 0) << result.err;
+  EXPECT_TRUE(Eventually([&] { return !std::filesystem::exists(path); }));
+}
+
+TEST(Threads, TheConnectionsThatNeedOneAreBoundedAndTheLibrarysAreNot) {
+  const Daemon daemon;
+  std::vector<internal::Descriptor> callers;
+  for (int i = 0; i < 256; ++i) ASSERT_TRUE(Answers(callers.emplace_back(Call(daemon, kPreface))));
+  EXPECT_TRUE(HangsUp(Call(daemon, kPreface)));
+  EXPECT_NO_THROW(Client::Connect({.socket = daemon.socket()}).Ping());
+}
+
 TEST(Stop, NoCallerHoldsItUp) {
   for (const int signal : {SIGTERM, SIGINT}) {
     const Daemon daemon;

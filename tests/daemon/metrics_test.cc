@@ -96,8 +96,8 @@ TEST(Metrics, NameWhoPinsADeadOwnersMemoryAsTextAndKeepCountingAfterItLeaves) {
     return ::testing::AssertionResult(seen) << text;
   };
   const auto memory = [](const char* state, size_t bytes) {
-    return Concat(R"(peermap_memory_bytes{device="host",state=")", state,
-                  R"(",tenant="",uuid=""} )", bytes);
+    return Concat(R"(peermap_memory_bytes{device="host",device_uuid="",state=")", state,
+                  R"(",tenant=""} )", bytes);
   };
   RunPair(
       [&](Peer& holder) {
@@ -119,9 +119,9 @@ TEST(Metrics, NameWhoPinsADeadOwnersMemoryAsTextAndKeepCountingAfterItLeaves) {
         EXPECT_TRUE(shows(memory("live", 3 * kPage)));
         owner.Kill();
         EXPECT_TRUE(shows(memory("pinned", 2 * kPage)));
-        EXPECT_TRUE(shows(Concat(R"(peermap_pinned_bytes{device="host",pid=")", getpid(),
-                                 R"(",process="a\"} 9\\??[2J?",tenant="",uid=")", getuid(),
-                                 R"(",uuid=""} 8192)")));
+        EXPECT_TRUE(
+            shows(Concat(R"(peermap_pinned_bytes{device="host",device_uuid="",pid=")", getpid(),
+                         R"(",process="a\"} 9\\??[2J?",tenant="",uid=")", getuid(), R"("} 8192)")));
       });
   EXPECT_TRUE(shows(R"(peermap_changes_total{tenant="",type="left"} 2)"));
   EXPECT_TRUE(shows(R"(peermap_opens_total{cache="hit",tenant=""} 5)"));

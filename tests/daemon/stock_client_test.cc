@@ -221,14 +221,14 @@ TEST_F(StockClient, LeavesByGoodbyeOrByEndingItsStream) {
   request.mutable_goodbye();
   owner_.Tell(request);
   EXPECT_TRUE(owner_.Ends());
-  holder_.ExpectNotice(v1::Notice::REASON_OWNER_LOST, id);
+  holder_.ExpectNotice(v1::Notice::REASON_ORPHANED, id);
   {
     Rank other(stub_);
     other.Hello();
     id = other.Register();
     holder_.Acquire(id);
   }
-  holder_.ExpectNotice(v1::Notice::REASON_OWNER_LOST, id);
+  holder_.ExpectNotice(v1::Notice::REASON_ORPHANED, id);
   EXPECT_EQ(Dump().clients_size(), 1);
 }
 

@@ -62,6 +62,11 @@ def test_the_first_call_starts_it(service):
     assert service["Type"] == "notify"
 
 
+def test_root_does_not_start_another_in_its_folder(installed):
+    assert "systemctl start" in installed.machine.run("peermapd", check=False).stderr
+    installed.machine.run("peermap", "health", "--timeout", "60")
+
+
 def test_persistent_memory_survives_until_it_is_removed(service):
     publish(service)
     pid = service["MainPID"]
