@@ -33,7 +33,7 @@ Json NameJson(const NameInfo& info) {
       .Set("generation", info.generation)
       .Set("device", info.range_count != 0 ? Json(DeviceName(info.device)) : Json())
       .Set("size", info.size)
-      .Set("ranges", info.range_count)
+      .Set("range_count", info.range_count)
       .Set("metadata_size", info.metadata_size)
       .Set("persistent", IsPersistent(info))
       .Set("time_to_live",

@@ -35,6 +35,11 @@ int ExecDaemon(const std::string& socket, int ready) {
   dup2(null.get(), STDIN_FILENO);
   dup2(null.get(), STDOUT_FILENO);
   fcntl(ready, F_SETFD, 0);
+  // They are meant for a daemon that serves more than this job.
+  for (const char* name :
+       {"PEERMAP_CONFIG", "PEERMAP_TENANTS", "PEERMAP_METRICS_LISTEN", "PEERMAP_IDLE_EXIT"}) {
+    unsetenv(name);
+  }
   sigset_t none;
   sigemptyset(&none);
   const int error = Exec({FindDaemon(), "--socket", socket, "--log-level", "warn", "--ready-fd",

@@ -11,7 +11,7 @@ Json Named(const DeviceUsage& device) {
 
 Json DeviceJson(const DeviceUsage& device) {
   return Named(device)
-      .Set("allocations", device.allocations)
+      .Set("allocation_count", device.allocations)
       .Set("live_bytes", device.live_bytes)
       .Set("pinned_bytes", device.pinned_bytes)
       .Set("persistent_bytes", device.persistent_bytes);

@@ -4,6 +4,8 @@ cc_binary(
     linkopts = [
         "-Wl,-soname,libpeermap.so.1",
         "-Wl,--version-script=$(location exports.lds)",
+        # Its calls to itself must not land in another copy of it.
+        "-Wl,-Bsymbolic-functions",
         # Its threads and fork handlers outlive any dlclose.
         "-Wl,-z,nodelete",
     ] + select({

@@ -1,7 +1,7 @@
 PEERMAP_1 {
   global:
-    /* Not the generated protobuf tables, which start with peermap__. */
-    peermap_[a-z]*;
+    /* Not the generated protobuf tables, which start with peermap__ or peermap_v1. */
+    peermap_[a-z][a-z]*;
   local:
     *;
 };

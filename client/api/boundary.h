@@ -57,8 +57,9 @@ template <typename Output>
 Status WriteSized(Output value, Output* output) {
   PEERMAP_TRY(CheckGiven(output, "the output"));
   PEERMAP_TRY(CheckOptions(output, output->struct_size, output->struct_size));
-  value.struct_size = output->struct_size;
-  std::memcpy(output, &value, std::min(output->struct_size, sizeof value));
+  value.struct_size = std::min(output->struct_size, sizeof value);
+  std::memset(static_cast<void*>(output), 0, output->struct_size);
+  std::memcpy(output, &value, value.struct_size);
   return {};
 }
 
@@ -78,8 +79,8 @@ Result<Access> ReadExportOptions(const peermap_export_options* options,
                                  FlushScope* rdma_target = nullptr);
 inline peermap_reason ToC(Notice::Reason reason) {
   if (reason == Notice::Reason::kNone) return PEERMAP_REASON_NONE;
-  if (reason == Notice::Reason::kOwnerLost) return PEERMAP_REASON_OWNER_LOST;
-  return reason == Notice::Reason::kRevoked ? PEERMAP_REASON_REVOKED : PEERMAP_REASON_RETIRED;
+  if (reason == Notice::Reason::kOrphaned) return PEERMAP_REASON_ORPHANED;
+  return reason == Notice::Reason::kRevoked ? PEERMAP_REASON_REVOKED : PEERMAP_REASON_WITHDRAWN;
 }
 
 // BackendKind::kNone for the default.

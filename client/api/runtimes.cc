@@ -20,7 +20,7 @@ peermap_memory_kind KindOf(PointerFacts::Origin origin) {
     case PointerFacts::Origin::kManaged:
       return PEERMAP_MEMORY_MANAGED;
     case PointerFacts::Origin::kPinnedHost:
-      return PEERMAP_MEMORY_PINNED;
+      return PEERMAP_MEMORY_PAGE_LOCKED;
     default:
       return PEERMAP_MEMORY_LEGACY;
   }
@@ -75,7 +75,7 @@ peermap_status peermap_pointer_get_info(const void* data, peermap_pointer_info* 
       found.kind =
           backend->kind() == BackendKind::kHost ? PEERMAP_MEMORY_HOST : KindOf(facts.origin);
     }
-    if (facts.buffer_id != 0 && found.kind != PEERMAP_MEMORY_PINNED) {
+    if (facts.buffer_id != 0 && found.kind != PEERMAP_MEMORY_PAGE_LOCKED) {
       found.device = {static_cast<peermap_backend>(backend->kind()), facts.device};
     }
     return WriteSized(found, info);

@@ -8,3 +8,12 @@ cc_library(
     includes = ["."],
     visibility = ["//client:__subpackages__"],
 )
+
+filegroup(
+    name = "headers",
+    srcs = glob([
+        "**/*.h",
+        "**/*.hpp",
+    ]),
+    visibility = ["//tests/surface:__pkg__"],
+)

@@ -9,7 +9,10 @@
  *     and no output has been written.
  *   - Options may be NULL. Otherwise zero the struct and set `struct_size`; zero is the default of
  *     every field. Later releases add fields only at the end.
- *   - A call that can block takes a timeout. With 0 it starts the work; repeat it to poll.
+ *   - For a struct that a call fills, set `struct_size` too. An older library lowers it to what it
+ *     has filled, and zeroes the rest.
+ *   - A call that can wait for the daemon, a peer or a stream takes a timeout. With 0 it starts the
+ *     work; repeat it to poll. A driver's own calls, as in peermap_copy, cannot be cut short.
  *   - A call that needs the daemon waits out its restart, and gives PEERMAP_UNAVAILABLE if there is
  *     none by the timeout. Only peermap_connect does not wait for one.
  *   - Handles are checked: one that is closed, or was inherited through fork(), gives

@@ -9,20 +9,24 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "peermap/channels.hpp"
 #include "peermap/names.hpp"
 #include "peermap/ordering.hpp"
 #include "peermap/runtimes.hpp"
+#include "peermap/tracked.hpp"
 
 namespace peermap {
 
 struct ConnectOptions {
   std::string socket;
-  int64_t cache_max_count = 0;
-  int64_t cache_max_bytes = 0;
+  // With 0, nothing is kept idle.
+  std::optional<int64_t> cache_max_count;
+  std::optional<int64_t> cache_max_bytes;
   Timeout timeout = kDefaultTimeout;
   // It must not throw.
   std::function<void(const Notice&)> on_notice;
@@ -39,8 +43,11 @@ class Client : public detail::Owner<detail::Connection, detail::Close> {
   static Client Connect(const ConnectOptions& options = {}) {
     auto plain = detail::Sized<peermap_connect_options>();
     plain.socket = options.socket.empty() ? nullptr : options.socket.c_str();
-    plain.cache_max_count = options.cache_max_count;
-    plain.cache_max_bytes = options.cache_max_bytes;
+    const auto bound = [](std::optional<int64_t> most) {
+      return most == 0 ? PEERMAP_CACHE_NONE : most.value_or(0);
+    };
+    plain.cache_max_count = bound(options.cache_max_count);
+    plain.cache_max_bytes = bound(options.cache_max_bytes);
     plain.flags = options.autostart ? PEERMAP_AUTOSTART : 0;
     plain.daemon = options.daemon.empty() ? nullptr : options.daemon.c_str();
     Policy policy = options.policy;
@@ -242,7 +249,7 @@ class Client : public detail::Owner<detail::Connection, detail::Close> {
                                           options.timeout.count(), &attachment, &claim));
     return {Attachment(attachment), Claim(claim)};
   }
-  Claim BeginUpdate(const std::string& name, Timeout timeout = kDefaultTimeout) const {
+  Claim BeginUpdate(const std::string& name, Timeout timeout = kForever) const {
     peermap_claim claim{};
     detail::Check(peermap_update_begin(get(), detail::Plain(name), timeout.count(), &claim));
     return Claim(claim);

@@ -2,6 +2,9 @@ cc_library(
     name = "patterns",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
-    visibility = ["//client/api:__pkg__"],
+    visibility = [
+        "//client/api:__pkg__",
+        "//tests/surface:__pkg__",
+    ],
     deps = ["//client/sync"],
 )

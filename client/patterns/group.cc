@@ -117,6 +117,7 @@ Status Group::Present(Deadline deadline) {
   if (presented_) return {};
   const auto [own, size] = membership();
   if (!card_) {
+    static_assert(offsetof(Card, timeline) == 8 && offsetof(Card, channels) == 72, "it is shared");
     PEERMAP_LET(card_, Region::Create(client_, sizeof(Card)));
     PEERMAP_LET(timelines_[own], Timeline::Create(client_, terms_.end.policy, true));
     for (int rank = own; rank < size; ++rank) {

@@ -62,7 +62,7 @@ inline peermap_lend_options ToLendOptions(int64_t opens, Seconds take_within,
 
 // Null for none.
 inline const char* ReasonName(peermap_reason reason) {
-  constexpr std::array<const char*, 4> kNames{nullptr, "retired", "owner_lost", "revoked"};
+  constexpr std::array<const char*, 4> kNames{nullptr, "withdrawn", "orphaned", "revoked"};
   return kNames.at(reason);
 }
 

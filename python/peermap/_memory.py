@@ -10,7 +10,7 @@ from peermap._common import HandleOwner, StreamLike
 from peermap._errors import Error
 from peermap._token import Token
 
-Reason = Literal["retired", "owner_lost", "revoked"]
+Reason = Literal["withdrawn", "orphaned", "revoked"]
 MemoryKind = Literal["host", "legacy", "vmm", "pool"]
 
 _DLPACK_DEVICES = {"host": 1, "cuda": 2, "hip": 10}

@@ -61,7 +61,7 @@ class Timeline(HandleOwner):
         """Raises it to `value`: now, or after the earlier work of `stream`."""
         _native.timeline_signal(self._handle, value, stream)
 
-    def wait(self, value: int, timeout: float | None = None, *, stream: StreamLike = None) -> None:
+    def wait(self, value: int, *, timeout: float | None = None, stream: StreamLike = None) -> None:
         """Waits until it has at least `value`; or returns at once, and has `stream` wait."""
         if stream is None:
             _native.timeline_wait(self._handle, value, timeout)

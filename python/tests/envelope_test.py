@@ -100,7 +100,7 @@ def test_the_memory_is_kept_in_transit_and_while_held_and_comes_back_unprompted(
         client.wait_returned(envelope, 0.05)
     assert peer(lambda: (read(here.tensor), here.client.open(token).reason)) == (b"data", None)
     peer(lambda: keep(watching=here.client.open(token), tensor=None))
-    assert peer(lambda: eventually(lambda: here.watching.reason)) == "retired"
+    assert peer(lambda: eventually(lambda: here.watching.reason)) == "withdrawn"
     assert client.outstanding() == []
 
 

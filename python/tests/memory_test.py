@@ -70,7 +70,7 @@ def test_retire_names_its_holder_and_succeeds_when_that_dies(client, peer):
     with refused("TIMEOUT", str(peer.pid)):
         client.retire(buffer, timeout=0.35)
     assert peer(lambda: (eventually(lambda: here.view.reason), read(here.view))) == (
-        "retired",
+        "withdrawn",
         b"data",
     )
     safe = threading.Event()
@@ -88,7 +88,7 @@ def test_a_holder_is_told_of_its_owners_death_and_keeps_its_view(peer):
         assert view.reason is None
         peer.kill()
         notice = notices.get(timeout=PATIENCE)
-    assert (notice.reason, notice.device, notice.address) == ("owner_lost", DEVICE, view.address)
+    assert (notice.reason, notice.home, notice.address) == ("orphaned", DEVICE, view.address)
     assert read(view) == b"last words"
 
 

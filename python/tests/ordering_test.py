@@ -75,9 +75,9 @@ def test_a_timeline_orders_hosts_and_streams(client, peer):
 
         peer(answer_one_with_two)
         with refused("TIMEOUT"):
-            timeline.wait(2, 0.05)
+            timeline.wait(2, timeout=0.05)
         timeline.signal(1)
-        timeline.wait(2, PATIENCE)
+        timeline.wait(2, timeout=PATIENCE)
         assert timeline.value == 2
         with refused("INVALID_ARGUMENT", "negative"):
             timeline.signal(-1)
@@ -93,7 +93,7 @@ def test_a_dead_signaller_releases_hosts_and_streams(client, peer):
     timeline.wait(1, stream=stream)
     peer.kill()
     with refused("PEER_LOST"):
-        timeline.wait(1, PATIENCE)
+        timeline.wait(1, timeout=PATIENCE)
     word = bytearray(8)
     stream.copy(word, lost)
     with refused("PEER_LOST"):
@@ -115,7 +115,7 @@ def test_a_default_stream_is_a_number_on_any_thread(client):
 def test_a_timeout_is_kept_to_across_its_slices(client):
     started = time.monotonic()
     with refused("TIMEOUT"):
-        client.create_timeline().wait(1, 0.45)
+        client.create_timeline().wait(1, timeout=0.45)
     assert time.monotonic() - started >= 0.45
 
 

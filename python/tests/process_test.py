@@ -58,7 +58,7 @@ def test_all_that_is_public_has_a_docstring():
 def test_other_threads_run_during_a_wait(client):
     timeline = client.create_timeline()
     threading.Timer(0.05, timeline.signal, [1]).start()
-    timeline.wait(1, PATIENCE)
+    timeline.wait(1, timeout=PATIENCE)
     assert timeline.value == 1
 
 

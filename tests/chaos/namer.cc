@@ -90,7 +90,7 @@ class Namer {
     if (claim) return Publish(name);
     Check(name, attached);
     if (!dice_.OneIn(4)) return;
-    attached.ReleaseMemory();
+    attached.Release();
     attached.Remap(Patience());
     Check(name, attached);
   }

@@ -19,7 +19,7 @@ using std::chrono_literals::operator""ms;
 
 Client Connect(Board& board, Dice& dice) {
   const ConnectOptions options{
-      .cache_max_count = std::array<int64_t, 4>{0, 0, 0, 32}[dice.Below(4)],
+      .cache_max_count = dice.Below(4) == 0 ? std::optional<int64_t>(32) : std::nullopt,
       .timeout = kHang,
       .on_notice = [&board](const Notice&) { ++board.counts.notices; }};
   while (true) {

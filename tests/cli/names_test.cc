@@ -38,9 +38,9 @@ TEST_F(NamesTest, LsShowsEachNameAsTextAndAsJson) {
   EXPECT_TRUE(Says(table.out, "2 names, 6.0 MiB persistent"));
   const std::string json = Peermap({"ls", "--json"}).out;
   EXPECT_TRUE(Says(json, R"({"names": [{"name": "a\"\\\u000a\u001b[2J模", "uid": )"));
-  EXPECT_TRUE(Says(json,
-                   R"("state": "ready", "generation": 1, "device": "host", "size": 3145728, )"
-                   R"("ranges": 1, "metadata_size": 0, "persistent": true, "time_to_live": null)"));
+  EXPECT_TRUE(Says(
+      json, R"("state": "ready", "generation": 1, "device": "host", "size": 3145728, )"
+            R"("range_count": 1, "metadata_size": 0, "persistent": true, "time_to_live": null)"));
   EXPECT_TRUE(Says(Peermap({"ls", "--user", "4242"}).out, "0 names"));
   EXPECT_TRUE(Says(Peermap({"dump"}).out, "persistent - named llama-8b"));
 }

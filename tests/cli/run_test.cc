@@ -98,6 +98,12 @@ TEST_F(RunTest, TheJobHasADaemonThatGoesWithIt) {
   EXPECT_TRUE(LeftNothing());
 }
 
+TEST_F(RunTest, ItsDaemonIgnoresWhatIsMeantForTheNodes) {
+  environment_["PEERMAP_IDLE_EXIT"] = "10ms";
+  environment_["PEERMAP_CONFIG"] = Path("missing.conf");
+  EXPECT_TRUE(Exits(Peermap(Job(R"(sleep 1.5; "$0" health)")), 0));
+}
+
 TEST_F(RunTest, ArgumentsArriveAsTheyWereGiven) {
   const std::string expected = "<--help><[a,b]><><--><dump><--socket><a b>";
   std::vector<std::string> words = {"run", "printf", "<%s>", "--help",   "[a,b]",

@@ -4,6 +4,7 @@
 #include <future>
 #include <limits>
 
+#include "common/text.h"
 #include "tests/conformance/fixture.h"
 
 namespace peermap::testing {
@@ -190,6 +191,21 @@ TEST_F(BadInput, OptionsAreReadAndResultsWrittenOnlyAsFarAsTheirStatedSize) {
     EXPECT_EQ(peermap_get_stats(client.get(), &stats), PEERMAP_OK);
     EXPECT_EQ(stats.exports, 1);
     EXPECT_EQ(stats.imports, 77);
+
+    struct {
+      Stats known;
+      uint64_t later;
+    } longer{{.struct_size = sizeof longer}, 77};
+    EXPECT_EQ(peermap_get_stats(client.get(), &longer.known), PEERMAP_OK);
+    EXPECT_EQ(longer.known.struct_size, sizeof(Stats));
+    EXPECT_EQ(longer.later, 0);
+
+    const peermap_attach_options attach{.struct_size = sizeof attach, .flags = PEERMAP_READ_ONLY};
+    peermap_attachment attachment{};
+    EXPECT_INVALID("flags", peermap_attach(client.get(), "name", &attach, 0, &attachment));
+
+    EXPECT_EQ(peermap_version(), internal::Concat(PEERMAP_VERSION_MAJOR, ".", PEERMAP_VERSION_MINOR,
+                                                  ".", PEERMAP_VERSION_PATCH));
   });
 }
 

@@ -82,7 +82,7 @@ TEST_F(Cache, EvictsTheLeastRecentlyUsedByBytes) {
 
 TEST_F(Cache, NeverEvictsAMappingInUse) {
   RunPair(Serve(4), [&](Peer& owner) {
-    const Client client = Attach({.cache_max_count = PEERMAP_CACHE_NONE, .cache_max_bytes = 1});
+    const Client client = Attach({.cache_max_count = 0, .cache_max_bytes = 1});
     std::vector<View> views = client.OpenBatch(owner.ReceiveVector<Token>());
     views.pop_back();
     EXPECT_EVENTUALLY(client.GetStats().mappings == 3);
@@ -120,7 +120,7 @@ TEST_F(Cache, CloseAfterKeepsTheMemoryMappedUntilTheStreamHasPassed) {
         EXPECT_TRUE(Holds(memory.data(), kChunk, 3));
       },
       [](Peer& owner, const Client& client, peermap_memory_kind /*kind*/) {
-        Attach({.cache_max_count = PEERMAP_CACHE_NONE});
+        Attach({.cache_max_count = 0});
         std::vector<View> views = client.OpenBatch(owner.ReceiveVector<Token>());
         const peermap_view copy = views[0].get();
         const Stream stream = Stream::Create(FirstDevice());
@@ -202,7 +202,7 @@ TEST_F(Cache, OnlyOneOfManyThreadsClosesAView) {
     const Client client = Attach();
     const Token token = owner.ReceiveVector<Token>()[0];
     std::vector<peermap_view> views(2000);
-    for (peermap_view& view : views) view = client.Open(token).Release();
+    for (peermap_view& view : views) view = client.Open(token).TakeHandle();
     std::atomic<size_t> closed = 0;
     OnThreads([&](int /*thread*/) {
       for (const peermap_view& view : views) closed += peermap_close(&view) == PEERMAP_OK ? 1 : 0;

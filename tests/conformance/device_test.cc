@@ -166,7 +166,7 @@ TEST_F(Devices, AThreadWithoutAContextCanExportAndOpenAndIsLeftWithoutOne) {
 
 TEST_F(Devices, AGraphCaptureSurvivesAndItsStreamIsRefused) {
   RunPair(Serve(2), [](Peer& owner) {
-    const Client client = Attach({.cache_max_count = PEERMAP_CACHE_NONE});
+    const Client client = Attach({.cache_max_count = 0});
     const auto tokens = owner.ReceiveVector<Token>();
     const Memory memory;
     const Event event = Event::Create(FirstDevice());

@@ -135,7 +135,7 @@ TEST_F(Footprint, TheLibraryRunsTwoThreadsAndOneMoreForEachFurtherDaemon) {
     if (!OnHost()) Gpu().CountMismatches(native, memory.data(), 1, 0);
     const size_t before = CountThreads(getpid());
 
-    const Client client = Attach({.cache_max_count = PEERMAP_CACHE_NONE});
+    const Client client = Attach({.cache_max_count = 0});
     const Client another_handle = Attach();
     another_handle.Export(memory.data());
     std::vector<View> views = client.OpenBatch(owner.ReceiveVector<Token>());

@@ -186,7 +186,7 @@ TEST_F(Lifetime, FreedMemoryIsNotGivenOutAgainWhileAViewShowsIt) {
 
 TEST_F(Lifetime, FreeAndCloseDoNotWaitForUnrelatedWork) {
   RunPair(Serve(1), [](Peer& owner) {
-    const Client client = Attach({.cache_max_count = PEERMAP_CACHE_NONE});
+    const Client client = Attach({.cache_max_count = 0});
     View view = client.Open(owner.ReceiveVector<Token>()[0]);
     Buffer buffer = Buffer::Alloc(kChunk, FirstDevice(), PlainKind());
     client.Export(buffer);
@@ -254,8 +254,8 @@ TEST_F(Lifetime, ExitAndDeathReleaseHoldsButAPauseDoesNot) {
   const auto importer = [](Rank& rank) {
     Client client = Attach();
     // Neither is ever closed.
-    client.Open(rank.peer(0).Receive<Token>()).Release();
-    client.Release();
+    client.Open(rank.peer(0).Receive<Token>()).TakeHandle();
+    client.TakeHandle();
     rank.Barrier();
     rank.peer(0).Sync();
   };

@@ -26,9 +26,9 @@ constexpr std::chrono::seconds kWhile(1);
 void Entangle(const Link& witness, Device device = FirstDevice()) {
   const auto token = witness.Receive<Token>();
   Client client = device.backend == PEERMAP_BACKEND_HOST ? Client::Connect() : Attach();
-  client.Open(token).Release();
-  witness.Send(client.Export(detail::Address(Buffer::Alloc(kChunk, device).Release())));
-  client.Release();
+  client.Open(token).TakeHandle();
+  witness.Send(client.Export(detail::Address(Buffer::Alloc(kChunk, device).TakeHandle())));
+  client.TakeHandle();
   witness.Sync();
 }
 
@@ -61,7 +61,7 @@ class Witness {
   void ExpectGone() const {
     client_.Retire(buffer_.data(), kPatience);
     loan_.Wait(kPatience);
-    EXPECT_EVENTUALLY(view_.GetReason() == PEERMAP_REASON_OWNER_LOST);
+    EXPECT_EVENTUALLY(view_.GetReason() == PEERMAP_REASON_ORPHANED);
     EXPECT_EQ(TryOpen(client_, token_), PEERMAP_STALE);
   }
 

@@ -122,7 +122,7 @@ TEST_F(GpuPersistence, MemoryThatCannotPersistIsRefusedWithTheRemedy) {
                      client.Publish("w", {{memory.data(), 0}}, {.persistent = true}));
       EXPECT_EQ(StateOf(client, "w"), PEERMAP_NAME_ABSENT);
       client.Publish("w", {{memory.data(), 0}});
-      EXPECT_REFUSED(UNSUPPORTED, "only VMM and host", client.Attach("w").ReleaseMemory());
+      EXPECT_REFUSED(UNSUPPORTED, "only VMM and host", client.Attach("w").Release());
       client.Retire(memory.data());
     }
   });
@@ -235,8 +235,8 @@ TEST_F(Persistence, AReleasedAttachmentPinsNothingAndIsRemappedAtItsAddresses) {
     const Attachment attached = client.Attach("w", {.on_change = heard.callback()});
     const void* address = attached.GetRanges()[2].data;
     EXPECT_REFUSED(INVALID_ARGUMENT, "release it first", attached.Remap());
-    attached.ReleaseMemory();
-    attached.ReleaseMemory();
+    attached.Release();
+    attached.Release();
     client.RemoveName("w");
     EXPECT_EVENTUALLY(Listed() == 0);
     if (OnHost()) {
@@ -293,7 +293,7 @@ TEST_F(GpuPersistence, AGraphIsReplayedAfterReleaseAndRemap) {
     };
     replay();
     EXPECT_TRUE(Holds(attached, 101));
-    attached.ReleaseMemory();
+    attached.Release();
     Weights(500, 1).Persist(client, "w");
     attached.Remap();
     replay();

@@ -110,7 +110,7 @@ peermap_memory_kind PlainKind() { return OnHost() ? PEERMAP_MEMORY_HOST : PEERMA
 
 Memory::Memory(size_t size, peermap_memory_kind kind) : size_(size) {
   if (kind == PEERMAP_MEMORY_HOST) {
-    data_ = {detail::Address(Buffer::Alloc(size, kHost).Release()), peermap_free};
+    data_ = {detail::Address(Buffer::Alloc(size, kHost).TakeHandle()), peermap_free};
   } else if (kind == PEERMAP_MEMORY_LEGACY) {
     data_ = {Gpu().Malloc(size), [](void* data) { Gpu().Free(data); }};
   } else if (kind == PEERMAP_MEMORY_VMM) {

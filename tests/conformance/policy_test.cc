@@ -184,7 +184,7 @@ TEST_F(RawHandles, GoBetweenRuntimesThatCallTheDriverThemselves) {
         client.RetireRaw(token);
         memory.emplace();
         const Token next = client.RegisterRaw(RawOf(*memory));
-        EXPECT_FALSE(NameTheSame(token, next));
+        EXPECT_FALSE(token.SameObject(next));
         importer.AwaitExit();
       },
       [](Peer& owner) {

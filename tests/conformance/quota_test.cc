@@ -2,9 +2,11 @@
 // all memory alike, so the quotas' tests use the host's on every platform.
 #include <fcntl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/frame.h"
 #include "tests/conformance/holding.h"
 
 namespace peermap::testing {
@@ -141,7 +143,7 @@ TEST_F(Quota, OfHoldsRollsABatchBack) {
   Limit("holds", 3);
   Run(
       [&](Peer& owner, const auto& others_are_served) {
-        const Client client = Client::Connect({.cache_max_count = PEERMAP_CACHE_NONE});
+        const Client client = Client::Connect({.cache_max_count = 0});
         auto tokens = owner.ReceiveVector<Token>();
         EXPECT_REFUSED(EXHAUSTED, flag_, client.OpenBatch(tokens));
         EXPECT_EQ(client.GetStats().views, 0);
@@ -240,6 +242,34 @@ class Shortage {
   pid_t pid_;
   rlimit before_{};
 };
+
+TEST_F(OutOfDescriptors, ASendWaitsWhileTheUserHasTooManyInFlight) {
+  RunAlone(
+      [] {
+        const Client client = Client::Connect();
+        const Buffer buffer = Buffer::Alloc(kPage, kHost);
+        std::array<int, 2> ends{};
+        CheckCall(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()), "socketpair");
+        const internal::Descriptor sender = internal::Descriptor::From([&] { return ends[0]; });
+        const rlimit limit{.rlim_cur = 100, .rlim_max = 100};
+        CheckCall(setrlimit(RLIMIT_NOFILE, &limit), "setrlimit");
+        const std::vector<int> many(internal::kFrameKeys, STDERR_FILENO);
+        while (internal::SendFrame(sender, {}, many).ok()) continue;
+        EXPECT_REFUSED(TIMEOUT, "", client.Export(buffer, {.timeout = Timeout(0)}));
+        close(ends[1]);
+        client.Export(buffer);
+      },
+      {.uid = kOtherUser});
+}
+
+TEST_F(OutOfDescriptors, ALimitOnTheSizeOfFilesIsAnErrorAndNoSignal) {
+  RunAlone([] {
+    const rlimit limit{.rlim_cur = 8 * kChunk, .rlim_max = 8 * kChunk};
+    CheckCall(setrlimit(RLIMIT_FSIZE, &limit), "setrlimit");
+    EXPECT_REFUSED(EXHAUSTED, "ulimit -f", Client::Connect());
+    EXPECT_REFUSED(EXHAUSTED, "ulimit -f", Buffer::Alloc(9 * kChunk, kHost));
+  });
+}
 
 TEST_F(OutOfDescriptors, AClientGetsAClearErrorAndRecovers) {
   RunPair(

@@ -83,7 +83,7 @@ TEST_F(Restart, CachedOpensNeverPauseAndHoldsAreDeclaredAgain) {
         EXPECT_EQ(inbox.size(), 0);
         owner.Sync();
         owner.Sync();
-        for (const View& view : views) inbox.Expect(view, PEERMAP_REASON_RETIRED);
+        for (const View& view : views) inbox.Expect(view, PEERMAP_REASON_WITHDRAWN);
         EXPECT_TRUE(HoldTheirPatterns(views));
         views.clear();
         owner.Sync();
@@ -229,7 +229,7 @@ TEST_F(Restart, HoldsOnAnOwnerThatDiedMeanwhileAreOrphans) {
     View view = client.Open(tokens[0]);
     daemon_.Kill();
     owner.Kill();
-    inbox.Expect(view, PEERMAP_REASON_OWNER_LOST);
+    inbox.Expect(view, PEERMAP_REASON_ORPHANED);
     daemon_.Restart();
     EXPECT_EVENTUALLY(Listed() == 1 && Entry()["state"].text() == "orphaned");
     EXPECT_EQ(Entry()["size"].integer(), kChunk);
@@ -296,7 +296,7 @@ TEST_F(Restart, WithoutADaemonRetireStalesAndReclaimsButIsSafeOnlyWithOne) {
         View view = client.Open(tokens[0]);
         owner.Sync();
         owner.Sync();
-        inbox.Expect(view, PEERMAP_REASON_RETIRED);
+        inbox.Expect(view, PEERMAP_REASON_WITHDRAWN);
         view.Close();
         EXPECT_EVENTUALLY(client.GetStats().mappings == 0);
         for (const Token& token : tokens) EXPECT_EQ(TryOpen(client, token), PEERMAP_STALE);

@@ -136,7 +136,7 @@ TEST_F(RetiringRanges, EndsEveryRangeOverTheChunksAndNoOther) {
         for (const size_t retired : {0, 1}) {
           owner.Sync();
           EXPECT_EQ(TryOpen(client, tokens[retired]), PEERMAP_STALE);
-          EXPECT_EQ(views[retired].GetReason(), PEERMAP_REASON_RETIRED);
+          EXPECT_EQ(views[retired].GetReason(), PEERMAP_REASON_WITHDRAWN);
           views[retired].Close();
         }
         owner.Sync();
@@ -164,7 +164,7 @@ TEST_F(Notices, ComeOnceForOpenViewsAndNotForIdleMappings) {
         std::vector<View> views = client.OpenBatch({tokens[1], tokens[1]});
         EXPECT_EQ(views[0].GetReason(), PEERMAP_REASON_NONE);
         owner.Sync();
-        inbox.Expect(views[0], PEERMAP_REASON_RETIRED);
+        inbox.Expect(views[0], PEERMAP_REASON_WITHDRAWN);
         EXPECT_TRUE(Holds(views[1], 1));
         views.clear();
         owner.Sync();
@@ -181,7 +181,7 @@ TEST_F(Notices, TellOfAKilledOwnerWhoseViewsStayMapped) {
     gone.Close();
     std::vector<View> views = client.OpenBatch(owner.ReceiveVector<Token>());
     owner.Kill();
-    for (const View& view : views) inbox.Expect(view, PEERMAP_REASON_OWNER_LOST);
+    for (const View& view : views) inbox.Expect(view, PEERMAP_REASON_ORPHANED);
     client.Trim();
     EXPECT_TRUE(HoldTheirPatterns(views));
     views.clear();

@@ -48,7 +48,7 @@ TEST_F(Runtimes, APointerIsDescribedWhateverItsKind) {
     if (OnHost()) return;
     EXPECT_EQ(GetPointerInfo(Gpu().MallocManaged(kPage)).kind, PEERMAP_MEMORY_MANAGED);
     const PointerInfo pinned = GetPointerInfo(Gpu().MallocHost(kPage));
-    EXPECT_EQ(pinned.kind, PEERMAP_MEMORY_PINNED);
+    EXPECT_EQ(pinned.kind, PEERMAP_MEMORY_PAGE_LOCKED);
     EXPECT_EQ(pinned.device.backend, PEERMAP_BACKEND_HOST);
   });
 }

@@ -1,5 +1,6 @@
 // A daemon is replaced, and the memory that only it kept stays.
 #include <csignal>
+#include <filesystem>
 
 #include "tests/conformance/naming.h"
 #include "tests/support/service.h"
@@ -55,8 +56,12 @@ TEST_F(Upgrade, ViewsTokensAndRetireCarryOnAcrossATakeover) {
 }
 
 TEST(DescriptorStore, KeepsPersistentMemoryAcrossAStopAndAKill) {
+  // The fake GPU's descriptors are files, which pass for memory only in a tmpfs.
+  std::string folder = "/dev/shm/peermap-test-XXXXXX";
+  ASSERT_NE(mkdtemp(folder.data()), nullptr);
+  const std::shared_ptr<void> removal(nullptr, [&](void*) { std::filesystem::remove_all(folder); });
   Service service;
-  SetEnv({{"PEERMAP_SOCKET", service.socket()}});
+  SetEnv({{"PEERMAP_SOCKET", service.socket()}, {"FAKE_GPU_DIR", folder}});
   service.Start();
   PersistAndDie("w", 4);
   if (::testing::Test::IsSkipped()) return;

@@ -36,6 +36,11 @@ PEERMAP_API const char* peermap_status_name(peermap_status status);
 /* Why the calling thread's last failed call failed. Valid until its next call into peermap. */
 PEERMAP_API const char* peermap_last_error(void);
 
+/* The release of these headers. */
+#define PEERMAP_VERSION_MAJOR 0
+#define PEERMAP_VERSION_MINOR 1
+#define PEERMAP_VERSION_PATCH 0
+
 /* The library's release, as "major.minor.patch". */
 PEERMAP_API const char* peermap_version(void);
 

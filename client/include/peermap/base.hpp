@@ -63,9 +63,9 @@ class Owner {
  public:
   Owner() = default;
   explicit Owner(Handle handle) : handle_(std::move(handle)) {}
-  Owner(Owner&& other) noexcept : handle_(other.Release()) {}
+  Owner(Owner&& other) noexcept : handle_(other.TakeHandle()) {}
   Owner& operator=(Owner&& other) noexcept {
-    const Owner old(std::exchange(handle_, other.Release()));
+    const Owner old(std::exchange(handle_, other.TakeHandle()));
     return *this;
   }
   ~Owner() {
@@ -76,9 +76,9 @@ class Owner {
   // For the C calls.
   const Handle& get() const noexcept { return handle_; }
   // Leaves the closing to the caller.
-  Handle Release() noexcept { return std::exchange(handle_, Handle{}); }
+  Handle TakeHandle() noexcept { return std::exchange(handle_, Handle{}); }
   // Unlike the destructor, reports a failure.
-  void Close() { Check(kClose(Release())); }
+  void Close() { Check(kClose(TakeHandle())); }
 
  private:
   Handle handle_{};
@@ -159,6 +159,12 @@ struct Token : peermap_token {
     std::array<char, PEERMAP_TOKEN_TEXT_SIZE> text{};
     detail::Check(peermap_token_to_text(this, text.data()));
     return text.data();
+  }
+  // Whether both lie in one life of one allocation, or name one event.
+  bool SameObject(const Token& other) const {
+    int same = 0;
+    detail::Check(peermap_token_compare(this, &other, &same));
+    return same != 0;
   }
   friend bool operator==(const Token& a, const Token& b) {
     return std::memcmp(a.bytes, b.bytes, sizeof a.bytes) == 0;

@@ -9,7 +9,7 @@
 extern "C" {
 #endif
 
-/* A handle on this process's attachment to a daemon. A process's handles share their exports and
+/* A handle on this process's connection to a daemon. A process's handles share their exports and
  * one cache of mappings. */
 typedef struct peermap_client {
   uint64_t id;
@@ -17,9 +17,9 @@ typedef struct peermap_client {
 
 typedef enum peermap_reason {
   PEERMAP_REASON_NONE = 0,
-  PEERMAP_REASON_RETIRED = 1,    /* Its owner has retired, freed or replaced it. */
-  PEERMAP_REASON_OWNER_LOST = 2, /* Its owner has died or exited. */
-  PEERMAP_REASON_REVOKED = 3     /* The operator has revoked it. */
+  PEERMAP_REASON_WITHDRAWN = 1, /* Its owner has retired, freed or replaced it. */
+  PEERMAP_REASON_ORPHANED = 2,  /* Its owner has died or exited. */
+  PEERMAP_REASON_REVOKED = 3    /* The operator has revoked it. */
 } peermap_reason;
 
 /* Says that memory with open views can no longer be opened. The views stay mapped, but they keep
@@ -61,8 +61,9 @@ typedef enum peermap_choice {
 typedef struct peermap_policy {
   size_t struct_size;
   peermap_peer_to_peer peer_to_peer; /* $PEERMAP_PEER_TO_PEER, else enabled. */
-  /* $PEERMAP_DEVICE_API, else yes. With no, peermap makes no GPU call for the handle once it is
-   * connected: it shares host memory and raw handles, and refuses the rest as unsupported. */
+  /* $PEERMAP_DEVICE_API, else yes; never auto. With no, peermap makes no GPU call for the handle
+   * once it is connected: it shares host memory and raw handles, and refuses the rest as
+   * unsupported. */
   peermap_choice device_api;
   /* Whether peermap_copy goes through GDRCopy. $PEERMAP_SMALL_COPIES, else auto. */
   peermap_choice small_copies;

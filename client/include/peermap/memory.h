@@ -20,8 +20,8 @@ typedef enum peermap_memory_kind {
   PEERMAP_MEMORY_POOL = 4,   /* A stream-ordered pool; shareable with a descriptor handle type. */
   /* These cannot be allocated or shared. */
   PEERMAP_MEMORY_MANAGED = 5,
-  PEERMAP_MEMORY_PINNED = 6, /* Host memory that a GPU driver has allocated or registered. */
-  PEERMAP_MEMORY_UNKNOWN = 7 /* Such as malloc's. */
+  PEERMAP_MEMORY_PAGE_LOCKED = 6, /* Host memory that a GPU driver has allocated or registered. */
+  PEERMAP_MEMORY_UNKNOWN = 7      /* Such as malloc's. */
 } peermap_memory_kind;
 
 typedef struct peermap_alloc_options {
@@ -172,8 +172,8 @@ PEERMAP_API peermap_status peermap_loan_withdraw(peermap_loan loan);
 PEERMAP_API peermap_status peermap_loan_destroy(peermap_loan loan);
 
 /* Makes a token for the range of an open view. For a borrowed view it adds a ticket to the loan, so
- * that the loan is not returned before the next holder is done. A loan has room for at least 9
- * tickets at once, and for at least twice its opens. */
+ * that the loan is not returned before the next holder is done. A loan has room for about half a
+ * million such tickets at once. */
 PEERMAP_API peermap_status peermap_pass_on(const peermap_view* view, peermap_token* token);
 
 #ifdef __cplusplus

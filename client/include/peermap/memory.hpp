@@ -35,7 +35,7 @@ class View : public detail::Owner<peermap_view, detail::Close> {
   // If this throws, the view is still open.
   void CloseAfter(StreamRef stream) {
     detail::Check(peermap_close_after(&get(), stream.get()));
-    Release();
+    TakeHandle();
   }
   peermap_reason GetReason() const {
     peermap_reason reason = PEERMAP_REASON_NONE;

@@ -125,9 +125,10 @@ typedef struct peermap_claim {
   uint64_t id;
 } peermap_claim;
 
-#define PEERMAP_ATTACH_WRITABLE 1u
-#define PEERMAP_ATTACH_WAIT 2u    /* For an absent name too, instead of PEERMAP_NOT_FOUND. */
-#define PEERMAP_ATTACH_UNREADY 4u /* Also while it is being updated, or torn. */
+/* None has the value of PEERMAP_READ_ONLY, which is refused here rather than misread. */
+#define PEERMAP_ATTACH_WRITABLE 2u
+#define PEERMAP_ATTACH_WAIT 4u    /* For an absent name too, instead of PEERMAP_NOT_FOUND. */
+#define PEERMAP_ATTACH_UNREADY 8u /* Also while it is being updated, or torn. */
 
 typedef struct peermap_attach_options {
   size_t struct_size;

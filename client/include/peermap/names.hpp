@@ -40,7 +40,8 @@ struct AttachOptions {
   bool unready = false;
   OnNameChange on_change;
   peermap_claim update{};
-  Timeout timeout = kDefaultTimeout;
+  // A writer may take long, and its death ends the wait.
+  Timeout timeout = kForever;
 };
 
 namespace detail {
@@ -122,8 +123,8 @@ class Attachment : public detail::Owner<detail::Listening<peermap_attachment>, d
     detail::Check(peermap_attachment_get_info(get(), &info));
     return info;
   }
-  void ReleaseMemory() const { detail::Check(peermap_attachment_release(get())); }
-  void Remap(Timeout timeout = kDefaultTimeout) const {
+  void Release() const { detail::Check(peermap_attachment_release(get())); }
+  void Remap(Timeout timeout = kForever) const {
     detail::Check(peermap_attachment_remap(get(), timeout.count()));
   }
 };

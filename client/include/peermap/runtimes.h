@@ -69,7 +69,8 @@ typedef struct peermap_raw {
 
 /* Exports what the caller has asked the driver for. The descriptor stays the caller's. Registering
  * an allocation again is warm, and a new buffer id at its address makes the old tokens stale. A
- * free is not noticed, so retire first. Its tokens can be opened like any others. */
+ * free is not noticed, so retire first. Its tokens can be opened like any others. It cannot be an
+ * `rdma_target`. */
 PEERMAP_API peermap_status peermap_raw_register(peermap_client client, const peermap_raw* raw,
                                                 const peermap_export_options* options,
                                                 peermap_timeout timeout, peermap_token* token);
@@ -80,7 +81,8 @@ PEERMAP_API peermap_status peermap_raw_retire(peermap_client client, const peerm
 
 /* Takes a hold as peermap_open does, and gives the driver's handle instead of opening it. The
  * caller is to close the descriptor, if it is not -1. The view has no data, and stands for the
- * hold: close it after the driver's close. A notice has the owner's base.
+ * hold: close it after the driver's close. Its device and a notice's base are the owner's, and its
+ * kind is 0.
  *
  * A replaced handle opens with success onto other data. So after the driver's open, check that
  * peermap_view_get_reason says PEERMAP_REASON_NONE. */

@@ -1,9 +1,6 @@
-// Capabilities, pointers, flushes, raw handles and tracked buffers. A part of peermap.hpp.
+// Capabilities, pointers, flushes and raw handles. A part of peermap.hpp.
 #ifndef PEERMAP_RUNTIMES_HPP_
 #define PEERMAP_RUNTIMES_HPP_
-
-#include <exception>
-#include <vector>
 
 #include "memory.hpp"
 
@@ -13,8 +10,6 @@ using Capabilities = peermap_capabilities;
 using PointerInfo = peermap_pointer_info;
 using Policy = peermap_policy;
 using Raw = peermap_raw;
-using TrackedInfo = peermap_tracked_info;
-using Use = peermap_use;
 
 inline Capabilities GetCapabilities(Device device = kDefaultDevice) {
   auto capabilities = detail::Sized<Capabilities>();
@@ -34,12 +29,6 @@ inline PointerInfo GetPointerInfo(const void* data) {
   return info;
 }
 
-inline bool NameTheSame(const Token& a, const Token& b) {
-  int same = 0;
-  detail::Check(peermap_token_compare(&a, &b, &same));
-  return same != 0;
-}
-
 inline void Flush(Device device, peermap_scope scope) {
   detail::Check(peermap_flush(device, scope));
 }
@@ -52,57 +41,6 @@ struct RawView {
   Raw raw;
   View view;
 };
-
-namespace detail {
-inline peermap_status Close(const peermap_tracked& tracked) {
-  return peermap_tracked_destroy(tracked, PEERMAP_FOREVER);
-}
-}  // namespace detail
-
-class Tracked : public detail::Owner<peermap_tracked, detail::Close> {
- public:
-  using Owner::Owner;
-  Token Export(Timeout timeout = kDefaultTimeout) const {
-    Token token{};
-    detail::Check(peermap_tracked_export(get(), timeout.count(), &token));
-    return token;
-  }
-  TrackedInfo GetInfo(Timeout timeout = kDefaultTimeout) const {
-    auto info = detail::Sized<TrackedInfo>();
-    detail::Check(peermap_tracked_get_info(get(), timeout.count(), &info));
-    return info;
-  }
-  void Synchronize(Timeout timeout = kForever) const {
-    detail::Check(peermap_tracked_synchronize(get(), timeout.count()));
-  }
-  Use Read() const noexcept { return {get(), PEERMAP_READ}; }
-  Use Write() const noexcept { return {get(), PEERMAP_WRITE}; }
-  Use Overwrite() const noexcept { return {get(), PEERMAP_OVERWRITE}; }
-};
-
-// `command` takes `void* const* pointers`. What it throws loses the buffers that it was to write,
-// and is thrown on.
-template <typename Command>
-void EnqueueCommand(StreamRef stream, const std::vector<Use>& uses, Command command,
-                    Timeout timeout = kDefaultTimeout) {
-  struct Call {
-    Command& command;
-    std::exception_ptr thrown;
-  } call{command, nullptr};
-  const auto plain = [](peermap_stream /*stream*/, void* const* pointers, void* argument) {
-    auto* own = static_cast<Call*>(argument);
-    try {
-      own->command(pointers);
-    } catch (...) {
-      own->thrown = std::current_exception();
-    }
-    return own->thrown ? PEERMAP_INTERNAL : PEERMAP_OK;
-  };
-  const peermap_status status = peermap_enqueue_command(stream.get(), uses.data(), uses.size(),
-                                                        plain, &call, timeout.count());
-  if (call.thrown) std::rethrow_exception(call.thrown);
-  detail::Check(status);
-}
 
 }  // namespace peermap
 

@@ -1,4 +1,4 @@
-// Streams and events. A part of peermap.hpp.
+// Streams. A part of peermap.hpp.
 #ifndef PEERMAP_STREAMS_HPP_
 #define PEERMAP_STREAMS_HPP_
 
@@ -22,6 +22,12 @@ class StreamRef {
   StreamRef(ihipStream_t* stream) : stream_(peermap_native_stream(PEERMAP_BACKEND_HIP, stream)) {}
   const peermap_stream& get() const noexcept { return stream_; }
 
+  void Copy(void* to, const void* from, size_t size) const {
+    detail::Check(peermap_stream_copy(stream_, to, from, size));
+  }
+  void Call(void (*function)(void*), void* argument) const {
+    detail::Check(peermap_stream_call(stream_, function, argument));
+  }
   void Synchronize(Timeout timeout = kForever) const {
     detail::Check(peermap_stream_synchronize(stream_, timeout.count()));
   }
@@ -56,39 +62,19 @@ class Stream : public detail::Owner<peermap_stream, detail::Close> {
   // The cudaStream_t or hipStream_t.
   void* native() const noexcept { return get().native; }
   void Copy(void* to, const void* from, size_t size) const {
-    detail::Check(peermap_stream_copy(get(), to, from, size));
+    StreamRef(get()).Copy(to, from, size);
   }
   void Call(void (*function)(void*), void* argument) const {
-    detail::Check(peermap_stream_call(get(), function, argument));
+    StreamRef(get()).Call(function, argument);
+  }
+  void Notify(void (*on_done)(void*), void* argument) const {
+    StreamRef(get()).Notify(on_done, argument);
   }
   void Synchronize(Timeout timeout = kForever) const { StreamRef(get()).Synchronize(timeout); }
   const volatile uint64_t* GetLostWord() const { return StreamRef(get()).GetLostWord(); }
 };
 
 inline StreamRef::StreamRef(const Stream& stream) : stream_(stream.get()) {}
-
-class Event : public detail::Owner<peermap_event, detail::Close> {
- public:
-  using Owner::Owner;
-  static Event Create(Device device = kDefaultDevice) {
-    peermap_event event{};
-    detail::Check(peermap_event_create(device, &event));
-    return Event(event);
-  }
-  void Record(StreamRef stream) const { detail::Check(peermap_event_record(get(), stream.get())); }
-  // Makes the stream wait for the event.
-  void Wait(StreamRef stream) const {
-    detail::Check(peermap_stream_wait_event(stream.get(), get()));
-  }
-  bool Query() const {
-    int complete = 0;
-    detail::Check(peermap_event_query(get(), &complete));
-    return complete != 0;
-  }
-  void Synchronize(Timeout timeout = kForever) const {
-    detail::Check(peermap_event_synchronize(get(), timeout.count()));
-  }
-};
 
 }  // namespace peermap
 

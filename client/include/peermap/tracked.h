@@ -18,7 +18,7 @@ typedef struct peermap_tracked {
 
 typedef struct peermap_tracked_options {
   size_t struct_size;
-  peermap_access access; /* Who may open it. */
+  peermap_access access; /* Who may open it, and each copy that any process makes of it. */
 } peermap_tracked_options;
 
 PEERMAP_API peermap_status peermap_tracked_create(peermap_client client, size_t size,

@@ -20,7 +20,7 @@ class Notice:
     """The views in `size` bytes at `address` keep memory from coming back; close them soon."""
 
     reason: Reason
-    device: str
+    home: str
     address: int
     size: int
 
