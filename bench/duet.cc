@@ -93,11 +93,12 @@ void Player::Message(const Piece& piece, bool from_leader, int index) {
 
 void Player::BareMessage(const Piece& piece, bool from_leader, int index) {
   // The floor of a stream of messages is the copies alone.
-  const bool ordered = piece.work == Piece::kPingPong;
+  const bool ordered = piece.work != Piece::kStream;
   const uint64_t step = ++bare_steps_;
   if (!leads_) {
+    const int ahead = piece.work == Piece::kWindowed ? piece.window - 1 : 0;
     if (ordered) BareWrite(kReady, step);
-    if (ordered) BareWait(kDone, step);
+    if (ordered && index >= ahead) BareWait(kDone, step - ahead);
     return;
   }
   const CUdeviceptr own = DevicePointer(Slot(memory_.get(), index));
@@ -109,6 +110,7 @@ void Player::BareMessage(const Piece& piece, bool from_leader, int index) {
 }
 
 void Player::Window(const Piece& piece, int index) {
+  if (piece.bare) return BareMessage(piece, false, index);
   Request& request = in_flight_.at(index % piece.window);
   if (request) request.Wait(stream_);
   char* data = Slot(memory_.get(), index);

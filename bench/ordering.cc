@@ -68,8 +68,15 @@ std::vector<Row> MeasureChannel(const Setup& setup) {
                     Compare(setup, duet, windowed, stream, TimesFloor(1 / 0.95)),
                     "the time for one message; the floor is bare copies from a peer mapping, back "
                     "to back on one stream"});
+    if (setup.on_gpu()) {
+      rows.push_back({"  beside a bare handshake", Compare(setup, duet, windowed),
+                      "the floor is the same copies, each between a bare wait and write, with as "
+                      "many in flight"});
+    }
   }
-  rows.push_back({cli::HumanSize(largest) + ", one at a time", Compare(setup, duet, stream)});
+  const Piece single{.work = Piece::kWindowed, .size = largest, .count = stream.count, .window = 1};
+  rows.push_back(
+      {cli::HumanSize(largest) + ", one at a time", Compare(setup, duet, stream, single, {})});
   return rows;
 }
 
