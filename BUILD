@@ -7,3 +7,9 @@ exports_files([
     "docs/metrics.md",
     "docs/open-mpi.md",
 ])
+
+filegroup(
+    name = "docs",
+    srcs = ["README.md"] + glob(["docs/*"]),
+    visibility = ["//visibility:public"],
+)

@@ -1,6 +1,7 @@
+load(":pytest.bzl", "pytest")
 load(":site.bzl", "site")
 
-exports_files(glob(["environments/*.yml"]))
+exports_files(glob(["environments/*.yml"]) + ["tests/run_pytest.sh"])
 
 site(
     name = "site",
@@ -26,23 +27,20 @@ WITHOUT_FRAMEWORKS = [
     "process",
 ]
 
-# The sanitizers would have to be in the interpreter too.
-[sh_test(
+filegroup(
+    name = "test_files",
+    srcs = glob(["tests/*.py"]) + ["tests/pytest.ini"],
+    visibility = ["//tests:__subpackages__"],
+)
+
+[pytest(
     name = name + "_test",
-    size = "medium",
-    srcs = ["tests/run_pytest.sh"],
-    args = ["$(rootpath @python_test//:bin/python3)"] + ["python/tests/%s_test.py" % file for file in files],
-    data = glob(["tests/*.py"]) + [
-        "tests/pytest.ini",
-        ":site",
+    backend = backend,
+    data = [
+        "//:docs",
         "//examples:python",
-        "@python_test//:bin/python3",
-    ] + (["//tests/fake_gpu/cuda:libcuda.so.1"] if backend == "cuda" else []),
-    env = {
-        "LD_LIBRARY_PATH": "tests/fake_gpu/cuda",
-        "PEERMAP_TEST_BACKEND": backend,
-    },
-    tags = ["no-sanitizer"],
+    ] if name == "frameworks" else [],
+    files = ["python/tests/%s_test.py" % file for file in files],
 ) for name, backend, files in [
     ("host", "host", WITHOUT_FRAMEWORKS),
     ("cuda", "cuda", WITHOUT_FRAMEWORKS),
@@ -50,6 +48,7 @@ WITHOUT_FRAMEWORKS = [
         "frameworks",
         "host",
         [
+            "docs",
             "examples",
             "frameworks",
             "install",

@@ -60,6 +60,7 @@ _TOOLS = (
     Tool(_is_cpp, "clang-format --dry-run --Werror", "clang-format -i"),
     Tool(_is_starlark, "buildifier -mode=check -lint=warn", "buildifier"),
     Tool(_is_proto, "buf lint proto", takes_files=False),
+    Tool(_is_proto, "buf breaking proto --against proto/released.binpb", takes_files=False),
     Tool(_is_proto, "buf format --diff --exit-code proto", "buf format -w proto", False),
     Tool(_is_shell, "shellcheck --external-sources"),
     Tool(_is_python, "ruff check --quiet", "ruff check --quiet --select=I --fix"),

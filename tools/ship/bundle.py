@@ -23,13 +23,14 @@ _PROGRAMS = (
 
 
 def add_python(root: Path) -> None:
-    """Adds the package, which uses the tree's programs, and its tests, benchmark and examples."""
+    """Adds the package, which uses the tree's programs, and its tests, benchmark and docs."""
     installed = root / "python" / "peermap"
     wheel.install_package(installed)
     for part in ("bin", "lib"):
         (installed / part).symlink_to(f"../../{part}")
-    for folder in ("python/tests", "python/bench", "examples"):
+    for folder in ("python/tests", "python/bench", "examples", "docs"):
         shutil.copytree(folder, root / folder, ignore=shutil.ignore_patterns("__pycache__", "*.cc"))
+    shutil.copy("README.md", root)
 
 
 def main() -> None:

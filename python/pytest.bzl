@@ -1,0 +1,29 @@
+"""Runs pytest in the tests' interpreter, with the package and the fixtures of python/tests."""
+
+def pytest(name, files, backend = "host", data = [], env = {}):
+    """A test of some files' cases.
+
+    Args:
+      name: The test's name.
+      files: Paths from the root of the checkout.
+      backend: "host", or "cuda" for the fake GPU.
+      data: Those files, unless they lie in python/tests, and what else they need.
+      env: More variables.
+    """
+    native.sh_test(
+        name = name,
+        size = "medium",
+        srcs = ["//python:tests/run_pytest.sh"],
+        args = ["$(rootpath @python_test//:bin/python3)"] + files,
+        data = data + [
+            "//python:site",
+            "//python:test_files",
+            "@python_test//:bin/python3",
+        ] + (["//tests/fake_gpu/cuda:libcuda.so.1"] if backend == "cuda" else []),
+        env = env | {
+            "LD_LIBRARY_PATH": "tests/fake_gpu/cuda",
+            "PEERMAP_TEST_BACKEND": backend,
+        },
+        # The sanitizers would have to be in the interpreter too.
+        tags = ["no-sanitizer"],
+    )

@@ -1,0 +1,166 @@
+// Prints the layout of what processes of different releases share, for pins/layouts.txt.
+#include <bit>
+#include <cstddef>
+#include <iostream>
+
+#include "client/connection/ledger.h"
+#include "client/patterns/channel_memory.h"
+#include "client/patterns/tracked_memory.h"
+#include "client/sync/timeline_memory.h"
+#include "common/frame.h"
+#include "common/http2.h"
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define VALUE(expression) \
+  std::cout << #expression " = " << static_cast<uint64_t>(expression) << "\n"
+#define FIELD(type, field)                                                                      \
+  std::cout << #type " at " << offsetof(type, field) << ": " #field ", " << sizeof(type::field) \
+            << "\n"
+// NOLINTEND(bugprone-macro-parentheses)
+
+using namespace peermap::internal;  // NOLINT(google-build-using-namespace): the names are printed
+
+int main() {
+  VALUE(sizeof(Frame));
+  FIELD(Frame, magic);
+  FIELD(Frame, op);
+  FIELD(Frame, count);
+  FIELD(Frame, keys);
+
+  VALUE(sizeof(Page));
+  FIELD(Page, pulse);
+  FIELD(Page, view_counts_used);
+  FIELD(Page, withdrawals);
+  FIELD(Page, generations);
+  FIELD(Page, view_counts);
+
+  VALUE(sizeof(Page::ViewCount));
+  FIELD(Page::ViewCount, id);
+  FIELD(Page::ViewCount, views);
+  FIELD(Page::ViewCount, hits);
+  FIELD(Page::ViewCount, misses);
+
+  VALUE(sizeof(LoanHeader));
+  FIELD(LoanHeader, open);
+  FIELD(LoanHeader, lapses_at);
+  FIELD(LoanHeader, hint);
+  FIELD(LoanHeader, changes);
+  FIELD(LoanHeader, sleepers);
+  FIELD(LoanHeader, units);
+  FIELD(LoanHeader, object);
+  FIELD(LoanHeader, offset);
+  FIELD(LoanHeader, length);
+
+  VALUE(sizeof(Seat));
+  FIELD(Seat, pulse);
+  FIELD(Seat, state);
+  FIELD(Seat, gate);
+
+  VALUE(sizeof(TimelineMemory));
+  FIELD(TimelineMemory, value);
+  FIELD(TimelineMemory, lost_from);
+  FIELD(TimelineMemory, loss);
+  FIELD(TimelineMemory, layout);
+  FIELD(TimelineMemory, rdma_target);
+  FIELD(TimelineMemory, seats);
+  FIELD(TimelineMemory, owed);
+
+  VALUE(sizeof(Posting));
+  FIELD(Posting, size);
+  FIELD(Posting, tag);
+  FIELD(Posting, sends);
+
+  VALUE(sizeof(Offer));
+  FIELD(Offer, posting);
+  FIELD(Offer, token);
+
+  VALUE(sizeof(Slot));
+  FIELD(Slot, offer);
+  FIELD(Slot, taker);
+  FIELD(Slot, first);
+  FIELD(Slot, second);
+  FIELD(Slot, ready);
+  FIELD(Slot, users);
+  FIELD(Slot, taken);
+  FIELD(Slot, fault);
+  FIELD(Slot, offers_ring);
+  FIELD(Slot, staged);
+
+  VALUE(sizeof(EndFacts));
+  FIELD(EndFacts, backend);
+  FIELD(EndFacts, guest);
+  FIELD(EndFacts, peer_to_peer);
+  FIELD(EndFacts, client);
+  FIELD(EndFacts, own_pid);
+  FIELD(EndFacts, reachable_count);
+  FIELD(EndFacts, device);
+  FIELD(EndFacts, reachable);
+
+  VALUE(sizeof(ChannelMemory::End));
+  FIELD(ChannelMemory::End, facts);
+  FIELD(ChannelMemory::End, offers);
+  FIELD(ChannelMemory::End, waiting_count);
+  FIELD(ChannelMemory::End, waiting);
+  FIELD(ChannelMemory::End, slots);
+
+  VALUE(sizeof(ChannelMemory));
+  FIELD(ChannelMemory, layout);
+  FIELD(ChannelMemory, lock);
+  FIELD(ChannelMemory, seats);
+  FIELD(ChannelMemory, ends);
+
+  VALUE(sizeof(TrackedMemory::Turn));
+  FIELD(TrackedMemory::Turn, done);
+  FIELD(TrackedMemory::Turn, number);
+  FIELD(TrackedMemory::Turn, seat);
+  FIELD(TrackedMemory::Turn, kind);
+  FIELD(TrackedMemory::Turn, target);
+  FIELD(TrackedMemory::Turn, stream);
+  FIELD(TrackedMemory::Turn, haunted_until);
+
+  VALUE(sizeof(TrackedMemory::Copy));
+  FIELD(TrackedMemory::Copy, token);
+  FIELD(TrackedMemory::Copy, device);
+  FIELD(TrackedMemory::Copy, seat);
+  FIELD(TrackedMemory::Copy, orphaned);
+  FIELD(TrackedMemory::Copy, version);
+  FIELD(TrackedMemory::Copy, producer_number);
+  FIELD(TrackedMemory::Copy, producer);
+
+  VALUE(sizeof(TrackedMemory));
+  FIELD(TrackedMemory, layout);
+  FIELD(TrackedMemory, identity);
+  FIELD(TrackedMemory, size);
+  FIELD(TrackedMemory, user_count);
+  FIELD(TrackedMemory, group_count);
+  FIELD(TrackedMemory, users);
+  FIELD(TrackedMemory, groups);
+  FIELD(TrackedMemory, lost);
+  FIELD(TrackedMemory, lock);
+  FIELD(TrackedMemory, last_number);
+  FIELD(TrackedMemory, last_write);
+  FIELD(TrackedMemory, writes);
+  FIELD(TrackedMemory, migrations);
+  FIELD(TrackedMemory, writer_pid);
+  FIELD(TrackedMemory, copy_count);
+  FIELD(TrackedMemory, open_count);
+  FIELD(TrackedMemory, next_turn);
+  FIELD(TrackedMemory, open);
+  FIELD(TrackedMemory, copies);
+  FIELD(TrackedMemory, seats);
+  FIELD(TrackedMemory, turns);
+
+  VALUE(kAttachOnlySetting);
+  VALUE(Page::kDead);
+  VALUE(kLedgerBytes);
+  VALUE(kLedgerUnitBytes);
+  VALUE(kAnnexOffset);
+  VALUE(LoanHeader::kUntaken);
+  VALUE(std::bit_cast<uint64_t>(LoanCode{.size_class = 1}));
+  VALUE(std::bit_cast<uint64_t>(LoanCode{.for_guests = 1}));
+  VALUE(std::bit_cast<uint64_t>(LoanCode{.generation = 1}));
+  VALUE(kCellLimit);
+  VALUE(TimelineMemory::kLayout);
+  VALUE(ChannelMemory::kLayout);
+  VALUE(TrackedMemory::kLayout);
+}
