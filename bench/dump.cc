@@ -11,7 +11,6 @@
 #include <deque>
 #include <fstream>
 #include <stdexcept>
-#include <thread>
 
 #include "bench/machine.h"
 #include "bench/series.h"
@@ -108,6 +107,10 @@ std::vector<Row> MeasureDump(const Setup& setup) {
   const cli::Child daemon = cli::StartDaemon(socket);
   cli::Worker pinger({"the caller", kPeerTimeout},
                      [&](const cli::Link& parent) { Ping(parent, socket); });
+  const cli::SocketFolder other_folder;
+  const cli::Child other_daemon = cli::StartDaemon(other_folder.socket());
+  cli::Worker bystander({"the bystander", kPeerTimeout},
+                        [&](const cli::Link& parent) { Ping(parent, other_folder.socket()); });
   std::deque<cli::Worker> owners;
   for (size_t i = 0; i < kOwners; ++i) {
     owners.emplace_back(cli::Worker::Options{"an owner", kPeerTimeout},
@@ -133,20 +136,16 @@ std::vector<Row> MeasureDump(const Setup& setup) {
     }
   });
 
-  const auto worst_during = [&](const auto& work) {
-    pinger.Ask();
-    work();
-    pinger.link().Signal();
-    return pinger.Receive<double>();
-  };
   double worst = 0;
-  double worst_without = 0;
+  double worst_elsewhere = 0;
   for (int turn = 0; turn < 2 * rounds; ++turn) {
-    const Clock::time_point start = Clock::now();
-    worst = std::max(worst, worst_during([&] { Dump(socket, turn % 2 == 1, allocations); }));
-    const Clock::duration as_long = Clock::now() - start;
-    worst_without =
-        std::max(worst_without, worst_during([&] { std::this_thread::sleep_for(as_long); }));
+    pinger.Ask();
+    bystander.Ask();
+    Dump(socket, turn % 2 == 1, allocations);
+    pinger.link().Signal();
+    bystander.link().Signal();
+    worst = std::max(worst, pinger.Receive<double>());
+    worst_elsewhere = std::max(worst_elsewhere, bystander.Receive<double>());
   }
 
   const auto target = [&](Target full) { return setup.quick ? Target() : full; };
@@ -165,9 +164,9 @@ std::vector<Row> MeasureDump(const Setup& setup) {
        {rise, {}, target(Under(kMostGrowth)), Unit::kBytes},
        "its peak RSS during the dumps, less its RSS before them"},
       {"dump: a client's worst call",
-       {worst, worst_without, target(AtMost(5e6))},
+       {worst, worst_elsewhere, target(AtMost(5e6))},
        cli::Concat("the longest round trip in ", 2 * rounds,
-                   " dumps, not a median; the floor is the longest in as much time with no dump")}};
+                   " dumps, not a median; the floor is the longest to another daemon meanwhile")}};
 }
 
 }  // namespace peermap::bench

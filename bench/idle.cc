@@ -26,28 +26,32 @@ std::vector<Row> MeasureIdle(const Setup& setup) {
   const cli::Child daemon = cli::StartDaemon(folder.socket());
   const Rank rank({setup.device, folder.socket()});
   std::vector<std::shared_ptr<void>> allocations(count);
-  for (auto& allocation : allocations) {
-    allocation = Allocate(setup, 512);
-    rank.client().Export(allocation.get());
-  }
+  for (auto& allocation : allocations) allocation = Allocate(setup, 512);
 
-  const std::chrono::milliseconds time(setup.quick ? 10 : 4000);
-  std::this_thread::sleep_for(time / 4);
-  const auto read = [&] {
-    return std::array{ReadCpuTime(daemon.pid()).value_or(0), ReadCpuTime(getpid()).value_or(0)};
+  // Of the daemon and of this process, in each second.
+  const auto measure = [&] {
+    const std::chrono::milliseconds time(setup.quick ? 10 : 3000);
+    std::this_thread::sleep_for(time / 4);
+    const auto read = [&] {
+      return std::array{ReadCpuTime(daemon.pid()).value_or(0), ReadCpuTime(getpid()).value_or(0)};
+    };
+    const std::array before = read();
+    const double seconds = cli::Nanoseconds([&] { std::this_thread::sleep_for(time); }) / 1e9;
+    const std::array after = read();
+    return std::pair((after[0] - before[0]) / seconds, (after[1] - before[1]) / seconds);
   };
-  const std::array before = read();
-  const double seconds = cli::Nanoseconds([&] { std::this_thread::sleep_for(time); }) / 1e9;
-  const std::array after = read();
+  const double unexported = measure().second;
+  for (const auto& allocation : allocations) rank.client().Export(allocation.get());
+  const auto [of_daemon, of_client] = measure();
 
   const bool full = count == kExports;
   return {{"idle: the daemon's CPU",
-           {(after[0] - before[0]) / seconds, {}, full ? AtMost(0) : Target()},
+           {of_daemon, {}, full ? AtMost(0) : Target()},
            cli::Concat("in each second, with a client that has ", count, " exports",
                        full ? "" : "; scaled down, so no target applies")},
           {"idle: the client's CPU",
-           {(after[1] - before[1]) / seconds, {}, full ? Under(1e7) : Target()},
-           "likewise, with the driver's threads"}};
+           {of_client, unexported, full ? Under(1e7) : Target()},
+           "likewise, with the driver's threads; the floor is the same before any export"}};
 }
 
 }  // namespace peermap::bench

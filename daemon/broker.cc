@@ -19,9 +19,16 @@ Response Reply(Result<T> result) {
 }  // namespace
 
 std::unique_lock<std::mutex> Broker::Enter() {
+  ++entering_;
   std::unique_lock lock(mutex_);
+  --entering_;
   registry_.SetTime(MonotonicNow());
   return lock;
+}
+
+void Broker::GiveWay() const {
+  const Deadline limit = Deadline::In(std::chrono::milliseconds(1));
+  while (entering_ != 0 && !limit.passed()) std::this_thread::yield();
 }
 
 Broker::Frozen Broker::Freeze() {

@@ -2,6 +2,7 @@
 #ifndef PEERMAP_DAEMON_BROKER_H_
 #define PEERMAP_DAEMON_BROKER_H_
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -108,6 +109,7 @@ class Broker {
   // Gives what `read` makes of the registry.
   template <typename Reader>
   auto Read(Reader read) {
+    GiveWay();
     const std::scoped_lock lock(mutex_);
     return read(std::as_const(registry_));
   }
@@ -130,6 +132,9 @@ class Broker {
   // ---- broker.cc ----
   // Takes the lock, and tells the registry the time.
   std::unique_lock<std::mutex> Enter();
+  // A mutex is not fair: a reader that takes it again at once would shut clients out for a whole
+  // dump.
+  void GiveWay() const;
   Response Greet(Attachment& attachment, const Hello& hello);
   Result<Welcome> Join(const Credentials& credentials, const Hello& hello);
   Result<Welcome> Resume(const Credentials& credentials, const Hello& hello);
@@ -174,6 +179,7 @@ class Broker {
   const NameStore names_;
   const Keep keep_;
   std::mutex mutex_;
+  std::atomic<int> entering_ = 0;
   Registry registry_;
   std::unordered_map<ClientId, Ties> ties_;
   // The earliest expiry that a timer is set for.

@@ -2,7 +2,6 @@
 
 #include <absl/log/globals.h>
 #include <absl/log/initialize.h>
-#include <grpc/event_engine/event_engine.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/server_posix.h>
@@ -137,11 +136,6 @@ void GrpcConnection::Initialize() {
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  // Held for good, or gRPC's threads would stop and start with each lone connection.
-  grpc_init();
-  static const auto* const kEngine =
-      new auto(grpc_event_engine::experimental::GetDefaultEventEngine());
-  static_cast<void>(kEngine);
 }
 
 std::unique_ptr<GrpcConnection> GrpcConnection::Serve(Descriptor socket,

@@ -12,7 +12,8 @@ namespace peermap::internal {
 // know the caller's credentials. Destroying it closes the connection and waits for its calls.
 class GrpcConnection {
  public:
-  // Once, before any thread starts.
+  // Once, before any thread starts. libgrpc's own, which wake several times a second, run only
+  // while there is a connection.
   static void Initialize();
 
   static std::unique_ptr<GrpcConnection> Serve(Descriptor socket, const Credentials& credentials,
