@@ -76,7 +76,14 @@ Tickets::Ticket* Tickets::Find(std::span<Ticket> places, Claim claim) const {
   return nullptr;
 }
 
+void Tickets::Prefetch() const {
+#ifdef __x86_64__
+  asm("prefetchw %0\n\tprefetchw %1" : : "m"(*header_), "m"(run_.front()));
+#endif
+}
+
 [[gnu::flatten]] Tickets::Ticket* Tickets::Take(ClientId borrower) const {
+  Prefetch();
   const auto take = [&](Ticket& ticket) { return Swap(ticket, kUntaken, borrower); };
   // Tickets are alike, so while one is minted behind the scan a rival may take the one ahead of it.
   for (int scan = 0; scan < kMaxTries && IsOpen(); ++scan) {

@@ -77,6 +77,9 @@ class Tickets {
   Standing Look() const;
   // Sleeps until something may have changed since that look, and until the deadline at most.
   void Doze(const Standing& seen, Deadline deadline) const;
+  // Starts to fetch, for writing, the two cache lines that another process has last written.
+  // Otherwise each would be waited for in turn, and again at the first write.
+  void Prefetch() const;
 
  private:
   // It lies in the place of a run's first ticket.

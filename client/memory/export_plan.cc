@@ -48,7 +48,7 @@ Result<Exporter::Entry> Exporter::PlanAllocation(uintptr_t address, Source* only
     const Export* known = table_.FindLife(backend->kind(), life, address);
     if (known != nullptr) {
       Entry entry = table_.Find(known->object.id);
-      if (entry->raw && !std::exchange(entry->adopted, true)) WatchForFrees(lock);
+      if (entry->raw && table_.Adopt(*entry)) WatchForFrees(lock);
       return entry;
     }
   }

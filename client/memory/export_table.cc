@@ -1,5 +1,7 @@
 #include "client/memory/export_table.h"
 
+#include "client/backend/backends.h"
+#include "client/connection/process.h"
 #include "common/random.h"
 
 namespace peermap::internal {
@@ -50,6 +52,7 @@ Result<ExportTable::Entry> ExportTable::Add(Export fresh) {
   object.secret = Random<Secret>();
   PEERMAP_LET(object.slot, connection_.page().Publish(object.id));
   all_.emplace(object.id, entry);
+  watched_ = nullptr;
   for (const ObjectId part : object.parts) all_.at(part)->wholes.insert(object.id);
   if (IsAllocation(object.kind)) {
     by_life_[LifeKey(object.backend, entry->allocation.life)] = entry.get();
@@ -62,9 +65,28 @@ Result<ExportTable::Entry> ExportTable::Add(Export fresh) {
   return entry;
 }
 
+std::shared_ptr<const std::vector<ExportTable::Watched>> ExportTable::ListWatched() {
+  if (watched_) return watched_;
+  const auto listed = std::make_shared<std::vector<Watched>>();
+  for (const auto& [base, entry] : by_address_) {
+    if (entry->object.kind == Kind::kHost || (entry->raw && !entry->adopted)) continue;
+    Source* source =
+        entry->raw ? PerProcess<Backends>().Loaded(entry->object.backend) : entry->backend;
+    listed->push_back({entry->object.id, source, base, entry->allocation.life});
+  }
+  return watched_ = listed;
+}
+
+bool ExportTable::Adopt(Export& raw) {
+  if (std::exchange(raw.adopted, true)) return false;
+  watched_ = nullptr;
+  return true;
+}
+
 void ExportTable::Remove(ObjectId id, std::vector<Entry>* removed) {
   auto node = all_.extract(id);
   if (!node) return;
+  watched_ = nullptr;
   const Entry entry = std::move(node.mapped());
   const Object& object = entry->object;
   for (const ObjectId whole : std::exchange(entry->wholes, {})) Remove(whole, removed);

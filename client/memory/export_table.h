@@ -58,6 +58,18 @@ class ExportTable {
   std::vector<ObjectId> Overlapping(uintptr_t base, size_t size) const;
   const std::unordered_map<ObjectId, Entry>& all() const { return all_; }
 
+  // An allocation whose free only the driver can tell of.
+  struct Watched {
+    ObjectId id;
+    Source* source;
+    uintptr_t base;
+    uint64_t life;
+  };
+  // By address, which is how a driver finds them fastest. The list is kept until the table changes.
+  std::shared_ptr<const std::vector<Watched>> ListWatched();
+  // False if it had been adopted already.
+  bool Adopt(Export& raw);
+
   // Gives it its id and secret, and publishes it in the page. No allocation may overlap it.
   Result<Entry> Add(Export fresh);
   // Makes its tokens stale, and those of all that it is a part of. Appends those that it removed.
@@ -75,6 +87,7 @@ class ExportTable {
   std::map<uintptr_t, const Export*> by_address_;
   std::unordered_map<const void*, ObjectId> by_identity_;
   std::map<std::pair<ObjectId, ObjectId>, ObjectId> ranges_;
+  std::shared_ptr<const std::vector<Watched>> watched_;
 };
 
 }  // namespace peermap::internal

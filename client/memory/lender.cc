@@ -22,6 +22,7 @@ Loan::~Loan() {
 }
 
 Status Loan::Wait(Deadline::Duration timeout) const {
+  tickets_.Prefetch();
   if (tickets_.Look().returned) return lender_->exporter_.FlushIfRdmaTarget(token_.id);
   const Deadline deadline = Deadline::In(timeout);
   for (bool last_look = false;; last_look = deadline.passed()) {

@@ -11,7 +11,7 @@ namespace {
 using std::chrono_literals::operator""ms;
 using std::chrono_literals::operator""us;
 
-// A driver query takes 60 ns, so the watch takes under 1% of a core up to about 30,000 exports.
+// A free is to be noticed within 250 ms. Each look is a driver query for each export.
 Deadline::Duration WatchInterval(size_t exports) {
   return std::clamp<Deadline::Duration>(exports * 25us, 40ms, 200ms);
 }
@@ -84,30 +84,16 @@ void Exporter::WithdrawAll() {
 }
 
 void Exporter::WithdrawFreed() {
-  struct Watched {
-    ObjectId id;
-    Source* backend;
-    uintptr_t base;
-    uint64_t life;
-  };
-  std::vector<Watched> watched;
   Lock lock(mutex_);
-  watched.reserve(table_.all().size());
-  for (const auto& [id, entry] : table_.all()) {
-    if (!IsAllocation(entry->object.kind) || entry->object.kind == Kind::kHost) continue;
-    if (entry->raw && !entry->adopted) continue;
-    Source* backend =
-        entry->raw ? PerProcess<Backends>().Loaded(entry->object.backend) : entry->backend;
-    watched.push_back({id, backend, entry->object.base, entry->allocation.life});
-  }
+  const auto watched = table_.ListWatched();
   lock.unlock();
   std::vector<ObjectId> freed;
-  for (const Watched& one : watched) {
-    if (one.backend->LifeOf(one.base) != one.life) freed.push_back(one.id);
+  for (const ExportTable::Watched& one : *watched) {
+    if (one.source->LifeOf(one.base) != one.life) freed.push_back(one.id);
   }
   lock.lock();
   Withdraw(lock, freed);
-  if (watched.size() > freed.size()) WatchForFrees(lock);
+  if (watched->size() > freed.size()) WatchForFrees(lock);
 }
 
 void Exporter::WatchForFrees(const Lock& /*lock*/) {

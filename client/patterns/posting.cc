@@ -62,7 +62,6 @@ Result<std::shared_ptr<Transfer>> ChannelEnd::Post(const Message& message, Strea
   PEERMAP_LET(Script script, Script::For(stream));
   std::shared_ptr<Transfer> transfer;
   for (bool last_try = false;; last_try = deadline.passed()) {
-    DropComplete();
     PEERMAP_LET(TimedLock::Held posting, posting_.Take(deadline, &Background()));
     PEERMAP_TRY(AwaitPeer(deadline));
     PEERMAP_LET(transfer, Match(message, buffer, deadline));
@@ -74,9 +73,12 @@ Result<std::shared_ptr<Transfer>> ChannelEnd::Post(const Message& message, Strea
     }
     std::this_thread::sleep_for(std::min<Deadline::Duration>(deadline.remaining(), kSlotPoll));
     PerProcess<Sentinel>().Harvest();
+    DropComplete();
   }
   Track(transfer);
   PEERMAP_TRY(transfer->Start(std::move(script), message.blocks));
+  // Only now, since the peer has been waiting for this post.
+  DropComplete();
   return transfer;
 }
 
