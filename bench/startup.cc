@@ -20,6 +20,7 @@ void Serve(const cli::Link& parent, const Setup& setup, size_t peers) {
   parent.Send(MakeOffer(setup, rank.client(), buffer.get()));
   std::vector<Offer> offers(peers);
   std::vector<Token> tokens;
+  tokens.reserve(peers);
   for (Offer& offer : offers) tokens.push_back((offer = parent.Receive<Offer>()).token);
   while (true) {
     const auto order = parent.Receive<Order>();

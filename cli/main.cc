@@ -106,7 +106,9 @@ int Execute(int argc, char** argv) {
   } catch (const CLI::Success& help_or_version) {
     return app.exit(help_or_version);
   } catch (const CLI::ParseError& error) {
-    throw Failure(kExitUsage, Concat(error.what(), "; see `peermap ",
+    std::string_view why = error.what();
+    if (why.starts_with("peermap: ")) why.remove_prefix(why.find(' ') + 1);
+    throw Failure(kExitUsage, Concat(why, "; see `peermap ",
                                      chosen != nullptr ? chosen->name + " " : "", "--help`"));
   }
   return chosen->run(given);

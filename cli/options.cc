@@ -20,7 +20,7 @@ using Text = const std::string&;
   throw std::invalid_argument(Concat("\"", Shorten(Printable(text), 32), "\" is ", why));
 }
 
-const std::string& NotEmpty(Text text) {
+std::string NotEmpty(Text text) {
   if (text.empty()) throw std::invalid_argument("must not be empty");
   return text;
 }

@@ -2,6 +2,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
@@ -12,6 +13,7 @@
 #include "cli/failure.h"
 #include "cli/private_daemon.h"
 #include "cli/text.h"
+#include "peermap.hpp"
 
 namespace peermap::cli {
 namespace {
@@ -80,6 +82,18 @@ int DieOf(int signal) {
   return 128 + signal;
 }
 
+void WarnOfPersistentNames(const std::string& socket) try {
+  constexpr std::chrono::milliseconds kPatience{500};
+  const auto names = Client::Connect({.socket = socket, .timeout = kPatience}).ListNames(kPatience);
+  const size_t count = std::ranges::count_if(
+      names, [](const NameInfo& name) { return (name.flags & PEERMAP_PERSISTENT) != 0; });
+  if (count == 0) return;
+  PrintError("peermap", "the job's daemon ends, and with it " + Count(count, "persistent name") +
+                            "; to keep memory, publish it outside `peermap run`");
+} catch (
+    const Error&) {  // NOLINT(bugprone-empty-catch): a daemon that does not answer has none to lose
+}
+
 }  // namespace
 
 int RunCommand(const CommonOptions& options, const std::vector<std::string>& command) {
@@ -88,6 +102,7 @@ int RunCommand(const CommonOptions& options, const std::vector<std::string>& com
     const PrivateDaemon daemon(ChosenSocket(options));
     setenv(kSocketVariable, daemon.socket().c_str(), /*replace=*/1);
     status = RunJob(command);
+    WarnOfPersistentNames(daemon.socket());
   } catch (const std::exception& error) {
     throw Failure(kExitRunFailed, error.what());
   }

@@ -19,8 +19,8 @@ namespace {
 std::map<uint64_t, Object> FetchFamily(const DaemonConnection& daemon, uint64_t id) {
   std::map<uint64_t, Object> family;
   const auto fetch = [&](uint64_t member) {
-    daemon.Dump({.id = member}, [&](DumpPiece piece) {
-      for (Object& object : piece.objects) family.try_emplace(object.id, std::move(object));
+    daemon.Dump({.id = member}, [&](const DumpPiece& piece) {
+      for (const Object& object : piece.objects) family.try_emplace(object.id, object);
     });
   };
   // To the daemon, 0 means every object.

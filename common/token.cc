@@ -34,6 +34,8 @@ const char* HowToOpen(Token::Names names) {
 
 Status Token::Check() const {
   if (Intact()) return {};
+  if (AsBytes(*this).find_first_not_of('\0') == std::string_view::npos)
+    return Corrupt("it is all zeros");
   if (checksum != Checksum()) return Corrupt("its checksum does not match");
   return Fail(Code::kUnsupported,
               "the token was made by a later release of peermap; upgrade this process's library");

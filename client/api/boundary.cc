@@ -48,7 +48,8 @@ peermap_status Report(const std::exception& exception) noexcept {
 }
 
 Status CheckOptions(const void* options, size_t size, size_t known) {
-  if (size < sizeof(size_t) || size > kLargestStruct) {
+  // The least would be sizeof a pointer, by mistake, and would drop every option.
+  if (size <= sizeof(size_t) || size > kLargestStruct) {
     return Fail(Code::kInvalidArgument, "struct_size is ", size,
                 "; set it to the size of the struct");
   }

@@ -6,7 +6,8 @@ namespace peermap::internal {
 
 Status NoSuchHandle(const char* what) {
   return Fail(Code::kInvalidArgument, "the ", what,
-              " handle is not valid: it has been closed already, or was made before a fork");
+              " handle is not valid: it was never made, has been closed already, or was made "
+              "before a fork");
 }
 
 Result<peermap_client> ClientHandles::Add(std::shared_ptr<Client> client,

@@ -8,7 +8,7 @@
  *   - It returns a status. After a failure, peermap_last_error() names the cause and the remedy,
  *     and no output has been written.
  *   - Options may be NULL. Otherwise zero the struct and set `struct_size`; zero is the default of
- *     every field. Later releases add fields only at the end.
+ *     every field. Later releases add fields only at the end. Another call's flag is refused.
  *   - For a struct that a call fills, set `struct_size` too. An older library lowers it to what it
  *     has filled, and zeroes the rest.
  *   - A call that can wait for the daemon, a peer or a stream takes a timeout. With 0 it starts the

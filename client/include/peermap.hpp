@@ -23,15 +23,15 @@
 namespace peermap {
 
 struct ConnectOptions {
-  std::string socket;
+  std::string socket{};
   // With 0, nothing is kept idle.
-  std::optional<int64_t> cache_max_count;
-  std::optional<int64_t> cache_max_bytes;
+  std::optional<int64_t> cache_max_count{};
+  std::optional<int64_t> cache_max_bytes{};
   Timeout timeout = kDefaultTimeout;
   // It must not throw.
-  std::function<void(const Notice&)> on_notice;
+  std::function<void(const Notice&)> on_notice{};
   bool autostart = false;
-  std::string daemon;
+  std::string daemon{};
   // Its `struct_size` is filled in.
   Policy policy{};
 };
@@ -106,7 +106,13 @@ class Client : public detail::Owner<detail::Connection, detail::Close> {
     detail::Check(peermap_lend(get(), data, size, &plain, options.timeout.count(), &token, &loan));
     return {loan, token};
   }
+  Loan Lend(const Buffer& buffer, const LendOptions& options = {}) const {
+    return Lend(buffer.data(), buffer.size(), options);
+  }
 
+  void Retire(const Buffer& buffer, Timeout timeout = kDefaultTimeout) const {
+    Retire(buffer.data(), timeout);
+  }
   void Retire(const void* data, Timeout timeout = kDefaultTimeout) const {
     Retire(Range{data, 0}, timeout);
   }
@@ -210,7 +216,7 @@ class Client : public detail::Owner<detail::Connection, detail::Close> {
         peermap_name_get_info(get(), detail::Plain(name), &plain, options.timeout.count(), &info));
     return info;
   }
-  NameInfo WaitForName(const std::string& name, uint64_t generation = 0,
+  NameInfo WaitForName(const std::string& name, uint64_t generation = 1,
                        const NameOptions& options = {}) const {
     const auto plain = detail::Plain(options);
     auto info = detail::Sized<NameInfo>();

@@ -2,6 +2,8 @@
 
 import os
 import queue
+import subprocess
+import sys
 
 import pytest
 from peers import here, keep
@@ -178,3 +180,13 @@ def test_bad_names_and_arguments_are_refused(client):
         client.publish("name", buffer)
     with pytest.raises(TypeError):
         client.publish("name", [buffer], 7)
+
+
+def test_run_says_that_persistent_names_end_with_its_daemon():
+    job = (
+        "import peermap; client = peermap.connect(); "
+        "client.publish('w', [client.alloc(8, 'host')], persistent=True)"
+    )
+    command = [sys.executable, "-m", "peermap", "run", "--", sys.executable, "-c", job]
+    ended = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "1 persistent name" in ended.stderr

@@ -169,6 +169,13 @@ def test_an_update_reaches_a_live_model(client, peer, name):
     peer(lambda: here.client.wait_name(name, first + 1, timeout=PATIENCE))
     assert peer(lambda: here.state["weight"].tolist()) == [1] * 3
 
+    with peermap.torch.update_state_dict(name) as state:
+        with pytest.raises(ValueError, match="shape"):
+            state["weight"] = torch.ones(1)
+        state["weight"] = torch.full([3], 2.0)
+        state.update({"weight": state["weight"] * 2})
+    assert peer(lambda: here.state["weight"].tolist()) == [4] * 3
+
 
 @pytest.mark.skipif(REAL_GPU, reason="needs the host backend")
 def test_the_pool_needs_a_gpu():

@@ -53,6 +53,7 @@ TEST_F(WatchTest, NamesOfProcessesAndOfMemoryStayPlainText) {
   RunAlone([&] {
     const Client client = Connect(kHostileName);
     const Buffer buffer = Buffer::Alloc(kSize, kHost);
+    // NOLINTNEXTLINE(misc-misleading-bidirectional): that is the input
     client.Publish("a\x1b[2J\n\u2067模", {{buffer.data(), 0}});
   });
   EXPECT_TRUE(text.Await("exported"));
@@ -111,6 +112,7 @@ TEST_F(WatchTest, APausedWatcherIsToldHowManyChangesItMissed) {
         const Client client = Connect("train");
         std::vector<Buffer> buffers(kBuffers);
         std::vector<Token> tokens;
+        tokens.reserve(kBuffers);
         for (Buffer& buffer : buffers)
           tokens.push_back(client.Export(buffer = Buffer::Alloc(4096, kHost)));
         holder.SendVector(tokens);

@@ -180,6 +180,9 @@ TEST_F(BadInput, OptionsAreReadAndResultsWrittenOnlyAsFarAsTheirStatedSize) {
     peermap_open_options options{};
     const auto open = [&] { return peermap_open(client.get(), &token, &options, kPatient, &view); };
     EXPECT_INVALID("struct_size", open());
+    options.struct_size = sizeof(void*);
+    EXPECT_INVALID("struct_size", open());
+    static_assert(PEERMAP_SECONDS(0.5) == PEERMAP_MILLISECONDS(500));
     options = {.struct_size = sizeof options, .flags = 1U << 31};
     EXPECT_INVALID("flags", open());
     EXPECT_EQ(view.id, 0);

@@ -30,7 +30,7 @@ def test_a_tokens_text(client):
 def test_the_metadata_of_a_published_dict(client, name):
     metadata = bytes.fromhex((STORED / "published_dict.hex").read_text())
     blocks = [support.filled(client, bytes(range(size))) for size in (24, 40)]
-    client.publish(name, blocks, metadata)
+    client.publish(name, blocks, metadata, persistent=True)
     with client.attach(name) as attachment:
         found = {
             key: (one.shape, one.strides, one.dtype) for key, one in attachment.tensors().items()

@@ -47,8 +47,8 @@ PEERMAP_API const char* peermap_version(void);
 /* Nanoseconds. Negative values never expire. */
 typedef int64_t peermap_timeout;
 #define PEERMAP_FOREVER ((peermap_timeout) - 1)
-#define PEERMAP_MILLISECONDS(n) ((peermap_timeout)(n) * 1000000)
-#define PEERMAP_SECONDS(n) ((peermap_timeout)(n) * 1000000000)
+#define PEERMAP_MILLISECONDS(n) ((peermap_timeout)((n) * 1000000LL))
+#define PEERMAP_SECONDS(n) ((peermap_timeout)((n) * 1000000000LL))
 
 /* ---- Devices ---- */
 

@@ -18,7 +18,7 @@ struct GroupOptions {
   // With a size of 0, as the launcher says.
   int32_t rank = 0;
   int32_t size = 0;
-  std::string job;
+  std::string job{};
   Device device = kDefaultDevice;
   Timeout timeout = kDefaultTimeout;
 };

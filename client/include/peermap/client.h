@@ -73,7 +73,7 @@ typedef struct peermap_policy {
 /* If no daemon runs, start one for the user, or under Slurm for the job, and again whenever it is
  * lost. It exits when it has been idle and holds nothing. A socket that `socket` or $PEERMAP_SOCKET
  * names is never started this way. */
-#define PEERMAP_AUTOSTART 1u
+#define PEERMAP_AUTOSTART 32u
 
 typedef struct peermap_connect_options {
   size_t struct_size;

@@ -69,20 +69,20 @@ class Loan : public detail::Owner<peermap_loan, detail::Close> {
 };
 
 struct Access {
-  std::vector<uint32_t> users;
-  std::vector<uint32_t> groups;
+  std::vector<uint32_t> users{};
+  std::vector<uint32_t> groups{};
 };
 
 struct LendOptions {
   uint32_t opens = 1;
   // Zero for never.
   Timeout take_within{};
-  Access access;
+  Access access{};
   Timeout timeout = kDefaultTimeout;
 };
 
 struct ExportOptions {
-  Access access;
+  Access access{};
   peermap_scope rdma_target = PEERMAP_SCOPE_NONE;
   Timeout timeout = kDefaultTimeout;
 };

@@ -23,7 +23,7 @@ typedef enum peermap_name_state {
 } peermap_name_state;
 
 /* The memory stays with no process attached, until the name is removed or its time is up. */
-#define PEERMAP_PERSISTENT 1u
+#define PEERMAP_PERSISTENT 16u
 
 typedef struct peermap_name_info {
   size_t struct_size; /* Set by the caller. */
@@ -125,7 +125,6 @@ typedef struct peermap_claim {
   uint64_t id;
 } peermap_claim;
 
-/* None has the value of PEERMAP_READ_ONLY, which is refused here rather than misread. */
 #define PEERMAP_ATTACH_WRITABLE 2u
 #define PEERMAP_ATTACH_WAIT 4u    /* For an absent name too, instead of PEERMAP_NOT_FOUND. */
 #define PEERMAP_ATTACH_UNREADY 8u /* Also while it is being updated, or torn. */

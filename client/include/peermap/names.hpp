@@ -19,26 +19,26 @@ using AttachedRange = peermap_attached_range;
 using OnNameChange = std::function<void(const NameInfo&)>;
 
 struct PublishOptions {
-  std::string_view metadata;
+  std::string_view metadata{};
   bool persistent = false;
   // Zero for ever.
   Timeout time_to_live{};
-  Access access;
+  Access access{};
   Timeout timeout = kDefaultTimeout;
 };
 
 struct NameOptions {
-  std::optional<uint32_t> user;
+  std::optional<uint32_t> user{};
   Timeout timeout = kDefaultTimeout;
 };
 
 struct AttachOptions {
-  std::optional<uint32_t> user;
+  std::optional<uint32_t> user{};
   Device device = kDefaultDevice;
   bool writable = false;
   bool wait = false;
   bool unready = false;
-  OnNameChange on_change;
+  OnNameChange on_change{};
   peermap_claim update{};
   // A writer may take long, and its death ends the wait.
   Timeout timeout = kForever;

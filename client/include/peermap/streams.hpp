@@ -59,8 +59,10 @@ class Stream : public detail::Owner<peermap_stream, detail::Close> {
     detail::Check(peermap_stream_get_default(device, &stream));
     return Stream(stream);
   }
-  // The cudaStream_t or hipStream_t.
+  // The cudaStream_t or hipStream_t, to launch kernels on.
   void* native() const noexcept { return get().native; }
+  CUstream_st* cuda() const noexcept { return static_cast<CUstream_st*>(native()); }
+  ihipStream_t* hip() const noexcept { return static_cast<ihipStream_t*>(native()); }
   void Copy(void* to, const void* from, size_t size) const {
     StreamRef(get()).Copy(to, from, size);
   }

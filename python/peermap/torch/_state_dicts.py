@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import torch
 
@@ -26,6 +27,26 @@ class AttachedStateDict(dict[str, torch.Tensor]):
 
     def __reduce__(self) -> tuple[type[dict[str, torch.Tensor]], tuple[dict[str, torch.Tensor]]]:
         return dict, (dict(self),)
+
+
+class UpdatedStateDict(AttachedStateDict):
+    """Assigning to a key, or `update`, copies into the name's memory."""
+
+    def __setitem__(self, key: str, value: torch.Tensor) -> None:
+        self.update({key: value})
+
+    def update(self, *others: Any, **named: torch.Tensor) -> None:
+        given: dict[str, torch.Tensor] = dict(*others, **named)
+        for key, value in given.items():
+            if value.shape != self[key].shape:
+                raise ValueError(f"{key} has the shape {self[key].shape}, not {value.shape}")
+        for key, value in given.items():
+            if value is not self[key]:
+                self[key].copy_(value)
+
+    def __ior__(self, other: Any) -> "UpdatedStateDict":  # type: ignore[override,misc]
+        self.update(other)
+        return self
 
 
 def _tensors_of(state: State) -> Mapping[str, torch.Tensor]:
@@ -92,6 +113,8 @@ def publish_state_dict(
     Those that were made in a `mem_pool` stay where they are, and the others are copied. See
     `Client.publish_dict`.
     """
+    if not isinstance(name, str):
+        raise TypeError(f"the name comes first, and must be a str, not {type(name).__name__}")
     return (client or default_client()).publish_dict(
         name,
         _tensors_of(state),
@@ -151,12 +174,13 @@ def update_state_dict(
 ) -> Iterator[AttachedStateDict]:
     """Gives a name's tensors to be written in place, and commits when the block's GPU work ends.
 
-    Readers are told, but not waited for. If the block raises or the process dies, the name is torn.
+    Assigning to a key, and `update`, copy. Readers are told, but not waited for. If the block raises
+    or the process dies, the name is torn.
     """
     client = client or default_client()
 
     def attach(update: Update | None = None) -> AttachedStateDict:
-        return AttachedStateDict(
+        return UpdatedStateDict(
             client.attach(
                 name,
                 writable=True,
