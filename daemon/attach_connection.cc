@@ -16,6 +16,13 @@ constexpr int32_t kWindowBytes = 1 << 20;
 // After this long, the loop's other connections get their turn.
 constexpr std::chrono::milliseconds kTurn{1};
 
+// Whether its reader will ask for descriptors next.
+bool PrecedesAFetch(const Response& response) {
+  if (const auto* named = std::get_if<Named>(&response.body)) return named->contents != nullptr;
+  const auto* acquired = std::get_if<Acquired>(&response.body);
+  return acquired != nullptr && !acquired->objects.empty() && acquired->objects[0].handle.empty();
+}
+
 }  // namespace
 
 struct AttachConnection::Callbacks {
@@ -93,7 +100,8 @@ struct AttachConnection::Callbacks {
 Result<std::unique_ptr<AttachConnection>> AttachConnection::Serve(
     Descriptor socket, Credentials credentials, Broker& broker, EventLoop& loop,
     const std::function<void()>& ended) {
-  std::unique_ptr<AttachConnection> made(new AttachConnection(std::move(credentials), broker));
+  std::unique_ptr<AttachConnection> made(
+      new AttachConnection(std::move(credentials), broker, loop));
   made->interest_ = EPOLLIN;
   PEERMAP_LET(made->watch_,
               loop.Add(std::move(socket), made->interest_, [ended, self = made.get()] {
@@ -116,6 +124,7 @@ AttachConnection::~AttachConnection() {
 void AttachConnection::Send(Response response, Charge charge) {
   const std::scoped_lock lock(mutex_);
   if (verdict_ || broken_) return;
+  if (PrecedesAFetch(response)) loop_.ExpectMore();
   unsent_.emplace_back(std::move(response), std::move(charge));
   Flush();
 }

@@ -33,8 +33,8 @@ class AttachConnection final : public Attachment {
  private:
   struct Callbacks;
 
-  AttachConnection(Credentials credentials, Broker& broker)
-      : Attachment(std::move(credentials)), broker_(broker) {}
+  AttachConnection(Credentials credentials, Broker& broker, EventLoop& loop)
+      : Attachment(std::move(credentials)), broker_(broker), loop_(loop) {}
 
   // Reads, and serves the requests that have come. False when the connection is over.
   bool Advance();
@@ -49,6 +49,7 @@ class AttachConnection final : public Attachment {
   void Flush();
 
   Broker& broker_;
+  EventLoop& loop_;
   std::unique_ptr<EventLoop::Watch> watch_;
 
   // Taken after the broker's lock.

@@ -1,5 +1,6 @@
 #include "daemon/event_loop.h"
 
+#include <sched.h>
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
@@ -54,9 +55,17 @@ Result<std::unique_ptr<EventLoop::Watch>> EventLoop::Repeat(Deadline::Duration i
 }
 
 void EventLoop::Run() {
+  constexpr std::chrono::microseconds kPollTime{100};
   std::array<epoll_event, 64> events{};
   while (!quit_) {
-    const int count = epoll_wait(epoll_.get(), events.data(), events.size(), -1);
+    int count = 0;
+    if (expecting_.exchange(false)) {
+      for (const Deadline until = Deadline::In(kPollTime); count == 0 && !until.passed();) {
+        sched_yield();
+        count = epoll_wait(epoll_.get(), events.data(), events.size(), 0);
+      }
+    }
+    if (count == 0) count = epoll_wait(epoll_.get(), events.data(), events.size(), -1);
     for (int i = 0; i < count; ++i) {
       std::unique_lock lock(mutex_);
       const uint64_t id = events[i].data.u64;

@@ -46,6 +46,9 @@ class EventLoop {
   Result<std::unique_ptr<Watch>> Repeat(Deadline::Duration interval,
                                         const std::function<void()>& callback);
   void Run();
+  // From any thread: a caller is about to ask again, sooner than a sleeping CPU wakes. The loop
+  // polls for a moment before it next sleeps.
+  void ExpectMore() { expecting_ = true; }
   // From a callback.
   void Quit() { quit_ = true; }
 
@@ -54,6 +57,7 @@ class EventLoop {
 
   Descriptor epoll_;
   bool quit_ = false;
+  std::atomic<bool> expecting_ = false;
   std::mutex mutex_;
   uint64_t next_id_ = 0;
   std::unordered_map<uint64_t, std::function<void()>> callbacks_;

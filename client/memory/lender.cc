@@ -55,7 +55,7 @@ Result<std::shared_ptr<Loan>> Lender::Lend(Token token, const Terms& terms) {
                 .for_guests = terms.for_guests ? 1U : 0U};
   Lock lock(mutex_);
   Ledger& ledger = ledgers_.at(code.for_guests);
-  if (((ledger.units_used + (size_t{1} << code.size_class)) * kLedgerUnitBytes) > kAnnexOffset) {
+  if (((ledger.loans.size() + (size_t{1} << code.size_class)) * kLedgerUnitBytes) > kAnnexOffset) {
     // A spare place of a larger class will do.
     while (code.size_class + 1U < ledger.spare.size() && ledger.spare.at(code.size_class).empty()) {
       ++code.size_class;
@@ -63,7 +63,7 @@ Result<std::shared_ptr<Loan>> Lender::Lend(Token token, const Terms& terms) {
   }
   std::vector<uint32_t>& spare = ledger.spare.at(code.size_class);
   const bool reused = !spare.empty();
-  code.unit = reused ? spare.back() : ledger.units_used;
+  code.unit = reused ? spare.back() : ledger.loans.size();
   while (code.generation == 0) code.generation = ++last_generation_;
   const std::optional<Tickets> tickets =
       Tickets::At(connection_.page().ledger(code.ledger()), code);
@@ -73,12 +73,12 @@ Result<std::shared_ptr<Loan>> Lender::Lend(Token token, const Terms& terms) {
   }
   token.loan = std::bit_cast<uint64_t>(code);
   token.checksum = token.Checksum();
-  loans_.emplace(token.loan, *tickets);
   if (reused) {
     spare.pop_back();
   } else {
-    ledger.units_used += 1U << code.size_class;
+    ledger.loans.resize(ledger.loans.size() + (size_t{1} << code.size_class));
   }
+  ledger.loans[code.unit] = code;
   lock.unlock();
   tickets->Issue(token, terms.opens, terms.take_within);
   return std::make_shared<Loan>(std::shared_ptr<Lender>(client_.lock(), this), *tickets, token);
@@ -86,8 +86,9 @@ Result<std::shared_ptr<Loan>> Lender::Lend(Token token, const Terms& terms) {
 
 void Lender::Forget(LoanCode code) {
   const Lock lock(mutex_);
-  loans_.erase(std::bit_cast<uint64_t>(code));
-  ledgers_.at(code.for_guests).spare.at(code.size_class).push_back(code.unit);
+  Ledger& ledger = ledgers_.at(code.for_guests);
+  ledger.loans[code.unit] = {};
+  ledger.spare.at(code.size_class).push_back(code.unit);
 }
 
 void Lender::WatchBorrowers(std::span<const ClientId> borrowers) {
@@ -105,7 +106,12 @@ void Lender::OnClientsGone(std::span<const uint64_t> clients) {
   const Lock lock(mutex_);
   for (const uint64_t gone : clients) {
     if (watched_.erase(gone) == 0) continue;
-    for (const auto& [code, tickets] : loans_) tickets.ReturnAllOf(gone);
+    for (const Ledger& ledger : ledgers_) {
+      for (const LoanCode code : ledger.loans) {
+        const auto tickets = Tickets::At(connection_.page().ledger(code.ledger()), code);
+        if (tickets) tickets->ReturnAllOf(gone);
+      }
+    }
   }
 }
 

@@ -7,7 +7,6 @@
 #include <mutex>
 #include <optional>
 #include <span>
-#include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
@@ -63,7 +62,9 @@ class Lender {
   using Lock = std::unique_lock<std::mutex>;
 
   struct Ledger {
-    uint32_t units_used = 0;
+    // For each unit in use, the code of the loan that starts there. Its generation is 0 if none
+    // does.
+    std::vector<LoanCode> loans;
     // By size class. A place keeps its size, so a late borrower finds a header where it expects
     // one.
     std::array<std::vector<uint32_t>, 16> spare;
@@ -79,8 +80,6 @@ class Lender {
   std::mutex mutex_;
   uint32_t last_generation_;
   std::array<Ledger, 2> ledgers_;
-  // By code.
-  std::unordered_map<uint64_t, Tickets> loans_;
   std::unordered_set<uint64_t> watched_;
 };
 

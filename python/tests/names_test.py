@@ -10,6 +10,7 @@ from peers import here, keep
 from support import DEVICE, PATIENCE, Gate, copy, eventually, filled, read, refused
 
 import peermap
+from peermap import _programs
 
 
 def test_a_persistent_name_outlives_its_publisher(client, peer, name):
@@ -187,6 +188,7 @@ def test_run_says_that_persistent_names_end_with_its_daemon():
         "import peermap; client = peermap.connect(); "
         "client.publish('w', [client.alloc(8, 'host')], persistent=True)"
     )
-    command = [sys.executable, "-m", "peermap", "run", "--", sys.executable, "-c", job]
-    ended = subprocess.run(command, capture_output=True, text=True, check=True)
+    command = [_programs.CLI, "run", "--", sys.executable, "-c", job]
+    variables = os.environ | {"PATH": os.path.dirname(_programs.DAEMON)}
+    ended = subprocess.run(command, env=variables, capture_output=True, text=True, check=True)
     assert "1 persistent name" in ended.stderr
