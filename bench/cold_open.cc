@@ -96,6 +96,15 @@ std::vector<Row> MeasureColdOpen(const Setup& setup) {
     rank.Settle();
     socket.Add(Nanoseconds([&] { echo.RoundTrip(); }));
   });
+  Series& both = rounds.NewSeries();
+  rounds.AddOnGpu([&] {
+    rank.Settle();
+    std::optional<BareMapping> mapping;
+    both.Add(Nanoseconds([&] {
+      rank.client().Ping();
+      mapping.emplace(offers[0].handle);
+    }));
+  });
   rounds.Run(600);
 
   std::vector<Row> rows = {
@@ -105,7 +114,12 @@ std::vector<Row> MeasureColdOpen(const Setup& setup) {
       {"first open of an owner", {first.library(), first.floor()}},
       {"round trip to the daemon", {known.ping()}},
       {"round trip on a bare socket", {socket.Median()}}};
-  if (setup.on_gpu()) rows.push_back({"the driver's open", {known.driver()}});
+  if (setup.on_gpu()) {
+    rows.push_back({"the driver's open", {known.driver()}});
+    rows.push_back({"cold open beside those two",
+                    {known.library(), both.Median()},
+                    "the floor is a round trip and then the driver's open, timed as one"});
+  }
   return rows;
 }
 

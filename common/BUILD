@@ -28,6 +28,7 @@ cc_library(
         "deadline.h",
         "descriptor.h",
         "futex.h",
+        "prefetch.h",
         "random.h",
         "shared_memory.h",
         "worker.h",

@@ -96,8 +96,10 @@ class Stream {
   virtual Status Wait(Event& event, Pulse pulse) = 0;
   virtual Result<std::unique_ptr<Marker>> Mark() = 0;
   virtual Status Synchronize(Deadline deadline) = 0;
-  // The addresses are those of a Pinned of this stream's place.
+  // These two check less, and so must follow the calling thread's Identify. The addresses are those
+  // of a Pinned of this stream's place, or for a copy of device memory too.
   virtual Status Apply(std::span<const CellStep> steps) = 0;
+  virtual Status ApplyCopy(void* to, const void* from, size_t size) { return Copy(to, from, size); }
   // Of remote writes to its device.
   virtual Status Flush() = 0;
   // Its `device` is not set.

@@ -181,8 +181,12 @@ class GpuStream final : public Stream {
   }
 
   Status Apply(std::span<const CellStep> steps) override {
-    return Do("wait for or write a word",
-              [&] { return gpu_->stream_steps(stream_, steps.data(), steps.size()); });
+    return DoNext("wait for or write a word",
+                  [&] { return gpu_->stream_steps(stream_, steps.data(), steps.size()); });
+  }
+
+  Status ApplyCopy(void* to, const void* from, size_t size) override {
+    return DoNext("copy", [&] { return gpu_->stream_copy(stream_, to, from, size); });
   }
 
   Status Flush() override {
@@ -238,6 +242,12 @@ class GpuStream final : public Stream {
                   " while the stream is capturing a graph; do it outside the capture");
     }
     return gpu_.Check(step(), what);
+  }
+
+  // For a step that only enqueues, on a stream that has just been found not to be capturing.
+  template <typename Step>
+  Status DoNext(std::string_view what, Step step) {
+    return gpu_->context_id(nullptr) == place_.id ? gpu_.Check(step(), what) : Do(what, step);
   }
 
   void* TakeSpare() {

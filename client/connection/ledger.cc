@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "common/futex.h"
+#include "common/prefetch.h"
 
 namespace peermap::internal {
 namespace {
@@ -77,9 +78,8 @@ Tickets::Ticket* Tickets::Find(std::span<Ticket> places, Claim claim) const {
 }
 
 void Tickets::Prefetch() const {
-#ifdef __x86_64__
-  asm("prefetchw %0\n\tprefetchw %1" : : "m"(*header_), "m"(run_.front()));
-#endif
+  PrefetchForWriting(*header_);
+  PrefetchForWriting(run_.front());
 }
 
 [[gnu::flatten]] Tickets::Ticket* Tickets::Take(ClientId borrower) const {

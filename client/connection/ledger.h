@@ -77,8 +77,7 @@ class Tickets {
   Standing Look() const;
   // Sleeps until something may have changed since that look, and until the deadline at most.
   void Doze(const Standing& seen, Deadline deadline) const;
-  // Starts to fetch, for writing, the two cache lines that another process has last written.
-  // Otherwise each would be waited for in turn, and again at the first write.
+  // For a look or a change that is about to come.
   void Prefetch() const;
 
  private:

@@ -61,7 +61,8 @@ inline bool TryOpenCached(const Token& token, const OpenRequest& request, Client
     if (backend == nullptr) return false;
     place = request.backend == BackendKind::kNone ? backend->CurrentPlaceId() : 0;
     if (place == 0) [[unlikely]] {
-      place = ResolvePlaceIfCached(*backend, token.id, request);
+      // A copy, so that the usual way need not lay the request out in memory.
+      place = ResolvePlaceIfCached(*backend, token.id, OpenRequest(request));
     }
   }
   return cache.TryOpen(token, place, request.read_only, view);

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "client/patterns/channel_end.h"
+#include "common/prefetch.h"
 
 namespace peermap::internal {
 namespace {
@@ -58,6 +59,7 @@ Result<std::shared_ptr<Transfer>> ChannelEnd::Post(const Message& message, Strea
                 DeviceName(backend_.kind(), place_.device),
                 ", or not of the context that this end of the channel was made in");
   }
+  PrefetchForWriting(memory_.lock);
   PEERMAP_LET(const Location buffer, Locate(message.data, message.posting.size));
   PEERMAP_LET(Script script, Script::For(stream));
   std::shared_ptr<Transfer> transfer;
@@ -122,6 +124,8 @@ bool ChannelEnd::AwaitOffer(uint32_t seen) {
   for (const Deadline until = Deadline::In(kYieldTime); peer().offers == seen;) {
     if (until.passed()) return false;
   }
+  // Slots are mostly used in turn.
+  PrefetchForWriting(peer().slots.at(seen % ChannelMemory::kSlots));
   fruitless_yields_ = 0;
   return true;
 }
@@ -145,6 +149,7 @@ std::shared_ptr<Transfer> ChannelEnd::Publish(Prepared prepared) {
   own().waiting.at(count) = prepared.slot;
   own().waiting_count = count + 1;
   ++own().offers;
+  PrefetchForWriting(own().slots.at(next_slot_ % ChannelMemory::kSlots));
   return transfer;
 }
 

@@ -40,7 +40,8 @@ void Script::Wait(uintptr_t cell, uint64_t value, uintptr_t gate) {
 }
 
 void Script::Copy(uintptr_t to, uintptr_t from, size_t size) {
-  if (Flush()) status_ = stream_->Copy(std::bit_cast<void*>(to), std::bit_cast<void*>(from), size);
+  if (Flush())
+    status_ = stream_->ApplyCopy(std::bit_cast<void*>(to), std::bit_cast<void*>(from), size);
 }
 
 void Script::Call(void (*function)(void*), void* argument) {
