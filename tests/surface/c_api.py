@@ -28,7 +28,7 @@ def _functions(folder):
 
 
 def _program(text):
-    """Prints the constants, and each struct's fields and the padding that no later field may use."""
+    """Prints the constants, and each struct's fields and the padding that must stay unused."""
     names = re.findall(r"^#define (PEERMAP_\w+) +(?!__attribute)\S", text, re.M)
     names = [name for name in names if not name.startswith("PEERMAP_VERSION_")]
     for name in names + re.findall(r"(PEERMAP_\w+) = ", text):

@@ -20,7 +20,9 @@
 
 using namespace peermap::internal;  // NOLINT(google-build-using-namespace): the names are printed
 
-int main() {
+namespace {
+
+void PrintPages() {
   VALUE(sizeof(Frame));
   FIELD(Frame, magic);
   FIELD(Frame, op);
@@ -50,7 +52,9 @@ int main() {
   FIELD(LoanHeader, object);
   FIELD(LoanHeader, offset);
   FIELD(LoanHeader, length);
+}
 
+void PrintOrdering() {
   VALUE(sizeof(Seat));
   FIELD(Seat, pulse);
   FIELD(Seat, state);
@@ -108,7 +112,9 @@ int main() {
   FIELD(ChannelMemory, lock);
   FIELD(ChannelMemory, seats);
   FIELD(ChannelMemory, ends);
+}
 
+void PrintTracked() {
   VALUE(sizeof(TrackedMemory::Turn));
   FIELD(TrackedMemory::Turn, done);
   FIELD(TrackedMemory::Turn, number);
@@ -149,7 +155,14 @@ int main() {
   FIELD(TrackedMemory, copies);
   FIELD(TrackedMemory, seats);
   FIELD(TrackedMemory, turns);
+}
 
+}  // namespace
+
+int main() {
+  PrintPages();
+  PrintOrdering();
+  PrintTracked();
   VALUE(kAttachOnlySetting);
   VALUE(Page::kDead);
   VALUE(kLedgerBytes);

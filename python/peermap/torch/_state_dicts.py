@@ -174,8 +174,8 @@ def update_state_dict(
 ) -> Iterator[AttachedStateDict]:
     """Gives a name's tensors to be written in place, and commits when the block's GPU work ends.
 
-    Assigning to a key, and `update`, copy. Readers are told, but not waited for. If the block raises
-    or the process dies, the name is torn.
+    Assigning to a key, and `update`, copy. Readers are told, but not waited for. If the block
+    raises or the process dies, the name is torn.
     """
     client = client or default_client()
 
