@@ -79,6 +79,7 @@ uint64_t ResolvePlaceIfCached(Backend& backend, ObjectId id, const OpenRequest& 
 Status Importer::ColdOpen::Run(std::span<View> views) {
   PEERMAP_TRY(Each(&ColdOpen::Claim));
   StartAcquiring();
+  Anticipate();
   PEERMAP_TRY(SettleAll());
   PEERMAP_TRY(FetchPages());
   PEERMAP_TRY(Each(&ColdOpen::Check));
@@ -110,6 +111,19 @@ Status Importer::ColdOpen::Each(Status (ColdOpen::*step)(Wanted&)) {
   }
   culprit_ = nullptr;
   return {};
+}
+
+void Importer::ColdOpen::Anticipate() {
+  sites_.reserve(wanted_.size());
+  work_.reserve(wanted_.size());
+  grants_.reserve(1);
+  const Wanted& first = wanted_.front();
+  if (request_.raw || request_.backend != BackendKind::kNone || IsOwn(*first.mapping)) return;
+  Backend* backend = PerProcess<Backends>().Loaded(first.token->backend);
+  if (backend == nullptr || backend->CurrentPlaceId() == 0) return;
+  if (const Result<Place> place = ResolvePlace(*backend, request_); place.ok()) {
+    places_.at(static_cast<size_t>(backend->kind())) = *place;
+  }
 }
 
 Status Importer::ColdOpen::Check(Wanted& wanted) {

@@ -50,6 +50,8 @@ class Importer::ColdOpen {
 
   // ---- cold_open.cc ----
 
+  // Does, while the daemon works, what needs no answer from it and makes no context.
+  void Anticipate();
   Status Check(Wanted& wanted);
   Status Prepare(Wanted& wanted);
   Status Import(Mapping& mapping, Backend& backend);
