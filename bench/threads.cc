@@ -1,7 +1,6 @@
 // Warm opens from many threads at once.
 #include <atomic>
 #include <barrier>
-#include <deque>
 #include <thread>
 
 #include "bench/owner.h"
@@ -14,29 +13,35 @@ namespace {
 
 constexpr size_t kThreads = 8;
 
-// Has a thread open and close each token for a while. Gives the time divided by all their calls.
-double TimePerCall(const Setup& setup, const Client& client, const std::vector<Token>& tokens) {
-  const std::chrono::milliseconds time(setup.quick ? 1 : 20);
+// Has each of some threads make `call` with its number for a while. Gives the time divided by all
+// their calls.
+template <typename Call>
+double TimePerCall(const Setup& setup, size_t count, Call call) {
+  const std::chrono::milliseconds time(setup.quick ? 1 : 50);
   constexpr int kCallsPerLook = 200;
   Clock::time_point start;
-  std::barrier ready(std::ssize(tokens), [&]() noexcept { start = Clock::now(); });
+  Clock::time_point end;
+  std::barrier ready(static_cast<ptrdiff_t>(count), [&]() noexcept { start = Clock::now(); });
+  // Not at the join, since a thread's exit takes long in the driver.
+  std::barrier done(static_cast<ptrdiff_t>(count), [&]() noexcept { end = Clock::now(); });
   std::atomic<uint64_t> calls = 0;
   std::vector<std::jthread> threads;
-  threads.reserve(tokens.size());
-  for (const Token& token : tokens) {
-    threads.emplace_back([&, token] {
+  threads.reserve(count);
+  for (size_t thread = 0; thread < count; ++thread) {
+    threads.emplace_back([&, thread] {
       UseDevice(setup);
-      client.Open(token);
+      call(thread);
       ready.arrive_and_wait();
       uint64_t made = 0;
       for (; made == 0 || Clock::now() < start + time; made += kCallsPerLook) {
-        for (int i = 0; i < kCallsPerLook; ++i) client.Open(token);
+        for (int i = 0; i < kCallsPerLook; ++i) call(thread);
       }
       calls += made;
+      done.arrive_and_wait();
     });
   }
   threads.clear();
-  return NanosecondsBetween(start, Clock::now()) / static_cast<double>(calls);
+  return NanosecondsBetween(start, end) / static_cast<double>(calls);
 }
 
 }  // namespace
@@ -52,14 +57,21 @@ std::vector<Row> MeasureThreads(const Setup& setup) {
   rank.ExpectImports(kThreads);
 
   Rounds rounds(setup);
-  const auto add = [&](const std::vector<Token>& each) -> const Series& {
+  const auto add = [&](size_t count, auto call) -> const Series& {
     Series& series = rounds.NewSeries();
-    rounds.Add([&, each] { series.Add(TimePerCall(setup, rank.client(), each)); });
+    rounds.Add([&, count, call] { series.Add(TimePerCall(setup, count, call)); });
     return series;
   };
-  const Series& alone = add({tokens[0]});
-  const Series& apart = add(tokens);
-  const Series& together = add(std::vector(kThreads, tokens[0]));
+  const auto open_own = [&](size_t thread) { rank.client().Open(tokens[thread]); };
+  const auto check_own = [&](size_t thread) {
+    int same = 0;
+    peermap_token_compare(&tokens[thread], &tokens[thread], &same);
+  };
+  const Series& alone = add(1, open_own);
+  const Series& apart = add(kThreads, open_own);
+  const Series& together = add(kThreads, [&](size_t) { rank.client().Open(tokens[0]); });
+  const Series& unshared_alone = add(1, check_own);
+  const Series& unshared = add(kThreads, check_own);
   rounds.Run(30);
   rank.ExpectImports(0);
 
@@ -68,6 +80,9 @@ std::vector<Row> MeasureThreads(const Setup& setup) {
            {apart.Median(), alone.Median(), enough ? TimesFloor(1.0 / 6) : Target()},
            cli::Concat("the time divided by all threads' warm opens; the floor is one thread's",
                        enough ? "" : "; there are under 8 CPUs, so no target applies")},
+          {"8 threads that share nothing",
+           {unshared.Median(), unshared_alone.Median()},
+           "the same for comparing tokens, which shows how far these CPUs scale"},
           {"8 threads, 1 allocation",
            {together.Median(), alone.Median(), enough ? TimesFloor(2) : Target()}}};
 }
