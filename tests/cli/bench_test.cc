@@ -69,7 +69,7 @@ TEST_F(BenchTest, ItMeasuresThreadsScaleAStartAndIdling) {
                                       "--filter", "startup", "--filter", "idle"});
   ASSERT_TRUE(Exits(result, 0));
   const Json rows = Json::Parse(result.out)["rows"];
-  ASSERT_EQ(rows.size(), 12U);
+  ASSERT_EQ(rows.size(), 13U);
   for (const Json& row : rows.items()) EXPECT_FALSE(row["measured"].is_null());
   EXPECT_TRUE(LeftNothing());
 }
