@@ -59,6 +59,8 @@ class Cluster:
             "kube-controller-manager",
             f"--kubeconfig={self._config}",
             "--controllers=persistentvolume-binder-controller",
+            # A first try may meet a stale cache, and by default the next comes 15 s later.
+            "--pvclaimbinder-sync-period=1s",
             "--leader-elect=false",
             "--secure-port=0",
             f"--flex-volume-plugin-dir={self._folder}/plugins",

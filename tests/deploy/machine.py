@@ -26,6 +26,8 @@ def _cgroup():
     except OSError as error:
         pytest.skip(f"cannot make a cgroup: {error}")
     try:
+        # A user's manager must reach its own below it.
+        folder.chmod(0o755)
         yield folder
     finally:
         wait_until(
