@@ -82,6 +82,9 @@ RankOptions AsOtherUser() {
 }
 
 pid_t InChild(const std::function<void()>& body) {
+  // GCC's AddressSanitizer leaves its allocator locked in the child if another thread was in it.
+  static_cast<void>(
+      Eventually([] { return CountBusyThreads(getpid()) <= 1; }, std::chrono::milliseconds(200)));
   const pid_t child = CheckCall(fork(), "fork");
   if (child != 0) return child;
   EXPECT_NO_THROW(body());

@@ -244,6 +244,7 @@ TEST_F(RawHandles, MixWithOrdinaryExportsAndOpensAndOutlastARestart) {
         raw_event.kind = PEERMAP_RAW_EVENT;
         raw_event.base = event;
         const Token of_event = client.RegisterRaw(raw_event);
+        importer.Sync();
         daemon_.Restart();
         importer.SendVector(std::vector{token, of_event});
         importer.Sync();
@@ -260,6 +261,7 @@ TEST_F(RawHandles, MixWithOrdinaryExportsAndOpensAndOutlastARestart) {
       },
       [](Peer& owner) {
         const Client client = Attach();
+        owner.Sync();
         const auto tokens = owner.ReceiveVector<Token>();
         EXPECT_TRUE(Holds(client.Open(tokens[0]), 4));
         const RawView chunk = client.AcquireRaw(tokens[0]);

@@ -141,6 +141,9 @@ std::string ReadFile(const std::string& path) {
 
 size_t CountDescriptors(pid_t pid) { return ListProcFolder(pid, "/fd").size(); }
 size_t CountThreads(pid_t pid) { return ListProcFolder(pid, "/task").size(); }
+size_t CountBusyThreads(pid_t pid) {
+  return std::ranges::count_if(ThreadStates(pid), [](char state) { return state != 'S'; });
+}
 void PauseProcess(pid_t pid) { SignalAndAwait(pid, SIGSTOP, "TtZ"); }
 void KillProcess(pid_t pid) { SignalAndAwait(pid, SIGKILL, "Z"); }
 

@@ -72,6 +72,8 @@ std::string ReadFile(const std::string& path);
 // These take any process that the caller can see and signal, its child or not.
 size_t CountDescriptors(pid_t pid);
 size_t CountThreads(pid_t pid);
+// Of its threads, those that are not asleep.
+size_t CountBusyThreads(pid_t pid);
 // Returns once every thread has stopped.
 void PauseProcess(pid_t pid);
 // Returns once every thread has gone. Does not reap it.
