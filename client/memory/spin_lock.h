@@ -23,8 +23,8 @@ class SpinLock {
  private:
   // Every look takes the lock's cache line from its holder, so a waiter looks ever more seldom.
   [[gnu::noinline]] void Contend() {
-    constexpr int kMostPauses = 512;
-    int pauses = 16;
+    constexpr int kMostPauses = 1024;
+    int pauses = 128;
     do {
       if (pauses <= kMostPauses) {
         for (int i = 0; i < pauses; ++i) Pause();
