@@ -109,7 +109,7 @@ TEST(Metrics, NameWhoPinsADeadOwnersMemoryAsTextAndKeepCountingAfterItLeaves) {
         holder.AwaitExit();
       },
       [&](Peer& owner) {
-        std::string name = "a\"} 9\\\n\x1b[2J\xff";
+        static std::string name = "a\"} 9\\\n\x1b[2J\xff";
         program_invocation_short_name = name.data();
 
         const Client client = Client::Connect({.socket = daemon.socket()});
