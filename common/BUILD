@@ -97,8 +97,10 @@ cc_test(
         "page_test.cc",
         "text_test.cc",
         "token_test.cc",
+        "worker_test.cc",
     ],
     deps = [
+        ":os",
         ":protocol",
         ":status_testing",
         "//tests/support:process",

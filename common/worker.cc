@@ -9,6 +9,8 @@
 namespace peermap::internal {
 namespace {
 
+constexpr std::chrono::milliseconds kTurnWait{100};
+
 // A new thread inherits its creator's mask.
 class SignalsBlocked {
  public:
@@ -114,6 +116,12 @@ Result<int> Worker::HandOver() {
 bool Worker::RunDue() {
   Lock lock(mutex_);
   if (!timer_) return false;
+  // Helpers run no callbacks, and busy ones would keep this caller from its turn for ever.
+  if (!callbacks_.empty() && runner_ != std::this_thread::get_id()) {
+    ++awaiting_turn_;
+    Deadline::In(kTurnWait).Await(progress_, lock, [this] { return runner_ == std::thread::id(); });
+    --awaiting_turn_;
+  }
   // Callbacks do not nest.
   RunRound(lock, runner_ == std::thread::id());
   return true;
@@ -122,7 +130,7 @@ bool Worker::RunDue() {
 bool Worker::Help() {
   Lock lock(mutex_);
   if (!timer_ && runner_ != std::this_thread::get_id()) return false;
-  RunRound(lock, false);
+  if (awaiting_turn_ == 0 || runner_ == std::this_thread::get_id()) RunRound(lock, false);
   return true;
 }
 
@@ -173,7 +181,7 @@ void Worker::RunRound(Lock& lock, bool callbacks) {
     RunFirst(lock, callbacks_);
   }
   runner_ = outer;
-  if (halted_) progress_.notify_all();
+  if (halted_ || awaiting_turn_ > 0) progress_.notify_all();
   if (timer_) ArmTimer();
 }
 

@@ -86,6 +86,8 @@ class Worker {
   uint64_t started_ = 0;
   uint64_t finished_ = 0;
   std::thread::id runner_;
+  // Callers of RunDue, to which helpers give way.
+  int awaiting_turn_ = 0;
   bool woken_ = false;
   bool closing_ = false;
   bool halted_ = false;
