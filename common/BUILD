@@ -31,6 +31,7 @@ cc_library(
         "prefetch.h",
         "random.h",
         "shared_memory.h",
+        "spinner.h",
         "worker.h",
     ],
     deps = [":status"],
@@ -95,6 +96,7 @@ cc_test(
     srcs = [
         "frame_test.cc",
         "page_test.cc",
+        "spinner_test.cc",
         "text_test.cc",
         "token_test.cc",
         "worker_test.cc",

@@ -1,11 +1,12 @@
 #include "daemon/event_loop.h"
 
-#include <sched.h>
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <array>
+
+#include "common/spinner.h"
 
 namespace peermap::internal {
 
@@ -60,10 +61,10 @@ void EventLoop::Run() {
   while (!quit_) {
     int count = 0;
     if (expecting_.exchange(false)) {
-      for (const Deadline until = Deadline::In(kPollTime); count == 0 && !until.passed();) {
-        sched_yield();
+      Spinner::Shared().Spin(Deadline::In(kPollTime), [&] {
         count = epoll_wait(epoll_.get(), events.data(), events.size(), 0);
-      }
+        return count != 0;
+      });
     }
     if (count == 0) count = epoll_wait(epoll_.get(), events.data(), events.size(), -1);
     for (int i = 0; i < count; ++i) {

@@ -1,10 +1,9 @@
 #include "client/backend/cell.h"
 
-#include <sched.h>
-
 #include <algorithm>
 
 #include "common/futex.h"
+#include "common/spinner.h"
 
 namespace peermap::internal {
 namespace {
@@ -25,10 +24,8 @@ void WakeCell(const Cell& cell) { WakeAll(LowHalf(cell)); }
 
 bool AwaitCell(const Cell& cell, uint64_t value, Deadline deadline) {
   if (cell >= value) return true;
-  for (const Deadline spin = std::min(deadline, Deadline::In(kSpin)); !spin.passed();
-       sched_yield()) {
-    if (cell >= value) return true;
-  }
+  const Deadline spin = std::min(deadline, Deadline::In(kSpin));
+  if (Spinner::Shared().Spin(spin, [&] { return cell >= value; })) return true;
   for (Deadline::Duration sleep = kFirstSleep;;
        sleep = std::min(sleep + (sleep / 16), kLongestSleep)) {
     const uint64_t seen = cell;

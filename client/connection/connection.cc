@@ -1,7 +1,6 @@
 #include "client/connection/connection.h"
 
 #include <poll.h>
-#include <sched.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
@@ -10,6 +9,7 @@
 #include "client/connection/process.h"
 #include "client/connection/session.h"
 #include "client/transport/messages.h"
+#include "common/spinner.h"
 
 namespace peermap::internal {
 namespace {
@@ -107,12 +107,9 @@ void Connection::Lead(Lock& lock, const Call& call, Deadline deadline) {
   do {
     lock.unlock();
     const Descriptor& socket = session->stream->socket();
-    bool readable = false;
-    while (!readable && !spin.passed()) {
-      sched_yield();
-      readable = socket.Await(POLLIN, Deadline::In({}));
-    }
-    readable = readable || socket.Await(POLLIN, deadline);
+    const bool readable =
+        Spinner::Shared().Spin(spin, [&] { return socket.Await(POLLIN, Deadline::In({})); }) ||
+        socket.Await(POLLIN, deadline);
     lock.lock();
     if (readable && session_ == session) Pump(lock);
   } while (!call.done && !deadline.passed());
