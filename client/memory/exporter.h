@@ -162,6 +162,7 @@ class Exporter {
   // ---- retirement.cc and resuming.cc ----
 
   std::vector<ObjectId> DrainingAt(const Lock& lock, const Range& range) const;
+  Result<Holders> AskWhoHolds(std::span<const ObjectId> ids, Deadline deadline);
   void RestoreDescriptors();
 
   Connection& connection_;
@@ -179,6 +180,8 @@ class Exporter {
   std::set<std::pair<uintptr_t, ObjectId>> draining_by_address_;
   size_t largest_draining_ = 0;
   std::condition_variable drained_;
+  // The latest request of AskWhoHolds.
+  std::shared_ptr<Call> inquiry_;
   // Exports whose descriptors the daemon has not had since it restarted.
   std::vector<ObjectId> unrestored_;
 };

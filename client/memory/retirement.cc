@@ -62,6 +62,25 @@ std::vector<ObjectId> Exporter::BeginRetiring(ObjectId id) {
   return {id};
 }
 
+Result<Holders> Exporter::AskWhoHolds(std::span<const ObjectId> ids, Deadline deadline) {
+  // One at a time, or polls would queue requests faster than a slow daemon answers them, and every
+  // other call would wait behind those.
+  Lock lock(mutex_);
+  std::shared_ptr<Call> call = inquiry_;
+  lock.unlock();
+  if (call) {
+    const Status earlier = connection_.Wait(*call, deadline);
+    if (earlier.code() == Code::kTimeout) return earlier;
+  }
+  call = connection_.Start(Inquire{{ids.begin(), ids.end()}});
+  lock.lock();
+  inquiry_ = call;
+  lock.unlock();
+  PEERMAP_TRY(connection_.Wait(*call, deadline));
+  const auto* holders = std::get_if<Holders>(&call->response.body);
+  return holders != nullptr ? *holders : Holders{};
+}
+
 Status Exporter::AwaitRetired(std::vector<ObjectId> ids, Deadline deadline,
                               Deadline::Duration inquiry_time) {
   const auto drained = [&] {
@@ -73,23 +92,21 @@ Status Exporter::AwaitRetired(std::vector<ObjectId> ids, Deadline deadline,
   const Object first = draining_.at(ids[0]).entry->object;
   lock.unlock();
 
-  const auto asked = std::span(ids).first(std::min(ids.size(), kMaxBatch));
-  const std::shared_ptr<Call> call = connection_.Start(Inquire{{asked.begin(), asked.end()}});
-  const Status answered = connection_.Wait(*call, Deadline::In(inquiry_time));
+  const Result<Holders> holders = AskWhoHolds(std::span(ids).first(std::min(ids.size(), kMaxBatch)),
+                                              Deadline::In(inquiry_time));
   lock.lock();
   if (drained()) return {};
   const std::string what = Concat(Describe(first), " is not safe to free yet");
-  PEERMAP_TRY(answered.While(what));
-  const auto* holders = std::get_if<Holders>(&call->response.body);
+  PEERMAP_TRY(holders.status().While(what));
   std::string why;
-  if (holders != nullptr && !holders->holders.empty()) {
+  if (!holders->holders.empty()) {
     why = Concat(": it is held by ", Listed(holders->holders));
   }
-  if (holders != nullptr && !holders->absent.empty()) {
+  if (!holders->absent.empty()) {
     why += Concat(why.empty() ? ": it" : ", and", " may be held by ", Listed(holders->absent),
                   ", not heard from since the daemon's restart");
   }
-  if (holders != nullptr && !holders->names.empty()) {
+  if (!holders->names.empty()) {
     why += Concat(why.empty() ? ": it" : ", and", " is kept by ",
                   Describe(Name{.text = holders->names[0]}), " until that is removed");
   }

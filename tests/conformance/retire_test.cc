@@ -73,6 +73,23 @@ TEST_F(Retiring, NamesEveryHolderAndEndsWithTheLast) {
   RunRanks({{owner}, {importer}, {importer}});
 }
 
+TEST_F(Retiring, PollsDoNotPileRequestsUpBeforeASlowDaemon) {
+  RunAlone([&] {
+    const Client client = Attach();
+    const Memory memory;
+    client.Export(memory.data());
+    const uint64_t before = client.GetStats().round_trips;
+    daemon_.Pause();
+    for (int poll = 0; poll < 20; ++poll) {
+      EXPECT_REFUSED(TIMEOUT, "not answered", client.Retire(memory.data(), Timeout(0)));
+    }
+    daemon_.Resume();
+    client.Ping(kPatience);
+    client.Retire(memory.data(), kPatience);
+    EXPECT_EQ(client.GetStats().round_trips, before + 2);
+  });
+}
+
 TEST_F(Retiring, CallsBackOnceWhenTheHoldersQueuedWorkHasEnded) {
   RunForEachKind(
       [](Peer& importer, const Client& client, peermap_memory_kind kind) {
