@@ -1,6 +1,7 @@
 #include "tests/chaos/crew.h"
 
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -20,6 +21,9 @@ namespace {
 using testing::CheckCall;
 
 constexpr int kNoEnd = -1;
+// The workers' hundred threads keep their pace on any machine. On a small one they would leave the
+// daemon's one thread so little time that waiting for it looked like a hang.
+constexpr int kWorkerNiceness = 10;
 
 std::string Name(size_t index, pid_t pid) {
   return "worker " + std::to_string(index) + " (PID " + std::to_string(pid) + ")";
@@ -51,6 +55,7 @@ void Crew::Start(size_t index) {
   const pid_t pid = CheckCall(fork(), "fork");
   if (pid == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + kWorkerNiceness);
     RunWorker(board_, index, seed_);
   }
   members_[index] = {.pid = pid};
