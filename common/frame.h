@@ -26,7 +26,7 @@ struct Frame {
     // Keys: the client's number and its ticket. Descriptors: its ClientFiles and, if it can, its
     // pidfd.
     // The answer carries its life lock.
-    kAttach = 1,
+    kLink = 1,
     // A descriptor for each key, which is the id of an object about to be registered, or of one
     // whose descriptor a restart has lost.
     kPut = 2,

@@ -50,7 +50,7 @@ Status Http2Socket::Start(const Descriptor& socket, Role role, int32_t window,
   nghttp2_session_callbacks_del(table);
 
   const std::array<nghttp2_settings_entry, 3> settings{
-      {{server ? int32_t{NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS} : kAttachOnlySetting, 1},
+      {{server ? int32_t{NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS} : kSessionOnlySetting, 1},
        {NGHTTP2_SETTINGS_ENABLE_PUSH, 0},
        {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, static_cast<uint32_t>(window)}}};
   if (made && nghttp2_submit_settings(session_, 0, settings.data(), settings.size()) == 0 &&

@@ -13,11 +13,11 @@
 
 namespace peermap::internal {
 
-inline constexpr std::string_view kAttachMethod = "/peermap.v1.PeermapService/Attach";
+inline constexpr std::string_view kSessionMethod = "/peermap.v1.PeermapService/Session";
 
-// As the first setting of a connection, it promises that there will be one call, to Attach. It is
+// As the first setting of a connection, it promises that there will be one call, to Session. It is
 // of HTTP/2's range for experiments, and a server that does not know it ignores it.
-inline constexpr uint16_t kAttachOnlySetting = 0xf09a;
+inline constexpr uint16_t kSessionOnlySetting = 0xf09a;
 
 // nghttp2 copies both.
 nghttp2_nv Header(std::string_view name, std::string_view value);

@@ -1,4 +1,4 @@
-// All that can be said on the Attach stream.
+// All that can be said on the Session stream.
 #ifndef PEERMAP_COMMON_MESSAGES_H_
 #define PEERMAP_COMMON_MESSAGES_H_
 

@@ -54,21 +54,21 @@ cc_library(
 cc_library(
     name = "listener",
     srcs = [
-        "attach_connection.cc",
         "grpc_connection.cc",
         "grpc_streams.cc",
         "grpc_streams.h",
         "listener.cc",
+        "session_connection.cc",
         "wire.cc",
         "wire.h",
         "wire_names.cc",
         "wire_reports.cc",
     ],
     hdrs = [
-        "attach_connection.h",
         "endpoint.h",
         "grpc_connection.h",
         "listener.h",
+        "session_connection.h",
     ],
     deps = [
         ":broker",

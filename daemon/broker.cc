@@ -1,4 +1,4 @@
-// Requests and notices on the Attach stream.
+// Requests and notices on the Session stream.
 #include "daemon/broker.h"
 
 #include "common/ledger.h"
@@ -36,26 +36,26 @@ Broker::Frozen Broker::Freeze() {
   return {std::move(lock), registry_.ListKept()};
 }
 
-void Broker::Handle(Attachment& attachment, uint64_t serial, Request request) {
+void Broker::Handle(SessionStream& stream, uint64_t serial, Request request) {
   const auto lock = Enter();
   std::optional<Response> response;
   const auto* hello = std::get_if<Hello>(&request);
-  if ((hello != nullptr) != (attachment.client_ == 0)) {
+  if ((hello != nullptr) != (stream.client_ == 0)) {
     response = {.body = Fail(Code::kInvalidArgument, "a stream starts with one Hello")};
   } else if (hello != nullptr) {
-    response = Greet(attachment, *hello);
+    response = Greet(stream, *hello);
   } else {
-    response = Serve(attachment.client_, std::move(request));
+    response = Serve(stream.client_, std::move(request));
   }
   // Notices go first, so that a reply also says that the request's consequences are on their way.
   Deliver();
   if (!response) return;
   response->serial = serial;
-  attachment.Send(std::move(*response), {});
+  stream.Send(std::move(*response), {});
 }
 
-Response Broker::Greet(Attachment& attachment, const Hello& hello) {
-  const Credentials& credentials = attachment.credentials_;
+Response Broker::Greet(SessionStream& stream, const Hello& hello) {
+  const Credentials& credentials = stream.credentials_;
   Result<Welcome> welcome =
       hello.client == 0 ? Join(credentials, hello) : Resume(credentials, hello);
   if (!welcome.ok()) return {.body = welcome.status()};
@@ -63,10 +63,10 @@ Response Broker::Greet(Attachment& attachment, const Hello& hello) {
   welcome->ticket = Random<Secret>();
   Ties& ties = ties_[welcome->client];
   Untie(ties);
-  ties.attachment = &attachment;
+  ties.stream = &stream;
   ties.ticket = welcome->ticket;
   ++ties.streams;
-  attachment.client_ = welcome->client;
+  stream.client_ = welcome->client;
   Log(Level::kDebug, "client ", Hex(welcome->client, 6), hello.client == 0 ? " joined" : " is back",
       ": PID ", credentials.pid, ", user ", credentials.uid);
   return {.body = *welcome};
@@ -187,19 +187,17 @@ void Broker::Deliver() {
   keep_(registry_.TakeKeptChanges());
   for (NameDelivery& delivery : registry_.TakeNameNotices()) {
     const auto found = ties_.find(OwnerOf(delivery.notice.stake));
-    if (found == ties_.end() || found->second.attachment == nullptr) continue;
+    if (found == ties_.end() || found->second.stream == nullptr) continue;
     if (delivery.overflows) {
       Disconnect(found->first);
     } else {
-      found->second.attachment->Send({.body = std::move(delivery.notice)},
-                                     std::move(delivery.charge));
+      found->second.stream->Send({.body = std::move(delivery.notice)}, std::move(delivery.charge));
     }
   }
   for (Delivery& delivery : registry_.TakeNotices()) {
     const auto found = ties_.find(delivery.to);
-    if (found == ties_.end() || found->second.attachment == nullptr) continue;
-    found->second.attachment->Send({.body = std::move(delivery.notice)},
-                                   std::move(delivery.charge));
+    if (found == ties_.end() || found->second.stream == nullptr) continue;
+    found->second.stream->Send({.body = std::move(delivery.notice)}, std::move(delivery.charge));
   }
   TellWatchers();
   SetTimers();

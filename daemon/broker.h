@@ -20,13 +20,13 @@
 
 namespace peermap::internal {
 
-// One Attach stream, as the broker sees it.
-class Attachment {
+// One Session stream, as the broker sees it.
+class SessionStream {
  public:
-  explicit Attachment(Credentials credentials) : credentials_(std::move(credentials)) {}
-  Attachment(const Attachment&) = delete;
-  Attachment& operator=(const Attachment&) = delete;
-  virtual ~Attachment() = default;
+  explicit SessionStream(Credentials credentials) : credentials_(std::move(credentials)) {}
+  SessionStream(const SessionStream&) = delete;
+  SessionStream& operator=(const SessionStream&) = delete;
+  virtual ~SessionStream() = default;
 
   // These two are called under the broker's lock, and never block.
   // The charge is for as long as the response is unsent.
@@ -99,9 +99,9 @@ class Broker {
   }
   Result<std::vector<Process>> Revoke(const Credentials& caller, ObjectId id);
 
-  void Handle(Attachment& attachment, uint64_t serial, Request request);
-  // The stream has ended, and the broker must forget the attachment.
-  void Detach(Attachment& attachment);
+  void Handle(SessionStream& stream, uint64_t serial, Request request);
+  // The stream has ended, and the broker must forget it.
+  void EndStream(SessionStream& stream);
   // Takes over a connection whose first frame has come.
   void AdoptDescriptorConnection(Descriptor socket, const Credentials& credentials,
                                  ReceivedFrame first);
@@ -117,7 +117,7 @@ class Broker {
  private:
   // What ties a client to its process.
   struct Ties {
-    Attachment* attachment = nullptr;
+    SessionStream* stream = nullptr;
     // Counts its streams, so that a timer can tell whether it still has the one it was set for.
     uint64_t streams = 0;
     std::optional<Secret> ticket;
@@ -135,7 +135,7 @@ class Broker {
   // A mutex is not fair: a reader that takes it again at once would shut clients out for a whole
   // dump.
   void GiveWay() const;
-  Response Greet(Attachment& attachment, const Hello& hello);
+  Response Greet(SessionStream& stream, const Hello& hello);
   Result<Welcome> Join(const Credentials& credentials, const Hello& hello);
   Result<Welcome> Resume(const Credentials& credentials, const Hello& hello);
   std::optional<Response> Serve(ClientId client, Request request);
@@ -161,7 +161,7 @@ class Broker {
   void Remove(ClientId client, std::string_view why);
 
   // ---- descriptor_connection.cc ----
-  Status Attach(ClientId client, Descriptor socket, ReceivedFrame first);
+  Status Link(ClientId client, Descriptor socket, ReceivedFrame first);
   // Answers the frame that is waiting, if one is.
   void ServeDescriptors(ClientId client);
   Status Answer(ClientId client, const Descriptor& socket, ReceivedFrame received);

@@ -24,21 +24,21 @@ bool HasUnreadAnswer(const Descriptor& socket) {
 void Broker::AdoptDescriptorConnection(Descriptor socket, const Credentials& credentials,
                                        ReceivedFrame first) {
   const Frame frame = first.frame;
-  if (frame.op != Frame::Op::kAttach || frame.keys[0] > kMaxClientId) return;
+  if (frame.op != Frame::Op::kLink || frame.keys[0] > kMaxClientId) return;
   const auto client = static_cast<ClientId>(frame.keys[0]);
   WithClient(client, [&](Ties& ties) {
     const Secret ticket{{frame.keys[1], frame.keys[2]}};
-    if (ties.ticket != ticket || ties.attachment == nullptr ||
-        ties.attachment->credentials_.uid != credentials.uid) {
+    if (ties.ticket != ticket || ties.stream == nullptr ||
+        ties.stream->credentials_.uid != credentials.uid) {
       return;
     }
     ties.ticket.reset();
-    const Status status = Attach(client, std::move(socket), std::move(first));
+    const Status status = Link(client, std::move(socket), std::move(first));
     if (!status.ok()) Log(Level::kWarning, "client ", Hex(client, 6), ": ", status.message());
   });
 }
 
-Status Broker::Attach(ClientId client, Descriptor socket, ReceivedFrame first) {
+Status Broker::Link(ClientId client, Descriptor socket, ReceivedFrame first) {
   if (first.truncated) return SystemFailure("cannot receive its page", EMFILE);
   if (first.descriptors.size() < kClientFiles) return Violation("it sent no page or no ledgers");
   for (size_t i = 0; i < kClientFiles; ++i) {
@@ -57,7 +57,7 @@ Status Broker::Attach(ClientId client, Descriptor socket, ReceivedFrame first) {
   PEERMAP_LET(auto watch, loop_.Add(std::move(socket), EPOLLIN, [this, client] {
     WithClient(client, [&](Ties&) { ServeDescriptors(client); });
   }));
-  PEERMAP_TRY(SendFrame(watch->descriptor(), {.op = Frame::Op::kAttach}, answer));
+  PEERMAP_TRY(SendFrame(watch->descriptor(), {.op = Frame::Op::kLink}, answer));
   ties.descriptors = std::move(watch);
   ties.has_life_lock = true;
   for (size_t i = 0; i < kClientFiles; ++i) {

@@ -49,9 +49,9 @@ class Server final : public GrpcConnection, public v1::PeermapService::CallbackS
     if (server_) server_->Shutdown(std::chrono::system_clock::now());
   }
 
-  grpc::ServerBidiReactor<v1::AttachRequest, v1::AttachResponse>* Attach(
+  grpc::ServerBidiReactor<v1::SessionRequest, v1::SessionResponse>* Session(
       grpc::CallbackServerContext* /*context*/) override {
-    return StartAttach(broker_, credentials_);
+    return StartSession(broker_, credentials_);
   }
 
   grpc::ServerWriteReactor<v1::DumpResponse>* Dump(grpc::CallbackServerContext* /*context*/,

@@ -10,11 +10,12 @@
 namespace peermap::internal {
 namespace {
 
-class AttachReactor final : public grpc::ServerBidiReactor<v1::AttachRequest, v1::AttachResponse>,
-                            public Attachment {
+class SessionReactor final
+    : public grpc::ServerBidiReactor<v1::SessionRequest, v1::SessionResponse>,
+      public SessionStream {
  public:
-  AttachReactor(Broker& broker, const Credentials& credentials)
-      : Attachment(credentials), broker_(broker) {
+  SessionReactor(Broker& broker, const Credentials& credentials)
+      : SessionStream(credentials), broker_(broker) {
     StartRead(&request_);
   }
 
@@ -34,7 +35,7 @@ class AttachReactor final : public grpc::ServerBidiReactor<v1::AttachRequest, v1
  private:
   void OnReadDone(bool ok) override {
     if (!ok) {
-      broker_.Detach(*this);
+      broker_.EndStream(*this);
       Hangup();
       return;
     }
@@ -44,7 +45,7 @@ class AttachReactor final : public grpc::ServerBidiReactor<v1::AttachRequest, v1
       Send({.serial = request_.serial(), .body = request.status()}, {});
     }
     // Clearing it would keep its memory.
-    v1::AttachRequest().Swap(&request_);
+    v1::SessionRequest().Swap(&request_);
     std::unique_lock lock(mutex_);
     reading_ = false;
     Advance(std::move(lock));
@@ -64,7 +65,7 @@ class AttachReactor final : public grpc::ServerBidiReactor<v1::AttachRequest, v1
   }
 
   void OnDone() override {
-    broker_.Detach(*this);
+    broker_.EndStream(*this);
     delete this;
   }
 
@@ -91,9 +92,9 @@ class AttachReactor final : public grpc::ServerBidiReactor<v1::AttachRequest, v1
   }
 
   Broker& broker_;
-  v1::AttachRequest request_;
+  v1::SessionRequest request_;
   std::mutex mutex_;
-  v1::AttachResponse response_;
+  v1::SessionResponse response_;
   std::deque<std::pair<Response, Charge>> unsent_;
   Charge being_written_;
   bool reading_ = true;
@@ -224,9 +225,9 @@ grpc::Status ToGrpc(const Status& status) {
   }
 }
 
-grpc::ServerBidiReactor<v1::AttachRequest, v1::AttachResponse>* StartAttach(
+grpc::ServerBidiReactor<v1::SessionRequest, v1::SessionResponse>* StartSession(
     Broker& broker, const Credentials& caller) {
-  return new AttachReactor(broker, caller);
+  return new SessionReactor(broker, caller);
 }
 
 grpc::ServerWriteReactor<v1::DumpResponse>* StartDump(Broker& broker, const Credentials& caller,

@@ -11,7 +11,7 @@ namespace peermap::internal {
 
 grpc::Status ToGrpc(const Status& status);
 
-grpc::ServerBidiReactor<v1::AttachRequest, v1::AttachResponse>* StartAttach(
+grpc::ServerBidiReactor<v1::SessionRequest, v1::SessionResponse>* StartSession(
     Broker& broker, const Credentials& caller);
 grpc::ServerWriteReactor<v1::DumpResponse>* StartDump(Broker& broker, const Credentials& caller,
                                                       const v1::DumpRequest& request);

@@ -37,7 +37,7 @@ Result<Credentials> CredentialsOf(const Descriptor& socket) {
   return Credentials{.uid = peer.uid, .pid = peer.pid, .groups = std::move(groups)};
 }
 
-enum class Speech : uint8_t { kUnclear, kFrames, kAttachOnly, kGrpc };
+enum class Speech : uint8_t { kUnclear, kFrames, kSessionOnly, kGrpc };
 
 // From what has come so far, which it leaves unread.
 Speech Listen(const Descriptor& socket) {
@@ -53,8 +53,8 @@ Speech Listen(const Descriptor& socket) {
   if (start.size() < kSettings) return Speech::kUnclear;
   if (start.substr(kPreface.size(), 3) == std::string_view("\0\0\0", 3)) return Speech::kGrpc;
   if (start.size() < buffer.size()) return Speech::kUnclear;
-  return start.ends_with(AsBytes(htobe16(kAttachOnlySetting))) ? Speech::kAttachOnly
-                                                               : Speech::kGrpc;
+  return start.ends_with(AsBytes(htobe16(kSessionOnlySetting))) ? Speech::kSessionOnly
+                                                                : Speech::kGrpc;
 }
 
 // Tells a caller why it is not served, at no more cost than a write: an empty HTTP/2 SETTINGS
@@ -123,7 +123,7 @@ void Listener::Sniff(uint64_t id) {
       return;
     }
     if (speech != Speech::kFrames) {
-      StartHttp2(id, speech == Speech::kAttachOnly);
+      StartHttp2(id, speech == Speech::kSessionOnly);
       return;
     }
     connection.speaks_frames = true;
@@ -152,7 +152,7 @@ void Listener::ReadFirstFrame(uint64_t id) {
   } while (socket.Await(EPOLLIN, Deadline::In({})));
 }
 
-void Listener::StartHttp2(uint64_t id, bool attach_only) {
+void Listener::StartHttp2(uint64_t id, bool session_only) {
   Connection& connection = connections_.at(id);
   const Descriptor& socket = connection.watch->descriptor();
   Result<Charge> charge =
@@ -163,13 +163,13 @@ void Listener::StartHttp2(uint64_t id, bool attach_only) {
     return;
   }
   connection.charge = std::move(*charge);
-  if (!attach_only && CountGrpc(connection.credentials.uid) >= kMaxGrpcPerUser) {
+  if (!session_only && CountGrpc(connection.credentials.uid) >= kMaxGrpcPerUser) {
     TurnAway(socket, Fail(Code::kExhausted, "this user has ", kMaxGrpcPerUser,
                           " connections of the CLI or other gRPC clients; end some"));
     Close(id);
     return;
   }
-  if (attach_only ? StartAttach(id) : StartGrpc(id)) return;
+  if (session_only ? StartSession(id) : StartGrpc(id)) return;
   TurnAwayForDescriptors(socket);
   Close(id);
 }
@@ -180,13 +180,13 @@ size_t Listener::CountGrpc(uint32_t user) const {
   });
 }
 
-bool Listener::StartAttach(uint64_t id) {
+bool Listener::StartSession(uint64_t id) {
   Connection& connection = connections_.at(id);
-  auto attach =
-      AttachConnection::Serve(connection.watch->descriptor().Duplicate(), connection.credentials,
-                              endpoint_.broker, loop_, [this, id] { Close(id); });
-  if (!attach.ok()) return false;
-  connection.attach = std::move(*attach);
+  auto session =
+      SessionConnection::Serve(connection.watch->descriptor().Duplicate(), connection.credentials,
+                               endpoint_.broker, loop_, [this, id] { Close(id); });
+  if (!session.ok()) return false;
+  connection.session = std::move(*session);
   connection.watch = nullptr;
   return true;
 }

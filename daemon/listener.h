@@ -10,10 +10,10 @@
 
 #include "common/frame.h"
 #include "common/worker.h"
-#include "daemon/attach_connection.h"
 #include "daemon/endpoint.h"
 #include "daemon/event_loop.h"
 #include "daemon/grpc_connection.h"
+#include "daemon/session_connection.h"
 
 namespace peermap::internal {
 
@@ -34,7 +34,7 @@ class Listener {
     std::unique_ptr<EventLoop::Watch> watch;
     FrameReader reader;
     bool speaks_frames = false;
-    std::unique_ptr<AttachConnection> attach;
+    std::unique_ptr<SessionConnection> session;
     // Filled in and emptied on the janitor.
     std::shared_ptr<std::unique_ptr<GrpcConnection>> grpc;
   };
@@ -43,10 +43,10 @@ class Listener {
 
   void Sniff(uint64_t id);
   void ReadFirstFrame(uint64_t id);
-  void StartHttp2(uint64_t id, bool attach_only);
+  void StartHttp2(uint64_t id, bool session_only);
   size_t CountGrpc(uint32_t user) const;
   // These two are false if there is no descriptor for it.
-  bool StartAttach(uint64_t id);
+  bool StartSession(uint64_t id);
   bool StartGrpc(uint64_t id);
   void Close(uint64_t id);
 

@@ -46,12 +46,12 @@ void Broker::Restore(Records records, const KeptDescriptors& inherited) {
   Deliver();
 }
 
-void Broker::Detach(Attachment& attachment) {
+void Broker::EndStream(SessionStream& stream) {
   const auto lock = Enter();
-  const ClientId client = std::exchange(attachment.client_, 0);
+  const ClientId client = std::exchange(stream.client_, 0);
   if (client == 0) return;
   Ties& ties = ties_.at(client);
-  ties.attachment = nullptr;
+  ties.stream = nullptr;
   if (ties.has_life_lock) {
     Disconnect(client);
   } else {
@@ -69,9 +69,9 @@ void Broker::Disconnect(ClientId client) {
 }
 
 void Broker::Untie(Ties& ties) {
-  if (Attachment* attachment = std::exchange(ties.attachment, nullptr)) {
-    attachment->client_ = 0;
-    attachment->Hangup();
+  if (SessionStream* stream = std::exchange(ties.stream, nullptr)) {
+    stream->client_ = 0;
+    stream->Hangup();
   }
   ties.descriptors = nullptr;
   ties.reader = {};

@@ -24,7 +24,7 @@ struct Metric {
   const char* help;
 };
 constexpr Metric kBuildInfo{"peermap_build_info", "The daemon's release."};
-constexpr Metric kClients{"peermap_clients", "Processes that are attached."};
+constexpr Metric kClients{"peermap_clients", "Processes that are connected."};
 constexpr Metric kAllocations{"peermap_allocations", "Allocations that are exported or held."};
 constexpr Metric kMemory{"peermap_memory_bytes", "Their memory, each counted once."};
 constexpr Metric kPinned{"peermap_pinned_bytes",

@@ -43,11 +43,11 @@ void Fill(const Status& status, v1::Refusal* wire) {
   wire->set_message(status.message());
 }
 
-void Fill(const Status& status, v1::AttachResponse* wire) {
+void Fill(const Status& status, v1::SessionResponse* wire) {
   if (!status.ok()) Fill(status, wire->mutable_refusal());
 }
 
-void Fill(const Welcome& welcome, v1::AttachResponse* response) {
+void Fill(const Welcome& welcome, v1::SessionResponse* response) {
   v1::Welcome* wire = response->mutable_welcome();
   wire->set_version(welcome.version);
   wire->set_client(welcome.client);
@@ -56,14 +56,14 @@ void Fill(const Welcome& welcome, v1::AttachResponse* response) {
   wire->set_key(AsBytes(welcome.key));
 }
 
-void Fill(const Holders& holders, v1::AttachResponse* response) {
+void Fill(const Holders& holders, v1::SessionResponse* response) {
   v1::Holders* wire = response->mutable_holders();
   for (const Process& process : holders.holders) ToWire(process, wire->add_holders());
   for (const Process& process : holders.absent) ToWire(process, wire->add_absent());
   for (const std::string& name : holders.names) wire->add_names(name);
 }
 
-void Fill(const Acquired& acquired, v1::AttachResponse* response) {
+void Fill(const Acquired& acquired, v1::SessionResponse* response) {
   v1::Acquired* wire = response->mutable_acquired();
   for (const Object& object : acquired.objects) ToWire(object, wire->add_objects());
   for (const Owner& owner : acquired.owners) {
@@ -82,7 +82,7 @@ void Fill(const Acquired& acquired, v1::AttachResponse* response) {
   }
 }
 
-void Fill(const Found& found, v1::AttachResponse* response) {
+void Fill(const Found& found, v1::SessionResponse* response) {
   v1::Found* wire = response->mutable_found();
   wire->set_id(found.key.id);
   wire->set_secret(AsBytes(found.key.secret));
@@ -90,15 +90,15 @@ void Fill(const Found& found, v1::AttachResponse* response) {
   wire->set_size(found.size);
 }
 
-void Fill(const Named& named, v1::AttachResponse* response) {
+void Fill(const Named& named, v1::SessionResponse* response) {
   ToWire(named, response->mutable_named());
 }
 
-void Fill(const NameNotice& notice, v1::AttachResponse* response) {
+void Fill(const NameNotice& notice, v1::SessionResponse* response) {
   ToWire(notice, response->mutable_name_notice());
 }
 
-void Fill(const Notice& notice, v1::AttachResponse* response) {
+void Fill(const Notice& notice, v1::SessionResponse* response) {
   v1::Notice* wire = response->mutable_notice();
   wire->set_reason(static_cast<v1::Notice::Reason>(notice.reason));
   wire->mutable_ids()->Assign(notice.ids.begin(), notice.ids.end());
@@ -122,9 +122,9 @@ void ToWire(const Object& object, v1::Object* wire) {
   wire->set_slot(object.slot);
 }
 
-Result<Request> FromWire(const v1::AttachRequest& wire) {
+Result<Request> FromWire(const v1::SessionRequest& wire) {
   switch (wire.request_case()) {
-    case v1::AttachRequest::kHello:
+    case v1::SessionRequest::kHello:
       return Hello{.min_version = wire.hello().min_version(),
                    .max_version = wire.hello().max_version(),
                    .name = wire.hello().name(),
@@ -132,33 +132,33 @@ Result<Request> FromWire(const v1::AttachRequest& wire) {
                    .shm_id = wire.hello().shm_id(),
                    .client = wire.hello().client(),
                    .key = FromBytes<Secret>(wire.hello().key())};
-    case v1::AttachRequest::kPing:
+    case v1::SessionRequest::kPing:
       return Ping{};
-    case v1::AttachRequest::kRegisterObjects:
+    case v1::SessionRequest::kRegisterObjects:
       return Register{Objects(wire.register_objects().objects()),
                       wire.register_objects().withdrawn()};
-    case v1::AttachRequest::kReclaim:
+    case v1::SessionRequest::kReclaim:
       return Reclaim{Objects(wire.reclaim().objects())};
-    case v1::AttachRequest::kResumed:
+    case v1::SessionRequest::kResumed:
       return Resumed{};
-    case v1::AttachRequest::kInquire:
+    case v1::SessionRequest::kInquire:
       return Inquire{Ids(wire.inquire().ids())};
-    case v1::AttachRequest::kWatch:
+    case v1::SessionRequest::kWatch:
       return Watch{Ids(wire.watch().clients())};
-    case v1::AttachRequest::kAcquire: {
+    case v1::SessionRequest::kAcquire: {
       Acquire batch;
       for (const v1::Acquire::Key& key : wire.acquire().keys()) {
         batch.keys.push_back({.id = key.id(), .secret = FromBytes<Secret>(key.secret())});
       }
       return batch;
     }
-    case v1::AttachRequest::kWithdraw:
+    case v1::SessionRequest::kWithdraw:
       return Withdraw{Ids(wire.withdraw().ids())};
-    case v1::AttachRequest::kRelease:
+    case v1::SessionRequest::kRelease:
       return Release{Ids(wire.release().ids())};
-    case v1::AttachRequest::kFind:
+    case v1::SessionRequest::kFind:
       return Find{wire.find().rendezvous()};
-    case v1::AttachRequest::kPolicies: {
+    case v1::SessionRequest::kPolicies: {
       Policies all;
       for (const v1::Policy& policy : wire.policies().policies()) {
         if (all.policies.size() == kMaxPolicies) break;
@@ -169,7 +169,7 @@ Result<Request> FromWire(const v1::AttachRequest& wire) {
       }
       return all;
     }
-    case v1::AttachRequest::kGoodbye:
+    case v1::SessionRequest::kGoodbye:
       return Goodbye{};
     default:
       return NameRequestFromWire(wire);
@@ -183,7 +183,7 @@ void ToWire(const Process& process, v1::Process* wire) {
   wire->set_name(process.name);
 }
 
-void ToWire(const Response& response, v1::AttachResponse* wire) {
+void ToWire(const Response& response, v1::SessionResponse* wire) {
   wire->Clear();
   wire->set_serial(response.serial);
   std::visit([wire](const auto& body) { Fill(body, wire); }, response.body);

@@ -8,8 +8,8 @@
 #include "daemon/usage.h"
 
 namespace peermap::v1 {
-class AttachRequest;
-class AttachResponse;
+class SessionRequest;
+class SessionResponse;
 class DumpResponse;
 class GetUsageResponse;
 class Named;
@@ -22,8 +22,8 @@ class WatchChangesResponse;
 
 namespace peermap::internal {
 
-Result<Request> FromWire(const v1::AttachRequest& wire);
-void ToWire(const Response& response, v1::AttachResponse* wire);
+Result<Request> FromWire(const v1::SessionRequest& wire);
+void ToWire(const Response& response, v1::SessionResponse* wire);
 void ToWire(const Process& process, v1::Process* wire);
 // Without its secret and its access.
 void ToWire(const Object& object, v1::Object* wire);
@@ -37,7 +37,7 @@ void ToWire(const ChangeBatch& batch, v1::WatchChangesResponse* wire);
 
 // ---- wire_names.cc ----
 
-Result<Request> NameRequestFromWire(const v1::AttachRequest& wire);
+Result<Request> NameRequestFromWire(const v1::SessionRequest& wire);
 void ToWire(const Named& named, v1::Named* wire);
 void ToWire(const NameNotice& notice, v1::NameNotice* wire);
 

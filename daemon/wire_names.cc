@@ -65,28 +65,28 @@ void Fill(const NameInfo& info, v1::NameInfo* wire) {
 
 }  // namespace
 
-Result<Request> NameRequestFromWire(const v1::AttachRequest& wire) {
+Result<Request> NameRequestFromWire(const v1::SessionRequest& wire) {
   switch (wire.request_case()) {
-    case v1::AttachRequest::kGetName:
+    case v1::SessionRequest::kGetName:
       return NameRequest(GetName{Read(wire.get_name().name())});
-    case v1::AttachRequest::kListNames:
+    case v1::SessionRequest::kListNames:
       return NameRequest(ListNames{Read(wire.list_names().after())});
-    case v1::AttachRequest::kPublish:
+    case v1::SessionRequest::kPublish:
       return Read(wire.publish());
-    case v1::AttachRequest::kRemoveName:
+    case v1::SessionRequest::kRemoveName:
       return NameRequest(RemoveName{Read(wire.remove_name().name())});
-    case v1::AttachRequest::kTakeStake:
+    case v1::SessionRequest::kTakeStake:
       return NameRequest(Read(wire.take_stake()));
-    case v1::AttachRequest::kCommit: {
+    case v1::SessionRequest::kCommit: {
       Commit commit{.stake = wire.commit().stake(), .name = wire.commit().name()};
       if (wire.commit().has_metadata()) commit.metadata = Read(wire.commit().metadata());
       return NameRequest(std::move(commit));
     }
-    case v1::AttachRequest::kRestake:
+    case v1::SessionRequest::kRestake:
       return Read(wire.restake());
-    case v1::AttachRequest::kPutMetadata:
+    case v1::SessionRequest::kPutMetadata:
       return Read(wire.put_metadata());
-    case v1::AttachRequest::kDropStake:
+    case v1::SessionRequest::kDropStake:
       return DropStake{wire.drop_stake().id(), wire.drop_stake().untouched()};
     default:
       return Fail(Code::kUnsupported, "the request is empty, or newer than this daemon");

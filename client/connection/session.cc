@@ -58,17 +58,16 @@ Result<Welcome> AwaitWelcome(GrpcStream& stream, Deadline deadline) {
   return *welcome;
 }
 
-Status AttachLink(Session& session, const OwnPage& page, bool resuming,
-                  const Session::GoOn& go_on) {
-  Frame attach{.op = Frame::Op::kAttach};
-  attach.Add(session.welcome.client);
-  for (const uint64_t word : session.welcome.ticket.words) attach.Add(word);
+Status OpenLink(Session& session, const OwnPage& page, bool resuming, const Session::GoOn& go_on) {
+  Frame first{.op = Frame::Op::kLink};
+  first.Add(session.welcome.client);
+  for (const uint64_t word : session.welcome.ticket.words) first.Add(word);
   const Descriptor pidfd = OpenPidfd(getpid());
   std::vector<int> descriptors;
   for (const Descriptor& file : page.descriptors()) descriptors.push_back(file.get());
   if (!pidfd && errno == EMFILE) return SystemFailure("cannot open a pidfd");
   if (pidfd) descriptors.push_back(pidfd.get());
-  PEERMAP_TRY(session.link->Send(attach, descriptors, Deadline::Never()));
+  PEERMAP_TRY(session.link->Send(first, descriptors, Deadline::Never()));
 
   PEERMAP_LET(const ReceivedFrame answer,
               InSlices(go_on, [&](Deadline slice) { return session.link->Receive(slice); }));
@@ -82,7 +81,7 @@ Status Shake(Session* session, const std::string& path, const OwnPage& page, con
              const Session::GoOn& go_on) {
   const auto connect = [&](Deadline /*slice*/) { return ConnectSocket(path); };
   PEERMAP_LET(Descriptor socket, InSlices(go_on, connect));
-  PEERMAP_LET(session->stream, GrpcStream::Open(std::move(socket), kAttachMethod));
+  PEERMAP_LET(session->stream, GrpcStream::Open(std::move(socket), kSessionMethod));
   session->stream->Send(EncodeRequest(1, Hello{.min_version = kMinProtocolVersion,
                                                .max_version = kMaxProtocolVersion,
                                                .name = Printable(program_invocation_short_name),
@@ -97,7 +96,7 @@ Status Shake(Session* session, const std::string& path, const OwnPage& page, con
 
   PEERMAP_LET(socket, InSlices(go_on, connect));
   session->link = std::make_unique<DescriptorLink>(std::move(socket));
-  return AttachLink(*session, page, earlier.client != 0, go_on)
+  return OpenLink(*session, page, earlier.client != 0, go_on)
       .While("cannot connect to ", Printable(path));
 }
 

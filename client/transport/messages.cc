@@ -45,11 +45,11 @@ void Fill(const Object& object, peermap_v1_Object* wire, upb_Arena* arena) {
 }
 
 struct RequestWriter {
-  peermap_v1_AttachRequest* request;
+  peermap_v1_SessionRequest* request;
   upb_Arena* arena;
 
   void operator()(const Hello& hello) const {
-    auto* wire = Made(peermap_v1_AttachRequest_mutable_hello(request, arena));
+    auto* wire = Made(peermap_v1_SessionRequest_mutable_hello(request, arena));
     peermap_v1_Hello_set_min_version(wire, hello.min_version);
     peermap_v1_Hello_set_max_version(wire, hello.max_version);
     peermap_v1_Hello_set_name(wire, ToUpb(hello.name));
@@ -59,34 +59,34 @@ struct RequestWriter {
     if (hello.client != 0) peermap_v1_Hello_set_key(wire, ToUpb(AsBytes(hello.key)));
   }
   void operator()(const Ping& /*ping*/) const {
-    Made(peermap_v1_AttachRequest_mutable_ping(request, arena));
+    Made(peermap_v1_SessionRequest_mutable_ping(request, arena));
   }
   void operator()(const Register& batch) const {
-    auto* wire = Made(peermap_v1_AttachRequest_mutable_register_objects(request, arena));
+    auto* wire = Made(peermap_v1_SessionRequest_mutable_register_objects(request, arena));
     peermap_v1_Register_set_withdrawn(wire, batch.withdrawn);
     for (const Object& object : batch.objects) {
       Fill(object, Made(peermap_v1_Register_add_objects(wire, arena)), arena);
     }
   }
   void operator()(const Reclaim& batch) const {
-    auto* wire = Made(peermap_v1_AttachRequest_mutable_reclaim(request, arena));
+    auto* wire = Made(peermap_v1_SessionRequest_mutable_reclaim(request, arena));
     for (const Object& object : batch.objects) {
       Fill(object, Made(peermap_v1_Reclaim_add_objects(wire, arena)), arena);
     }
   }
   void operator()(const Resumed& /*resumed*/) const {
-    Made(peermap_v1_AttachRequest_mutable_resumed(request, arena));
+    Made(peermap_v1_SessionRequest_mutable_resumed(request, arena));
   }
   void operator()(const Inquire& inquire) const {
     SetIds(peermap_v1_Inquire_resize_ids,
-           Made(peermap_v1_AttachRequest_mutable_inquire(request, arena)), inquire.ids, arena);
+           Made(peermap_v1_SessionRequest_mutable_inquire(request, arena)), inquire.ids, arena);
   }
   void operator()(const Watch& watch) const {
     SetIds(peermap_v1_Watch_resize_clients,
-           Made(peermap_v1_AttachRequest_mutable_watch(request, arena)), watch.clients, arena);
+           Made(peermap_v1_SessionRequest_mutable_watch(request, arena)), watch.clients, arena);
   }
   void operator()(const Acquire& batch) const {
-    auto* wire = Made(peermap_v1_AttachRequest_mutable_acquire(request, arena));
+    auto* wire = Made(peermap_v1_SessionRequest_mutable_acquire(request, arena));
     for (const Key& key : batch.keys) {
       auto* added = Made(peermap_v1_Acquire_add_keys(wire, arena));
       peermap_v1_Acquire_Key_set_id(added, key.id);
@@ -95,18 +95,18 @@ struct RequestWriter {
   }
   void operator()(const Withdraw& withdraw) const {
     SetIds(peermap_v1_Withdraw_resize_ids,
-           Made(peermap_v1_AttachRequest_mutable_withdraw(request, arena)), withdraw.ids, arena);
+           Made(peermap_v1_SessionRequest_mutable_withdraw(request, arena)), withdraw.ids, arena);
   }
   void operator()(const Release& release) const {
     SetIds(peermap_v1_Release_resize_ids,
-           Made(peermap_v1_AttachRequest_mutable_release(request, arena)), release.ids, arena);
+           Made(peermap_v1_SessionRequest_mutable_release(request, arena)), release.ids, arena);
   }
   void operator()(const Find& find) const {
-    peermap_v1_Find_set_rendezvous(Made(peermap_v1_AttachRequest_mutable_find(request, arena)),
+    peermap_v1_Find_set_rendezvous(Made(peermap_v1_SessionRequest_mutable_find(request, arena)),
                                    ToUpb(find.rendezvous));
   }
   void operator()(const Policies& all) const {
-    auto* wire = Made(peermap_v1_AttachRequest_mutable_policies(request, arena));
+    auto* wire = Made(peermap_v1_SessionRequest_mutable_policies(request, arena));
     for (const HandlePolicy& policy : all.policies) {
       auto* added = Made(peermap_v1_Policies_add_policies(wire, arena));
       peermap_v1_Policy_set_peer_to_peer(added, static_cast<int>(policy.peer_to_peer));
@@ -116,7 +116,7 @@ struct RequestWriter {
     }
   }
   void operator()(const Goodbye& /*goodbye*/) const {
-    Made(peermap_v1_AttachRequest_mutable_goodbye(request, arena));
+    Made(peermap_v1_SessionRequest_mutable_goodbye(request, arena));
   }
   void operator()(const auto& about_names) const { Write(about_names, request, arena); }
 };
@@ -213,27 +213,27 @@ Object ReadObject(const peermap_v1_Object* wire) {
 
 std::string EncodeRequest(uint64_t serial, const Request& request) {
   Arena arena;  // NOLINT(misc-const-correctness): upb writes to it
-  auto* wire = Made(peermap_v1_AttachRequest_new(arena.get()));
-  peermap_v1_AttachRequest_set_serial(wire, serial);
+  auto* wire = Made(peermap_v1_SessionRequest_new(arena.get()));
+  peermap_v1_SessionRequest_set_serial(wire, serial);
   std::visit(RequestWriter{wire, arena.get()}, request);
   size_t size = 0;
-  const char* bytes = Made(peermap_v1_AttachRequest_serialize(wire, arena.get(), &size));
+  const char* bytes = Made(peermap_v1_SessionRequest_serialize(wire, arena.get(), &size));
   return {bytes, size};
 }
 
 Result<Response> DecodeResponse(std::string_view bytes) {
   Arena arena;  // NOLINT(misc-const-correctness): upb writes to it
-  const auto* wire = peermap_v1_AttachResponse_parse(bytes.data(), bytes.size(), arena.get());
+  const auto* wire = peermap_v1_SessionResponse_parse(bytes.data(), bytes.size(), arena.get());
   if (wire == nullptr) return Fail(Code::kUnavailable, "the daemon sent a malformed message");
-  Response response{.serial = peermap_v1_AttachResponse_serial(wire)};
-  if (const auto* refusal = peermap_v1_AttachResponse_refusal(wire)) response.body = Read(refusal);
-  if (const auto* welcome = peermap_v1_AttachResponse_welcome(wire)) response.body = Read(welcome);
-  if (const auto* grants = peermap_v1_AttachResponse_acquired(wire)) response.body = Read(grants);
-  if (const auto* notice = peermap_v1_AttachResponse_notice(wire)) response.body = Read(notice);
-  if (const auto* holders = peermap_v1_AttachResponse_holders(wire)) response.body = Read(holders);
-  if (const auto* found = peermap_v1_AttachResponse_found(wire)) response.body = Read(found);
-  if (const auto* named = peermap_v1_AttachResponse_named(wire)) response.body = ReadNamed(named);
-  if (const auto* notice = peermap_v1_AttachResponse_name_notice(wire)) {
+  Response response{.serial = peermap_v1_SessionResponse_serial(wire)};
+  if (const auto* refusal = peermap_v1_SessionResponse_refusal(wire)) response.body = Read(refusal);
+  if (const auto* welcome = peermap_v1_SessionResponse_welcome(wire)) response.body = Read(welcome);
+  if (const auto* grants = peermap_v1_SessionResponse_acquired(wire)) response.body = Read(grants);
+  if (const auto* notice = peermap_v1_SessionResponse_notice(wire)) response.body = Read(notice);
+  if (const auto* holders = peermap_v1_SessionResponse_holders(wire)) response.body = Read(holders);
+  if (const auto* found = peermap_v1_SessionResponse_found(wire)) response.body = Read(found);
+  if (const auto* named = peermap_v1_SessionResponse_named(wire)) response.body = ReadNamed(named);
+  if (const auto* notice = peermap_v1_SessionResponse_name_notice(wire)) {
     response.body = ReadNameNotice(notice);
   }
   return response;

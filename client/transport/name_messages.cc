@@ -23,32 +23,32 @@ void Fill(const Stake& stake, peermap_v1_Stake* wire, upb_Arena* arena) {
 }
 
 struct Writer {
-  peermap_v1_AttachRequest* request;
+  peermap_v1_SessionRequest* request;
   upb_Arena* arena;
 
   void operator()(const GetName& get) const {
-    auto* wire = Made(peermap_v1_AttachRequest_mutable_get_name(request, arena));
+    auto* wire = Made(peermap_v1_SessionRequest_mutable_get_name(request, arena));
     Fill(get.name, peermap_v1_GetName_mutable_name(wire, arena));
   }
   void operator()(const ListNames& list) const {
-    auto* wire = Made(peermap_v1_AttachRequest_mutable_list_names(request, arena));
+    auto* wire = Made(peermap_v1_SessionRequest_mutable_list_names(request, arena));
     Fill(list.after, peermap_v1_ListNames_mutable_after(wire, arena));
   }
   void operator()(const RemoveName& remove) const {
-    auto* wire = Made(peermap_v1_AttachRequest_mutable_remove_name(request, arena));
+    auto* wire = Made(peermap_v1_SessionRequest_mutable_remove_name(request, arena));
     Fill(remove.name, peermap_v1_RemoveName_mutable_name(wire, arena));
   }
   void operator()(const Stake& stake) const {
-    Fill(stake, peermap_v1_AttachRequest_mutable_take_stake(request, arena), arena);
+    Fill(stake, peermap_v1_SessionRequest_mutable_take_stake(request, arena), arena);
   }
   void operator()(const Commit& commit) const {
-    auto* wire = Made(peermap_v1_AttachRequest_mutable_commit(request, arena));
+    auto* wire = Made(peermap_v1_SessionRequest_mutable_commit(request, arena));
     peermap_v1_Commit_set_stake(wire, commit.stake);
     peermap_v1_Commit_set_name(wire, ToUpb(commit.name));
     if (commit.metadata) Fill(*commit.metadata, peermap_v1_Commit_mutable_metadata(wire, arena));
   }
   void operator()(const Publish& publish) const {
-    auto* wire = Made(peermap_v1_AttachRequest_mutable_publish(request, arena));
+    auto* wire = Made(peermap_v1_SessionRequest_mutable_publish(request, arena));
     peermap_v1_Publish_set_edition(wire, publish.edition);
     peermap_v1_Publish_set_name(wire, ToUpb(publish.name));
     for (const Publish::Range& range : publish.ranges) {
@@ -92,23 +92,23 @@ NameInfo Read(const peermap_v1_NameInfo* wire) {
 
 }  // namespace
 
-void Write(const NameRequest& request, peermap_v1_AttachRequest* wire, upb_Arena* arena) {
+void Write(const NameRequest& request, peermap_v1_SessionRequest* wire, upb_Arena* arena) {
   std::visit(Writer{wire, arena}, request);
 }
 
-void Write(const Restake& request, peermap_v1_AttachRequest* wire, upb_Arena* arena) {
-  auto* restake = Made(peermap_v1_AttachRequest_mutable_restake(wire, arena));
+void Write(const Restake& request, peermap_v1_SessionRequest* wire, upb_Arena* arena) {
+  auto* restake = Made(peermap_v1_SessionRequest_mutable_restake(wire, arena));
   for (const Stake& stake : request.stakes) {
     Fill(stake, peermap_v1_Restake_add_stakes(restake, arena), arena);
   }
 }
 
-void Write(const PutMetadata& request, peermap_v1_AttachRequest* wire, upb_Arena* arena) {
-  Fill(request, peermap_v1_AttachRequest_mutable_put_metadata(wire, arena));
+void Write(const PutMetadata& request, peermap_v1_SessionRequest* wire, upb_Arena* arena) {
+  Fill(request, peermap_v1_SessionRequest_mutable_put_metadata(wire, arena));
 }
 
-void Write(const DropStake& request, peermap_v1_AttachRequest* wire, upb_Arena* arena) {
-  auto* drop = Made(peermap_v1_AttachRequest_mutable_drop_stake(wire, arena));
+void Write(const DropStake& request, peermap_v1_SessionRequest* wire, upb_Arena* arena) {
+  auto* drop = Made(peermap_v1_SessionRequest_mutable_drop_stake(wire, arena));
   peermap_v1_DropStake_set_id(drop, request.id);
   peermap_v1_DropStake_set_untouched(drop, request.untouched);
 }

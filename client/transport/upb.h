@@ -51,10 +51,10 @@ Object ReadObject(const peermap_v1_Object* wire);
 
 // ---- name_messages.cc ----
 
-void Write(const NameRequest& request, peermap_v1_AttachRequest* wire, upb_Arena* arena);
-void Write(const Restake& request, peermap_v1_AttachRequest* wire, upb_Arena* arena);
-void Write(const PutMetadata& request, peermap_v1_AttachRequest* wire, upb_Arena* arena);
-void Write(const DropStake& request, peermap_v1_AttachRequest* wire, upb_Arena* arena);
+void Write(const NameRequest& request, peermap_v1_SessionRequest* wire, upb_Arena* arena);
+void Write(const Restake& request, peermap_v1_SessionRequest* wire, upb_Arena* arena);
+void Write(const PutMetadata& request, peermap_v1_SessionRequest* wire, upb_Arena* arena);
+void Write(const DropStake& request, peermap_v1_SessionRequest* wire, upb_Arena* arena);
 Named ReadNamed(const peermap_v1_Named* wire);
 NameNotice ReadNameNotice(const peermap_v1_NameNotice* wire);
 

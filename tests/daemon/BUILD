@@ -16,11 +16,11 @@ cc_library(
 program_test(
     name = "daemon_test",
     srcs = [
-        "attach_test.cc",
         "garbage_test.cc",
         "grpcurl_test.cc",
         "lifecycle_test.cc",
         "options_test.cc",
+        "session_test.cc",
     ],
     data = ["@env//:bin/grpcurl"],
     env = {"PEERMAP_TEST_GRPCURL": "$(rootpath @env//:bin/grpcurl)"},

@@ -79,9 +79,9 @@ TEST_F(Garbage, IsHungUpOn) {
 TEST_F(Garbage, InAFirstFrameIsHungUpOnAndItsDescriptorsClosed) {
   const std::vector descriptors(internal::kFrameKeys, STDERR_FILENO);
   for (const Frame& frame :
-       {Frame{}, Frame{.op = Frame::Op::kGet}, Frame{.op = Frame::Op::kAttach, .count = 999},
-        Frame{.op = Frame::Op::kAttach, .count = 3, .keys = {0, 1, 2}},
-        Frame{.op = Frame::Op::kAttach, .count = 3, .keys = {UINT64_MAX}}}) {
+       {Frame{}, Frame{.op = Frame::Op::kGet}, Frame{.op = Frame::Op::kLink, .count = 999},
+        Frame{.op = Frame::Op::kLink, .count = 3, .keys = {0, 1, 2}},
+        Frame{.op = Frame::Op::kLink, .count = 3, .keys = {UINT64_MAX}}}) {
     const internal::Descriptor socket = Call(daemon_);
     ASSERT_TRUE(Ok(SendFrame(socket, frame, descriptors)));
     EXPECT_FALSE(Answers(socket));

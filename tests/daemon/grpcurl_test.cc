@@ -33,7 +33,7 @@ TEST_F(Grpcurl, ListsAndDescribes) {
   EXPECT_TRUE(Contains(services, "peermap.v1.PeermapService\n")) << services;
   EXPECT_TRUE(Contains(services, "grpc.health.v1.Health\n")) << services;
   const std::string description = Output({"describe"});
-  for (const char* method : {"rpc Attach", "rpc Dump", "rpc GetInfo", "rpc Check"}) {
+  for (const char* method : {"rpc Session", "rpc Dump", "rpc GetInfo", "rpc Check"}) {
     EXPECT_TRUE(Contains(description, method)) << description;
   }
 }

@@ -29,10 +29,10 @@ struct PatientContext : grpc::ClientContext {
   PatientContext() { set_deadline(std::chrono::system_clock::now() + 2 * kPatience); }
 };
 
-// One Attach stream.
+// One Session stream.
 class Rank {
  public:
-  explicit Rank(v1::PeermapService::Stub& stub) : stream_(stub.Attach(&context_)) {}
+  explicit Rank(v1::PeermapService::Stub& stub) : stream_(stub.Session(&context_)) {}
   Rank(const Rank&) = delete;
   Rank& operator=(const Rank&) = delete;
   ~Rank() {
@@ -40,45 +40,45 @@ class Rank {
     stream_->Finish();
   }
 
-  void Tell(v1::AttachRequest request) {
+  void Tell(v1::SessionRequest request) {
     request.set_serial(++serial_);
     EXPECT_TRUE(stream_->Write(request));
   }
-  v1::AttachResponse Next() {
-    v1::AttachResponse response;
+  v1::SessionResponse Next() {
+    v1::SessionResponse response;
     EXPECT_TRUE(stream_->Read(&response));
     return response;
   }
-  v1::AttachResponse Ask(const v1::AttachRequest& request) {
+  v1::SessionResponse Ask(const v1::SessionRequest& request) {
     Tell(request);
-    v1::AttachResponse response = Next();
+    v1::SessionResponse response = Next();
     EXPECT_EQ(response.serial(), serial_);
     return response;
   }
   bool Ends() {
-    v1::AttachResponse response;
+    v1::SessionResponse response;
     return !stream_->Read(&response);
   }
 
-  v1::AttachResponse Hello(uint32_t oldest = kMinProtocolVersion,
-                           uint32_t newest = kMaxProtocolVersion) {
-    v1::AttachRequest request;
+  v1::SessionResponse Hello(uint32_t oldest = kMinProtocolVersion,
+                            uint32_t newest = kMaxProtocolVersion) {
+    v1::SessionRequest request;
     request.mutable_hello()->set_min_version(oldest);
     request.mutable_hello()->set_max_version(newest);
-    v1::AttachResponse response = Ask(request);
+    v1::SessionResponse response = Ask(request);
     if (response.has_welcome()) client_ = response.welcome().client();
     return response;
   }
 
-  v1::AttachResponse Ping() {
-    v1::AttachRequest request;
+  v1::SessionResponse Ping() {
+    v1::SessionRequest request;
     request.mutable_ping();
     return Ask(request);
   }
 
   // Gives the id of a new allocation on cuda:3.
   uint64_t Register() {
-    v1::AttachRequest request;
+    v1::SessionRequest request;
     v1::Object& object = *request.mutable_register_objects()->add_objects();
     object.set_id(internal::MakeObjectId(client_, serial_));
     object.set_secret(kSecret);
@@ -93,7 +93,7 @@ class Rank {
   }
 
   v1::Acquired Acquire(uint64_t id, std::string_view secret = kSecret) {
-    v1::AttachRequest request;
+    v1::SessionRequest request;
     v1::Acquire::Key& key = *request.mutable_acquire()->add_keys();
     key.set_id(id);
     key.set_secret(secret);
@@ -101,7 +101,7 @@ class Rank {
   }
 
   void ExpectNotice(v1::Notice::Reason reason, uint64_t id) {
-    const v1::AttachResponse response = Next();
+    const v1::SessionResponse response = Next();
     EXPECT_EQ(response.serial(), 0);
     EXPECT_EQ(response.notice().reason(), reason);
     ASSERT_EQ(response.notice().ids_size(), 1);
@@ -110,7 +110,7 @@ class Rank {
 
  private:
   PatientContext context_;
-  std::unique_ptr<grpc::ClientReaderWriter<v1::AttachRequest, v1::AttachResponse>> stream_;
+  std::unique_ptr<grpc::ClientReaderWriter<v1::SessionRequest, v1::SessionResponse>> stream_;
   uint64_t serial_ = 0;
   uint32_t client_ = 0;
 };
@@ -135,14 +135,14 @@ class StockClient : public ::testing::Test {
   // Offers the holder's descriptor connection, with its ticket but for these flipped bits.
   internal::Descriptor Link(uint64_t flipped = 0, size_t page_bytes = sizeof(internal::Page)) {
     const auto ticket = internal::FromBytes<internal::Secret>(welcome_.ticket());
-    const Frame attach{.op = Frame::Op::kAttach,
-                       .count = 3,
-                       .keys = {welcome_.client(), ticket.words[0], ticket.words[1] ^ flipped}};
+    const Frame first{.op = Frame::Op::kLink,
+                      .count = 3,
+                      .keys = {welcome_.client(), ticket.words[0], ticket.words[1] ^ flipped}};
     const internal::Descriptor page = ValueOf(internal::CreateSharedMemory("page", page_bytes));
     const internal::Descriptor ledger =
         ValueOf(internal::CreateSharedMemory("ledger", internal::kLedgerBytes));
     internal::Descriptor socket = Call(daemon_);
-    EXPECT_TRUE(Ok(SendFrame(socket, attach, std::array{page.get(), ledger.get(), ledger.get()})));
+    EXPECT_TRUE(Ok(SendFrame(socket, first, std::array{page.get(), ledger.get(), ledger.get()})));
     return socket;
   }
 
@@ -203,7 +203,7 @@ TEST_F(StockClient, RegistersAcquiresWithdrawsAndReleases) {
   EXPECT_EQ(acquired.objects(0).handle(), kHandle);
   EXPECT_EQ(acquired.objects(0).secret(), "");
 
-  v1::AttachRequest request;
+  v1::SessionRequest request;
   request.mutable_withdraw()->add_ids(id);
   owner_.Tell(request);
   holder_.ExpectNotice(v1::Notice::REASON_WITHDRAWN, id);
@@ -217,7 +217,7 @@ TEST_F(StockClient, RegistersAcquiresWithdrawsAndReleases) {
 TEST_F(StockClient, LeavesByGoodbyeOrByEndingItsStream) {
   uint64_t id = owner_.Register();
   holder_.Acquire(id);
-  v1::AttachRequest request;
+  v1::SessionRequest request;
   request.mutable_goodbye();
   owner_.Tell(request);
   EXPECT_TRUE(owner_.Ends());

@@ -53,7 +53,7 @@ std::string Fixed(int number, uint64_t value) {
   return Varint(number << 3 | 1) + std::string(AsBytes(value));
 }
 
-// One AttachResponse of each sort.
+// One SessionResponse of each sort.
 std::vector<std::string> Messages() {
   const std::string bytes(16, 'k');
   const std::string refusal = Field(1, 2) + Field(2, "the token is stale");
@@ -130,7 +130,7 @@ std::vector<std::string> Receive(std::string_view bytes, size_t piece) {
   std::array<int, 2> ends{};
   Require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0);
   const Descriptor daemon = Descriptor::From([&] { return ends[0]; });
-  auto opened = GrpcStream::Open(Descriptor::From([&] { return ends[1]; }), kAttachMethod);
+  auto opened = GrpcStream::Open(Descriptor::From([&] { return ends[1]; }), kSessionMethod);
   Require(opened.ok());
   GrpcStream& stream = **opened;
   stream.Send(EncodeRequest(1, Ping{}));

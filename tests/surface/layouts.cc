@@ -163,7 +163,7 @@ int main() {
   PrintPages();
   PrintOrdering();
   PrintTracked();
-  VALUE(kAttachOnlySetting);
+  VALUE(kSessionOnlySetting);
   VALUE(Page::kDead);
   VALUE(kLedgerBytes);
   VALUE(kLedgerUnitBytes);

@@ -1,4 +1,4 @@
-#include "daemon/attach_connection.h"
+#include "daemon/session_connection.h"
 
 #include <sys/epoll.h>
 #include <sys/socket.h>
@@ -25,29 +25,29 @@ bool PrecedesAFetch(const Response& response) {
 
 }  // namespace
 
-struct AttachConnection::Callbacks {
-  static AttachConnection& Of(void* self) { return *static_cast<AttachConnection*>(self); }
+struct SessionConnection::Callbacks {
+  static SessionConnection& Of(void* self) { return *static_cast<SessionConnection*>(self); }
 
   static int OnHeader(nghttp2_session* /*session*/, const nghttp2_frame* /*frame*/,
                       const uint8_t* name, size_t name_size, const uint8_t* value,
                       size_t value_size, uint8_t /*flags*/, void* self) {
     if (TextOf(name, name_size) == ":path") {
-      Of(self).calls_attach_ = TextOf(value, value_size) == kAttachMethod;
+      Of(self).calls_session_ = TextOf(value, value_size) == kSessionMethod;
     }
     return 0;
   }
 
   static int OnFrame(nghttp2_session* session, const nghttp2_frame* frame, void* self) {
-    AttachConnection& connection = Of(self);
+    SessionConnection& connection = Of(self);
     if (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA) return 0;
     connection.requests_ended_ |= (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) != 0;
     if (frame->hd.stream_id == connection.stream_) return 0;
     // It has promised one call.
     if (connection.stream_ != 0) return NGHTTP2_ERR_CALLBACK_FAILURE;
     connection.stream_ = frame->hd.stream_id;
-    if (!connection.calls_attach_) {
+    if (!connection.calls_session_) {
       connection.Finish(
-          Fail(Code::kUnsupported, "this connection serves ", kAttachMethod, " only"));
+          Fail(Code::kUnsupported, "this connection serves ", kSessionMethod, " only"));
     }
     const std::array headers{Header(":status", "200"), Header("content-type", "application/grpc")};
     const nghttp2_data_provider2 body{.read_callback = TakeUnsent};
@@ -72,9 +72,9 @@ struct AttachConnection::Callbacks {
   static nghttp2_ssize TakeUnsent(nghttp2_session* session, int32_t stream, uint8_t* buffer,
                                   size_t room, uint32_t* flags, nghttp2_data_source* /*source*/,
                                   void* self) {
-    AttachConnection& connection = Of(self);
+    SessionConnection& connection = Of(self);
     if (connection.being_sent_.empty() && !connection.unsent_.empty()) {
-      v1::AttachResponse wire;
+      v1::SessionResponse wire;
       ToWire(connection.unsent_.front().first, &wire);
       connection.being_sent_.AddMessage(wire.SerializeAsString());
       connection.being_sent_charge_ = std::move(connection.unsent_.front().second);
@@ -97,11 +97,11 @@ struct AttachConnection::Callbacks {
   }
 };
 
-Result<std::unique_ptr<AttachConnection>> AttachConnection::Serve(
+Result<std::unique_ptr<SessionConnection>> SessionConnection::Serve(
     Descriptor socket, Credentials credentials, Broker& broker, EventLoop& loop,
     const std::function<void()>& ended) {
-  std::unique_ptr<AttachConnection> made(
-      new AttachConnection(std::move(credentials), broker, loop));
+  std::unique_ptr<SessionConnection> made(
+      new SessionConnection(std::move(credentials), broker, loop));
   made->interest_ = EPOLLIN;
   PEERMAP_LET(made->watch_,
               loop.Add(std::move(socket), made->interest_, [ended, self = made.get()] {
@@ -114,14 +114,14 @@ Result<std::unique_ptr<AttachConnection>> AttachConnection::Serve(
   return made;
 }
 
-AttachConnection::~AttachConnection() {
-  broker_.Detach(*this);
+SessionConnection::~SessionConnection() {
+  broker_.EndStream(*this);
   if (broken_ || http2_.session() == nullptr) return;
   nghttp2_session_terminate_session(http2_.session(), NGHTTP2_NO_ERROR);
   static_cast<void>(http2_.Flush());
 }
 
-void AttachConnection::Send(Response response, Charge charge) {
+void SessionConnection::Send(Response response, Charge charge) {
   const std::scoped_lock lock(mutex_);
   if (verdict_ || broken_) return;
   if (PrecedesAFetch(response)) loop_.ExpectMore();
@@ -129,13 +129,13 @@ void AttachConnection::Send(Response response, Charge charge) {
   Flush();
 }
 
-void AttachConnection::Hangup() {
+void SessionConnection::Hangup() {
   const std::scoped_lock lock(mutex_);
   Finish({});
   Flush();
 }
 
-bool AttachConnection::Advance() {
+bool SessionConnection::Advance() {
   std::unique_lock lock(mutex_);
   // Even while stalled, since what opens the client's window lies behind its requests.
   if (!broken_) broken_ = !http2_.Read().ok();
@@ -148,14 +148,14 @@ bool AttachConnection::Advance() {
     lock.unlock();
     const bool handled = Handle(*message);
     lock.lock();
-    if (!handled) Finish(Fail(Code::kInvalidArgument, "a message that is no AttachRequest"));
+    if (!handled) Finish(Fail(Code::kInvalidArgument, "a message that is no SessionRequest"));
     interrupted_ = (!requests_.empty() || requests_ended_) && turn.passed();
   }
   requests_.Compact();
   if (verdict_) {
     // Not only once it has read what waits for it.
     lock.unlock();
-    broker_.Detach(*this);
+    broker_.EndStream(*this);
     lock.lock();
   }
   if (!broken_ && !stalled_ && !interrupted_ && !verdict_ && unconsumed_ > 0) {
@@ -167,12 +167,12 @@ bool AttachConnection::Advance() {
   return interrupted_ || (!broken_ && (!Over() || http2_.wants_write()));
 }
 
-bool AttachConnection::Over() const {
+bool SessionConnection::Over() const {
   // nghttp2 stops reading when it has given up on the peer.
   return stream_closed_ || nghttp2_session_want_read(http2_.session()) == 0;
 }
 
-std::optional<std::string_view> AttachConnection::NextRequest() {
+std::optional<std::string_view> SessionConnection::NextRequest() {
   // What a client said before it went still counts: its Goodbye, above all.
   stalled_ = !verdict_ && !broken_ && unsent_.size() >= kMaxUnsent;
   if (stalled_ || verdict_) return std::nullopt;
@@ -185,8 +185,8 @@ std::optional<std::string_view> AttachConnection::NextRequest() {
   return std::nullopt;
 }
 
-bool AttachConnection::Handle(std::string_view message) {
-  v1::AttachRequest wire;
+bool SessionConnection::Handle(std::string_view message) {
+  v1::SessionRequest wire;
   if (!wire.ParseFromString(message)) return false;
   if (Result<Request> request = FromWire(wire); request.ok()) {
     broker_.Handle(*this, wire.serial(), std::move(*request));
@@ -196,11 +196,11 @@ bool AttachConnection::Handle(std::string_view message) {
   return true;
 }
 
-void AttachConnection::Finish(Status status) {
+void SessionConnection::Finish(Status status) {
   if (!verdict_) verdict_ = std::move(status);
 }
 
-void AttachConnection::Flush() {
+void SessionConnection::Flush() {
   if (broken_) return;
   // It fails harmlessly if the stream was not waiting for data.
   if (!unsent_.empty() || verdict_) nghttp2_session_resume_data(http2_.session(), stream_);

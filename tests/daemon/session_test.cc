@@ -1,4 +1,4 @@
-// The connections that promise one Attach call, as the library's do, and that libgrpc never sees.
+// The connections that promise one Session call, as the library's do, and that libgrpc never sees.
 #include <gtest/gtest.h>
 #include <poll.h>
 #include <sys/socket.h>
@@ -18,9 +18,9 @@ using internal::EncodeRequest;
 using internal::GrpcStream;
 using internal::Status;
 
-class AttachOnly : public ::testing::Test {
+class SessionOnly : public ::testing::Test {
  protected:
-  void Open(std::string_view method = internal::kAttachMethod) {
+  void Open(std::string_view method = internal::kSessionMethod) {
     stream_ = ValueOf(GrpcStream::Open(Call(daemon_), method));
     responses_.clear();
   }
@@ -55,28 +55,28 @@ class AttachOnly : public ::testing::Test {
   std::vector<std::string> responses_;
 };
 
-TEST_F(AttachOnly, AnotherMethodIsUnimplemented) {
+TEST_F(SessionOnly, AnotherMethodIsUnimplemented) {
   Open("/peermap.v1.PeermapService/Dump");
-  EXPECT_TRUE(Refused(Await(), Code::kUnsupported, "Attach only"));
+  EXPECT_TRUE(Refused(Await(), Code::kUnsupported, "Session only"));
 }
 
-TEST_F(AttachOnly, WhatIsNoRequestOrTooLongEndsTheCallWithTheReason) {
+TEST_F(SessionOnly, WhatIsNoRequestOrTooLongEndsTheCallWithTheReason) {
   Greet();
   stream_->Send("\xff\xff\xff");
-  EXPECT_TRUE(Refused(Await(), Code::kInvalidArgument, "no AttachRequest"));
+  EXPECT_TRUE(Refused(Await(), Code::kInvalidArgument, "no SessionRequest"));
   Greet();
   stream_->Send(std::string(internal::kMaxRequestBytes + 1, 0));
   EXPECT_TRUE(Refused(Await(), Code::kExhausted, "a message of 4"));
 }
 
-TEST_F(AttachOnly, AGoodbyeEndsTheCall) {
+TEST_F(SessionOnly, AGoodbyeEndsTheCall) {
   Greet();
   stream_->Send(EncodeRequest(2, internal::Goodbye{}));
   EXPECT_TRUE(Refused(Await(), Code::kUnavailable, "ended the call"));
   EXPECT_TRUE(HangsUp(stream_->socket()));
 }
 
-TEST_F(AttachOnly, ACallerThatDoesNotReadHoldsNobodyUpAndThenGetsEveryAnswerInOrder) {
+TEST_F(SessionOnly, ACallerThatDoesNotReadHoldsNobodyUpAndThenGetsEveryAnswerInOrder) {
   // More than the daemon's window takes, and more answers than the socket does.
   constexpr uint64_t kPings = 120'000;
   Greet();
@@ -93,7 +93,7 @@ TEST_F(AttachOnly, ACallerThatDoesNotReadHoldsNobodyUpAndThenGetsEveryAnswerInOr
   }
 }
 
-TEST_F(AttachOnly, ACallerThatHangsUpBehindManyTurnsOfRequestsIsForgotten) {
+TEST_F(SessionOnly, ACallerThatHangsUpBehindManyTurnsOfRequestsIsForgotten) {
   Greet();
   for (uint64_t serial = 2; serial <= 20'000; ++serial) {
     stream_->Send(EncodeRequest(serial, internal::Ping{}));
@@ -103,7 +103,7 @@ TEST_F(AttachOnly, ACallerThatHangsUpBehindManyTurnsOfRequestsIsForgotten) {
   EXPECT_TRUE(Eventually([&] { return daemon_.Dump()["clients"].size() == 0; }));
 }
 
-TEST_F(AttachOnly, NoiseIsHungUpOnAndItsClientForgotten) {
+TEST_F(SessionOnly, NoiseIsHungUpOnAndItsClientForgotten) {
   Greet();
   const std::string noise(1000, '\x77');
   ASSERT_EQ(send(stream_->socket().get(), noise.data(), noise.size(), 0), noise.size());

@@ -1,5 +1,5 @@
-#ifndef PEERMAP_DAEMON_ATTACH_CONNECTION_H_
-#define PEERMAP_DAEMON_ATTACH_CONNECTION_H_
+#ifndef PEERMAP_DAEMON_SESSION_CONNECTION_H_
+#define PEERMAP_DAEMON_SESSION_CONNECTION_H_
 
 #include <deque>
 #include <functional>
@@ -15,17 +15,18 @@
 
 namespace peermap::internal {
 
-// Serves a connection that has promised one Attach call, on the loop's thread. It is the same call
+// Serves a connection that has promised one Session call, on the loop's thread. It is the same call
 // as libgrpc serves for others, without libgrpc's hand-overs between threads, which take longer
 // than all else in a round trip.
-class AttachConnection final : public Attachment {
+class SessionConnection final : public SessionStream {
  public:
   // `ended` is called on the loop's thread, and must destroy the connection.
-  static Result<std::unique_ptr<AttachConnection>> Serve(Descriptor socket, Credentials credentials,
-                                                         Broker& broker, EventLoop& loop,
-                                                         const std::function<void()>& ended);
+  static Result<std::unique_ptr<SessionConnection>> Serve(Descriptor socket,
+                                                          Credentials credentials, Broker& broker,
+                                                          EventLoop& loop,
+                                                          const std::function<void()>& ended);
   // On the loop's thread, or after it has stopped.
-  ~AttachConnection() override;
+  ~SessionConnection() override;
 
   void Send(Response response, Charge charge) override;
   void Hangup() override;
@@ -33,8 +34,8 @@ class AttachConnection final : public Attachment {
  private:
   struct Callbacks;
 
-  AttachConnection(Credentials credentials, Broker& broker, EventLoop& loop)
-      : Attachment(std::move(credentials)), broker_(broker), loop_(loop) {}
+  SessionConnection(Credentials credentials, Broker& broker, EventLoop& loop)
+      : SessionStream(std::move(credentials)), broker_(broker), loop_(loop) {}
 
   // Reads, and serves the requests that have come. False when the connection is over.
   bool Advance();
@@ -56,7 +57,7 @@ class AttachConnection final : public Attachment {
   std::mutex mutex_;
   Http2Socket http2_;
   int32_t stream_ = 0;
-  bool calls_attach_ = false;
+  bool calls_session_ = false;
   // Only the loop's thread touches these three.
   MessageQueue requests_;
   // What has come in since the client's window was last opened.
@@ -77,4 +78,4 @@ class AttachConnection final : public Attachment {
 
 }  // namespace peermap::internal
 
-#endif  // PEERMAP_DAEMON_ATTACH_CONNECTION_H_
+#endif  // PEERMAP_DAEMON_SESSION_CONNECTION_H_
