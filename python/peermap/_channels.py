@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from peermap import _native
-from peermap._common import DAEMON_TIMEOUT, Access, HandleOwner, MemoryLike, StreamLike
+from peermap._common import DEFAULT_TIMEOUT, Access, HandleOwner, MemoryLike, StreamLike
 from peermap._token import Token
 
 ANY_TAG = -1
@@ -51,13 +51,18 @@ class Channel(HandleOwner):
         self.device = device
 
     def export(
-        self, *, access: Access | None = None, timeout: float | None = DAEMON_TIMEOUT
+        self, *, access: Access | None = None, timeout: float | None = DEFAULT_TIMEOUT
     ) -> Token:
         """The token for `Client.open_channel`, which can be opened once."""
         return Token(_native.channel_export(self._handle, access, timeout))
 
     def send(
-        self, message: MemoryLike, stream: StreamLike, *, tag: int = 0, timeout: float | None = None
+        self,
+        message: MemoryLike,
+        stream: StreamLike,
+        *,
+        tag: int = 0,
+        timeout: float | None = DEFAULT_TIMEOUT,
     ) -> Request:
         """Sends after the stream's earlier work. Its later work waits until it is received."""
         return self._post(message, stream, tag, timeout, receives=False, holds=True)
@@ -68,13 +73,18 @@ class Channel(HandleOwner):
         stream: StreamLike,
         *,
         tag: int = ANY_TAG,
-        timeout: float | None = None,
+        timeout: float | None = DEFAULT_TIMEOUT,
     ) -> Request:
         """Receives after the stream's earlier work. Its later work waits for the message."""
         return self._post(into, stream, tag, timeout, receives=True, holds=True)
 
     def start_send(
-        self, message: MemoryLike, stream: StreamLike, *, tag: int = 0, timeout: float | None = None
+        self,
+        message: MemoryLike,
+        stream: StreamLike,
+        *,
+        tag: int = 0,
+        timeout: float | None = DEFAULT_TIMEOUT,
     ) -> Request:
         """As `send`, but the stream goes on until `Request.wait`."""
         return self._post(message, stream, tag, timeout, receives=False, holds=False)
@@ -85,7 +95,7 @@ class Channel(HandleOwner):
         stream: StreamLike,
         *,
         tag: int = ANY_TAG,
-        timeout: float | None = None,
+        timeout: float | None = DEFAULT_TIMEOUT,
     ) -> Request:
         """As `receive`, but the stream goes on until `Request.wait`."""
         return self._post(into, stream, tag, timeout, receives=True, holds=False)

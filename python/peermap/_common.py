@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from peermap import _native
 
-# For a call that needs only the daemon's answer. One that waits for a peer has no limit.
-DAEMON_TIMEOUT = 30.0
+# As in C++, for every call but the waits that docs/api.md lists as having no limit.
+DEFAULT_TIMEOUT = 30.0
 
 # "host", "cuda:0" or "hip:0", or what prints so, as a torch.device does.
 DeviceLike = Any

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from peermap import _native
-from peermap._common import DAEMON_TIMEOUT, BytesLike, Closable, HandleOwner, StreamLike
+from peermap._common import DEFAULT_TIMEOUT, BytesLike, Closable, HandleOwner, StreamLike
 from peermap._memory import Memory, Tensor
 from peermap._streams import synchronize
 
@@ -106,7 +106,7 @@ class Update(HandleOwner):
         self.generation: int | None = None
 
     def commit(
-        self, metadata: BytesLike | None = None, *, timeout: float | None = DAEMON_TIMEOUT
+        self, metadata: BytesLike | None = None, *, timeout: float | None = DEFAULT_TIMEOUT
     ) -> int:
         """Waits for the update's stream, marks the name as ready, and returns its generation."""
         replacement = None if metadata is None else to_bytes(metadata)

@@ -1,7 +1,7 @@
 """Events and timelines."""
 
 from peermap import _native
-from peermap._common import DAEMON_TIMEOUT, Access, DeviceLike, HandleOwner, StreamLike
+from peermap._common import DEFAULT_TIMEOUT, Access, DeviceLike, HandleOwner, StreamLike
 from peermap._errors import Error
 from peermap._token import Token
 
@@ -52,7 +52,7 @@ class Timeline(HandleOwner):
         return _native.timeline_value(self._handle)
 
     def export(
-        self, *, access: Access | None = None, timeout: float | None = DAEMON_TIMEOUT
+        self, *, access: Access | None = None, timeout: float | None = DEFAULT_TIMEOUT
     ) -> Token:
         """A token for `Client.open_timeline`. It is stale once the creator has closed its own."""
         return Token(_native.timeline_export(self._handle, access, timeout))

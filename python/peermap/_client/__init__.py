@@ -10,7 +10,7 @@ from peermap._client.memory import MemoryCalls
 from peermap._client.names import NameCalls
 from peermap._client.ordering import OrderingCalls
 from peermap._client.tensors import TensorCalls
-from peermap._common import DAEMON_TIMEOUT, Closable
+from peermap._common import DEFAULT_TIMEOUT, Closable
 from peermap._memory import Reason
 from peermap._policy import Policy
 
@@ -63,7 +63,7 @@ class Client(MemoryCalls, TensorCalls, OrderingCalls, NameCalls, Closable):
         """The policy in force, with no field left None."""
         return _policy.from_numbers(*_native.policy(self._native))
 
-    def ping(self, timeout: float | None = DAEMON_TIMEOUT) -> None:
+    def ping(self, timeout: float | None = DEFAULT_TIMEOUT) -> None:
         """One round trip, after which the daemon has handled all that this process sent before."""
         _native.ping(self._native, timeout)
 
@@ -84,7 +84,7 @@ def connect(
     cache_max_bytes: int | None = None,
     on_notice: Callable[[Notice], object] | None = None,
     policy: Policy | None = None,
-    timeout: float | None = DAEMON_TIMEOUT,
+    timeout: float | None = DEFAULT_TIMEOUT,
 ) -> Client:
     """Connects to `socket`, else to $PEERMAP_SOCKET, else to the node's daemon, else the user's.
 

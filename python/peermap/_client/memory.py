@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from peermap import _callbacks, _native
-from peermap._common import DAEMON_TIMEOUT, Access, DeviceLike, MemoryLike
+from peermap._common import DEFAULT_TIMEOUT, Access, DeviceLike, MemoryLike
 from peermap._memory import Buffer, Loan, MemoryKind, View
 from peermap._ordering import Event
 from peermap._token import Token, TokenLike
@@ -27,7 +27,7 @@ class MemoryCalls:
         memory: MemoryLike | Event,
         *,
         access: Access | None = None,
-        timeout: float | None = DAEMON_TIMEOUT,
+        timeout: float | None = DEFAULT_TIMEOUT,
     ) -> Token:
         """A token for an event, or for memory: a buffer, a slice, an array, or (address, size).
 
@@ -43,7 +43,7 @@ class MemoryCalls:
         memories: Iterable[MemoryLike],
         *,
         access: Access | None = None,
-        timeout: float | None = DAEMON_TIMEOUT,
+        timeout: float | None = DEFAULT_TIMEOUT,
     ) -> list[Token]:
         """Exports them in one round trip: all or none."""
         return [Token(raw) for raw in _native.export(self._native, memories, access, timeout)]
@@ -54,7 +54,7 @@ class MemoryCalls:
         *,
         device: DeviceLike = None,
         read_only: bool = False,
-        timeout: float | None = DAEMON_TIMEOUT,
+        timeout: float | None = DEFAULT_TIMEOUT,
     ) -> View:
         """Opens a token for use on `device`, by default the calling thread's GPU."""
         return self.open_batch([token], device=device, read_only=read_only, timeout=timeout)[0]
@@ -65,7 +65,7 @@ class MemoryCalls:
         *,
         device: DeviceLike = None,
         read_only: bool = False,
-        timeout: float | None = DAEMON_TIMEOUT,
+        timeout: float | None = DEFAULT_TIMEOUT,
     ) -> list[View]:
         """Opens them in one round trip: all or none."""
         raw = [bytes(Token(token)) for token in tokens]
@@ -80,7 +80,7 @@ class MemoryCalls:
         opens: int = 1,
         take_within: float | None = None,
         access: Access | None = None,
-        timeout: float | None = DAEMON_TIMEOUT,
+        timeout: float | None = DEFAULT_TIMEOUT,
     ) -> Loan:
         """Lends a range for so many opens, to learn when it may be reused.
 
@@ -89,7 +89,7 @@ class MemoryCalls:
         handle, token = _native.lend(self._native, memory, opens, take_within, access, timeout)
         return Loan(handle, Token(token), self, memory)
 
-    def retire(self, memory: MemoryLike, timeout: float | None = None) -> None:
+    def retire(self, memory: MemoryLike, timeout: float | None = DEFAULT_TIMEOUT) -> None:
         """Withdraws every allocation that `memory` touches, and waits until nobody maps them.
 
         Their tokens are stale for good, even after TIMEOUT, whose message names the holders.
@@ -100,6 +100,6 @@ class MemoryCalls:
         """As `retire`, but calls back, on the library's thread, when it is safe to free."""
         _callbacks.call_once(on_safe, lambda key: _native.retire_async(self._native, memory, key))
 
-    def trim(self, timeout: float | None = None) -> None:
+    def trim(self, timeout: float | None = DEFAULT_TIMEOUT) -> None:
         """Lets go at once of idle mappings, freed exports, and tensors that have been returned."""
         _native.trim(self._native, timeout)

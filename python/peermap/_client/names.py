@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from peermap import _native, _pooled
 from peermap._callbacks import Callback
 from peermap._common import (
-    DAEMON_TIMEOUT,
+    DEFAULT_TIMEOUT,
     Access,
     BytesLike,
     DeviceLike,
@@ -30,7 +30,7 @@ class NameCalls:
         persistent: bool = False,
         time_to_live: float | None = None,
         access: Access | None = None,
-        timeout: float | None = DAEMON_TIMEOUT,
+        timeout: float | None = DEFAULT_TIMEOUT,
     ) -> int:
         """Points a name to a list of ranges in one step, and returns its generation.
 
@@ -60,7 +60,7 @@ class NameCalls:
         stream: StreamLike = None,
         time_to_live: float | None = None,
         access: Access | None = None,
-        timeout: float | None = DAEMON_TIMEOUT,
+        timeout: float | None = DEFAULT_TIMEOUT,
     ) -> int:
         """Publishes tensors persistently, for `Attachment.tensors`, and returns the generation.
 
@@ -73,18 +73,18 @@ class NameCalls:
         )
 
     def remove_name(
-        self, name: str, *, user: int | None = None, timeout: float | None = DAEMON_TIMEOUT
+        self, name: str, *, user: int | None = None, timeout: float | None = DEFAULT_TIMEOUT
     ) -> None:
         """Removes a name. Its attachments stay mapped, and are told."""
         _native.name_remove(self._native, name, user, timeout)
 
     def name_info(
-        self, name: str, *, user: int | None = None, timeout: float | None = DAEMON_TIMEOUT
+        self, name: str, *, user: int | None = None, timeout: float | None = DEFAULT_TIMEOUT
     ) -> NameInfo:
         """Asks the daemon. NOT_FOUND if the name is absent, or is not shared with this user."""
         return NameInfo(*_native.name_info(self._native, name, user, timeout))
 
-    def list_names(self, *, timeout: float | None = DAEMON_TIMEOUT) -> list[NameInfo]:
+    def list_names(self, *, timeout: float | None = DEFAULT_TIMEOUT) -> list[NameInfo]:
         """The names that this user may see."""
         return [NameInfo(*fields) for fields in _native.name_list(self._native, timeout)]
 
@@ -94,7 +94,7 @@ class NameCalls:
         generation: int = 1,
         *,
         user: int | None = None,
-        timeout: float | None = None,
+        timeout: float | None = DEFAULT_TIMEOUT,
     ) -> NameInfo:
         """Waits until the name is ready with at least that generation. PEER_LOST if it is torn."""
         return NameInfo(*_native.name_wait(self._native, name, generation, user, timeout))
@@ -105,7 +105,7 @@ class NameCalls:
         on_change: OnChange,
         *,
         user: int | None = None,
-        timeout: float | None = DAEMON_TIMEOUT,
+        timeout: float | None = DEFAULT_TIMEOUT,
     ) -> Watch:
         """Calls back, on the library's thread, with the name as it is and whenever it changes."""
         callback = Callback(on_change, NameInfo)

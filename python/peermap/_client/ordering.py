@@ -2,7 +2,7 @@
 
 from peermap import _native
 from peermap._channels import Channel, Group
-from peermap._common import DAEMON_TIMEOUT, DeviceLike
+from peermap._common import DEFAULT_TIMEOUT, DeviceLike
 from peermap._errors import Error
 from peermap._ordering import Event, Timeline
 from peermap._token import Token, TokenLike
@@ -12,7 +12,11 @@ class OrderingCalls:
     _native: _native.Client
 
     def open_event(
-        self, token: TokenLike, *, device: DeviceLike = None, timeout: float | None = DAEMON_TIMEOUT
+        self,
+        token: TokenLike,
+        *,
+        device: DeviceLike = None,
+        timeout: float | None = DEFAULT_TIMEOUT,
     ) -> Event:
         """Opens an event's token, for the streams of `device`."""
         return Event._opened(
@@ -24,7 +28,7 @@ class OrderingCalls:
         return Timeline(_native.timeline_create(self._native, signaller), self)
 
     def open_timeline(
-        self, token: TokenLike, *, signaller: bool = False, timeout: float | None = DAEMON_TIMEOUT
+        self, token: TokenLike, *, signaller: bool = False, timeout: float | None = DEFAULT_TIMEOUT
     ) -> Timeline:
         """Opens a timeline's token."""
         return Timeline(
@@ -37,7 +41,11 @@ class OrderingCalls:
         return Channel(_native.channel_create(self._native, device), device, self)
 
     def open_channel(
-        self, token: TokenLike, *, device: DeviceLike = None, timeout: float | None = DAEMON_TIMEOUT
+        self,
+        token: TokenLike,
+        *,
+        device: DeviceLike = None,
+        timeout: float | None = DEFAULT_TIMEOUT,
     ) -> Channel:
         """The other end of a channel, for the streams of `device`."""
         device = _native.resolve_device(device)
@@ -53,7 +61,7 @@ class OrderingCalls:
         size: int | None = None,
         job: str | None = None,
         device: DeviceLike = None,
-        timeout: float | None = None,
+        timeout: float | None = DEFAULT_TIMEOUT,
     ) -> Group:
         """Waits until every rank has joined.
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from peermap import _native
-from peermap._common import DAEMON_TIMEOUT, Access, BytesLike, DeviceLike, StreamLike, TensorLike
+from peermap._common import DEFAULT_TIMEOUT, Access, BytesLike, DeviceLike, StreamLike, TensorLike
 from peermap._memory import Memory, Tensor, dtype_name
 
 
@@ -26,7 +26,7 @@ class TensorCalls:
         take_within: float | None = None,
         copy: bool = False,
         access: Access | None = None,
-        timeout: float | None = DAEMON_TIMEOUT,
+        timeout: float | None = DEFAULT_TIMEOUT,
     ) -> bytes:
         """Lends a tensor of any framework, and returns the envelope that `receive` takes.
 
@@ -48,7 +48,7 @@ class TensorCalls:
         take_within: float | None = None,
         copy: bool = False,
         access: Access | None = None,
-        timeout: float | None = DAEMON_TIMEOUT,
+        timeout: float | None = DEFAULT_TIMEOUT,
     ) -> bytes:
         """As `share`, for `receive_dict`. Tensors that overlap do so in the receiver too."""
         return _native.share(
@@ -61,7 +61,7 @@ class TensorCalls:
         *,
         device: DeviceLike = None,
         read_only: bool = False,
-        timeout: float | None = DAEMON_TIMEOUT,
+        timeout: float | None = DEFAULT_TIMEOUT,
     ) -> Tensor:
         """Opens a shared tensor, for use on the GPU where it lies or on its peer `device`.
 
@@ -79,7 +79,7 @@ class TensorCalls:
         *,
         device: DeviceLike = None,
         read_only: bool = False,
-        timeout: float | None = DAEMON_TIMEOUT,
+        timeout: float | None = DEFAULT_TIMEOUT,
     ) -> dict[str, Tensor]:
         """As `receive`, for an envelope of `share_dict`."""
         arrays = _native.receive(

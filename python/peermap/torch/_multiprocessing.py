@@ -11,7 +11,7 @@ import torch
 from torch.multiprocessing import reductions
 
 from peermap import _native
-from peermap._common import DAEMON_TIMEOUT, DeviceLike
+from peermap._common import DEFAULT_TIMEOUT, DeviceLike
 from peermap._errors import Error
 from peermap.torch import _premap
 from peermap.torch._connection import default_client
@@ -71,7 +71,7 @@ def reduce_tensor(tensor: torch.Tensor) -> Reduced:
         _warn_if_has_hooks(tensor)
     client = default_client()._native
     envelope = _despite_loss(
-        _native.share, client, tensor, False, 1, None, _take_within, False, None, DAEMON_TIMEOUT
+        _native.share, client, tensor, False, 1, None, _take_within, False, None, DEFAULT_TIMEOUT
     )
     return rebuild_tensor, (envelope,)
 
@@ -92,7 +92,7 @@ def rebuild_tensor(envelope: bytes, device: DeviceLike = None) -> torch.Tensor:
         _native.TORCH_REUSING,
         device,
         False,
-        DAEMON_TIMEOUT,
+        DEFAULT_TIMEOUT,
     )
     return tensor
 

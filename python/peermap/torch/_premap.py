@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from peermap import _native
-from peermap._common import DAEMON_TIMEOUT
+from peermap._common import DEFAULT_TIMEOUT
 from peermap._errors import Error
 from peermap.torch._connection import default_client
 from peermap.torch._tensors import own_name
@@ -34,7 +34,7 @@ def announce(tensors: list[torch.Tensor]) -> Tokens:
     for gpu, some in ranges.items():
         with contextlib.suppress(Error, KeyError):
             uuid = uuids["host" if gpu < 0 else own_name(gpu)]
-            tokens[uuid] = _native.export(client, some, None, DAEMON_TIMEOUT)
+            tokens[uuid] = _native.export(client, some, None, DEFAULT_TIMEOUT)
     return tokens
 
 
@@ -43,7 +43,7 @@ def premap(tokens: Tokens) -> None:
     for device, uuid, _ in _native.devices():
         if uuid in tokens:
             with contextlib.suppress(Error):
-                _native.open(client, tokens[uuid], device, False, DAEMON_TIMEOUT)
+                _native.open(client, tokens[uuid], device, False, DEFAULT_TIMEOUT)
 
 
 def new_ordered_dict(tokens: Tokens) -> OrderedDict[Any, Any]:

@@ -8,7 +8,7 @@ import torch
 
 from peermap import _native
 from peermap._client import Client
-from peermap._common import DAEMON_TIMEOUT, Access, BytesLike, DeviceLike, StreamLike
+from peermap._common import DEFAULT_TIMEOUT, Access, BytesLike, DeviceLike, StreamLike
 from peermap._names import Attachment, Claim, NameInfo, Update
 from peermap.torch._connection import default_client
 from peermap.torch._tensors import own_name
@@ -67,7 +67,7 @@ def share_state_dict(
     copy: bool = False,
     access: Access | None = None,
     client: Client | None = None,
-    timeout: float | None = DAEMON_TIMEOUT,
+    timeout: float | None = DEFAULT_TIMEOUT,
 ) -> bytes:
     """Lends a module's tensors or a state dict's, in one envelope. See `Client.share`."""
     return (client or default_client()).share_dict(
@@ -87,7 +87,7 @@ def receive_state_dict(
     device: DeviceLike = None,
     read_only: bool = False,
     client: Client | None = None,
-    timeout: float | None = DAEMON_TIMEOUT,
+    timeout: float | None = DEFAULT_TIMEOUT,
 ) -> dict[str, torch.Tensor]:
     """The tensors of such an envelope, each as from `receive`."""
     native = (client or default_client())._native
@@ -106,7 +106,7 @@ def publish_state_dict(
     time_to_live: float | None = None,
     access: Access | None = None,
     client: Client | None = None,
-    timeout: float | None = DAEMON_TIMEOUT,
+    timeout: float | None = DEFAULT_TIMEOUT,
 ) -> int:
     """Publishes the tensors so that they outlive this process, and returns the name's generation.
 

@@ -4,7 +4,7 @@ import torch
 
 from peermap import _native, _pytorch
 from peermap._client import Client
-from peermap._common import DAEMON_TIMEOUT, Access, BytesLike, DeviceLike, StreamLike
+from peermap._common import DEFAULT_TIMEOUT, Access, BytesLike, DeviceLike, StreamLike
 from peermap.torch._connection import default_client
 
 
@@ -24,7 +24,7 @@ def share(
     copy: bool = False,
     access: Access | None = None,
     client: Client | None = None,
-    timeout: float | None = DAEMON_TIMEOUT,
+    timeout: float | None = DEFAULT_TIMEOUT,
 ) -> bytes:
     """Lends a tensor's storage, and returns the envelope for `receive`. See `Client.share`.
 
@@ -40,7 +40,7 @@ def receive(
     device: DeviceLike = None,
     read_only: bool = False,
     client: Client | None = None,
-    timeout: float | None = DAEMON_TIMEOUT,
+    timeout: float | None = DEFAULT_TIMEOUT,
 ) -> torch.Tensor:
     """The tensor of an envelope from any framework, ready for use on the current stream.
 
