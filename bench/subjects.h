@@ -16,6 +16,7 @@ std::vector<Row> MeasureFootprint(const Setup& setup);
 std::vector<Row> MeasureWarmOpen(const Setup& setup);
 std::vector<Row> MeasureWarmExport(const Setup& setup);
 std::vector<Row> MeasureColdOpen(const Setup& setup);
+std::vector<Row> MeasureBusy(const Setup& setup);
 std::vector<Row> MeasureColdBatch(const Setup& setup);
 std::vector<Row> MeasureVmmBatch(const Setup& setup);
 std::vector<Row> MeasureAttach(const Setup& setup);
@@ -38,15 +39,25 @@ struct Subject {
 
 // The footprint comes first, while the daemon has been idle.
 inline constexpr std::array kSubjects = {
-    Subject{"footprint", MeasureFootprint},    Subject{"warm_open", MeasureWarmOpen},
-    Subject{"warm_export", MeasureWarmExport}, Subject{"cold_open", MeasureColdOpen},
-    Subject{"cold_batch", MeasureColdBatch},   Subject{"vmm_batch", MeasureVmmBatch},
-    Subject{"warm_loan", MeasureWarmLoan},     Subject{"reclaim", MeasureReclaim},
-    Subject{"restart", MeasureRestart},        Subject{"timeline", MeasureTimeline},
-    Subject{"channel", MeasureChannel},        Subject{"attach", MeasureAttach},
-    Subject{"command", MeasureCommand},        Subject{"dump", MeasureDump},
-    Subject{"threads", MeasureThreads},        Subject{"scale", MeasureScale},
-    Subject{"startup", MeasureStartup},        Subject{"idle", MeasureIdle},
+    Subject{"footprint", MeasureFootprint},
+    Subject{"warm_open", MeasureWarmOpen},
+    Subject{"warm_export", MeasureWarmExport},
+    Subject{"cold_open", MeasureColdOpen},
+    Subject{"cold_batch", MeasureColdBatch},
+    Subject{"vmm_batch", MeasureVmmBatch},
+    Subject{"warm_loan", MeasureWarmLoan},
+    Subject{"reclaim", MeasureReclaim},
+    Subject{"restart", MeasureRestart},
+    Subject{"timeline", MeasureTimeline},
+    Subject{"channel", MeasureChannel},
+    Subject{"attach", MeasureAttach},
+    Subject{"command", MeasureCommand},
+    Subject{"dump", MeasureDump},
+    Subject{"threads", MeasureThreads},
+    Subject{"scale", MeasureScale},
+    Subject{"startup", MeasureStartup},
+    Subject{"idle", MeasureIdle},
+    Subject{"busy", MeasureBusy},
 };
 
 }  // namespace peermap::bench

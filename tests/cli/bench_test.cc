@@ -74,6 +74,15 @@ TEST_F(BenchTest, ItMeasuresThreadsScaleAStartAndIdling) {
   EXPECT_TRUE(LeftNothing());
 }
 
+TEST_F(BenchTest, ItRepeatsTheColdOpensBesideBusyProcessesAndEndsThose) {
+  const ProgramResult result = Bench({"--json", "--filter", "busy"});
+  ASSERT_TRUE(Exits(result, 0));
+  const Json rows = Json::Parse(result.out)["rows"];
+  ASSERT_GE(rows.size(), 4U);
+  for (const Json& row : rows.items()) EXPECT_FALSE(row["measured"].is_null());
+  EXPECT_TRUE(LeftNothing());
+}
+
 TEST_F(BenchTest, AFilterPicksSubjects) {
   const ProgramResult result = Bench({"--filter", "export", "--device", "host"});
   EXPECT_TRUE(Exits(result, 0));
