@@ -174,6 +174,61 @@ TEST_F(GpuBackground, ReclaimingLeavesAGraphCaptureIntact) {
   });
 }
 
+TEST_F(GpuBackground, WatchingAStreamLeavesALaterCaptureOnItIntact) {
+  RunPair(Serve(1), [](Peer& owner) {
+    const Client client = Attach();
+    View view = client.Open(owner.ReceiveVector<Token>()[0]);
+    void* native = Gpu().CreateStream();
+    const peermap_stream stream = peermap_native_stream(Backend(), native);
+    Gate gate(stream);
+    view.CloseAfter(stream);
+    Gpu().BeginCapture(native);
+    std::this_thread::sleep_for(kMoment);
+    EXPECT_TRUE(Gpu().EndCapture(native));
+  });
+}
+
+// On HIP, either close would wait for the held stream.
+TEST_F(GpuBackground, ReclaimingAChunkOrAnEventBehindAPendingWaitHoldsUpNoOtherWork) {
+  RunPair(
+      [](Peer& importer) {
+        const Client client = Attach();
+        RequireVmm();
+        const Memory chunk(kChunk, PEERMAP_MEMORY_VMM);
+        const Memory lent;
+        Event event = Event::Create(FirstDevice());
+        const Loan loan = client.Lend(lent.data());
+        importer.SendVector<Token>(
+            {client.Export(chunk.data()), client.Export(event), loan.token()});
+        importer.Sync();
+        event.Close();
+        client.RetireAsync({chunk.data(), 0}, [] {});
+        std::this_thread::sleep_for(kMoment);
+        importer.Sync();
+        loan.Wait(kPatience);
+        importer.Sync();
+        client.Retire(chunk.data(), kPatience);
+      },
+      [](Peer& owner) {
+        const Client client = Attach();
+        const auto tokens = owner.ReceiveVector<Token>();
+        client.Open(tokens[0]);
+        client.OpenEvent(tokens[1]);
+        View borrowed = client.Open(tokens[2]);
+        Event own = Event::Create(FirstDevice());
+        const Stream other = Stream::Create(FirstDevice());
+        const Timeline timeline = client.CreateTimeline();
+        timeline.Wait(peermap_native_stream(Backend(), nullptr), 1);
+        own.Close();
+        owner.Sync();
+        owner.Sync();
+        borrowed.CloseAfter(other);
+        owner.Sync();
+        timeline.Signal(1);
+        owner.AwaitExit();
+      });
+}
+
 // The wait ends only after a later enqueue, which a legacy close would block until the wait ended.
 TEST_F(GpuBackground, ReclaimingDoesNotDeadlockWithAPendingStreamWait) {
   RunPair(

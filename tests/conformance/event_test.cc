@@ -151,6 +151,37 @@ TEST_F(Events, HandlesAreCountedCachedAndCanBePassedBack) {
       });
 }
 
+TEST_F(Events, OneThatHasLeftTheCacheWorksWhenItIsOpenedAgain) {
+  RunPair(
+      [](Peer& importer) {
+        const Client client = Attach();
+        RequirePendingEvents();
+        const Event event = Event::Create(FirstDevice());
+        const Stream stream = Stream::Create(FirstDevice());
+        importer.Send(client.Export(event));
+        importer.Sync();
+        Gate gate(stream);
+        event.Record(stream);
+        importer.Sync();
+        importer.Sync();
+        gate.Open();
+        importer.AwaitExit();
+      },
+      [](Peer& creator) {
+        const Client client = Attach();
+        const auto token = creator.Receive<Token>();
+        client.OpenEvent(token);
+        client.Trim(kPatience);
+        EXPECT_EQ(client.GetStats().mappings, 0);
+        creator.Sync();
+        creator.Sync();
+        const Event event = client.OpenEvent(token);
+        EXPECT_FALSE(event.Query());
+        creator.Sync();
+        event.Synchronize(kPatience);
+      });
+}
+
 TEST_F(Events, NobodyWaitsForADeadCreator) {
   RunPair(
       [](Peer& importer) {

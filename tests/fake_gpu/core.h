@@ -73,6 +73,14 @@ struct Traits {
   uint32_t max_event_records = 0;
   // An event of another user or /dev/shm opens and always reads as complete, instead of kMapFailed.
   bool foreign_event_reads_complete = false;
+  // Destroying an interprocess event waits for its latest record, and for its context's work.
+  bool event_destroy_waits = false;
+  // Once an importer has destroyed an event, later opens of it always read as complete.
+  bool event_close_spoils = false;
+  // A query invalidates a capture on the stream of the event's latest record in this process.
+  bool query_touches_stream = false;
+  // MemMap and MemUnmap wait for the default streams, and so for all blocking ones.
+  bool mapping_waits = false;
 };
 
 // Each of a shim's entry points starts with this, under its exported name. It counts the call and

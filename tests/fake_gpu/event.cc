@@ -13,20 +13,28 @@
 
 namespace peermap::fake_gpu {
 
-struct Event {
-  struct Counters {
-    std::atomic<uint32_t> recorded;
-    std::atomic<uint32_t> reached;
-  };
+namespace {
 
+struct Counters {
+  std::atomic<uint32_t> recorded;
+  std::atomic<uint32_t> reached;
+  std::atomic<bool> spoiled;
+};
+
+Counters& CountersIn(Block& block) { return *reinterpret_cast<Counters*>(block.data()); }
+
+}  // namespace
+
+struct Event {
   Context* context = nullptr;
   uint64_t context_id = 0;
   bool imported = false;
   // Holds the counters of an interprocess event.
   std::shared_ptr<Block> block;
   Counters local{};
+  std::weak_ptr<Stream> recorded_on;
 
-  Counters& counters() { return block ? *reinterpret_cast<Counters*>(block->data()) : local; }
+  Counters& counters() { return block ? CountersIn(*block) : local; }
 };
 
 namespace {
@@ -99,7 +107,7 @@ Code EventCreate(void** event, bool interprocess) {
   FAKE_GPU_TRY(CurrentContext(&context));
   std::shared_ptr<Block> block;
   if (interprocess) {
-    block = Block::Create({.size = sizeof(Event::Counters), .kind = BlockKind::kEvent});
+    block = Block::Create({.size = sizeof(Counters), .kind = BlockKind::kEvent});
     if (block == nullptr) return kOutOfMemory;
   }
   *event = AddEvent(*context, std::move(block), false);
@@ -108,7 +116,17 @@ Code EventCreate(void** event, bool interprocess) {
 
 Code EventDestroy(void* event) {
   FAKE_GPU_LOCK();
-  return Gpu().events.erase(event) != 0 ? kOk : kInvalidHandle;
+  const auto removed = Gpu().events.extract(event);
+  if (!removed) return kInvalidHandle;
+  Event& gone = *removed.mapped();
+  if (gone.block == nullptr) return kOk;
+  if (Gpu().traits.event_destroy_waits) {
+    Context& context = *gone.context;
+    AwaitRecord(lock, gone, gone.counters().recorded, [&] { return CheckContext(context) != kOk; });
+    AwaitContext(lock, context);
+  }
+  if (Gpu().traits.event_close_spoils && gone.imported) gone.counters().spoiled = true;
+  return kOk;
 }
 
 Code EventExport(Handle* handle, void* event) {
@@ -138,6 +156,7 @@ Code EventOpen(void** event, const Handle& handle) {
     if (!Gpu().traits.foreign_event_reads_complete) return kMapFailed;
     block = nullptr;
   }
+  if (block != nullptr && CountersIn(*block).spoiled) block = nullptr;
   *event = AddEvent(*context, std::move(block), true);
   return kOk;
 }
@@ -149,6 +168,7 @@ Code EventRecord(void* event, void* stream) {
   FAKE_GPU_TRY(FindEvent(&found, event));
   FAKE_GPU_TRY(FindStream(&on, stream));
   if (found->context != on->context) return kInvalidHandle;
+  found->recorded_on = on;
   const auto record = std::make_shared<uint32_t>();
   return Enqueue(
       lock, on,
@@ -163,7 +183,8 @@ Code EventQuery(void* event) {
   std::shared_ptr<Event> found;
   uint32_t record = 0;
   FAKE_GPU_TRY(FindLatestRecord(&found, &record, event));
-  FAKE_GPU_TRY(CheckNoCapture());
+  const std::shared_ptr<Stream> on = found->recorded_on.lock();
+  FAKE_GPU_TRY(Gpu().traits.query_touches_stream && on ? CheckNoCapture(*on) : CheckNoCapture());
   return found->counters().reached >= record ? kOk : kNotReady;
 }
 

@@ -214,6 +214,8 @@ Code FindStream(std::shared_ptr<Stream>* stream, void* handle);
 Code Enqueue(Lock& lock, const std::shared_ptr<Stream>& stream, Work work,
              const std::function<void()>& on_enqueue = nullptr);
 Code AwaitStream(Lock& lock, const std::shared_ptr<Stream>& stream);
+// For the work that the default streams of all contexts have now, and what those take turns with.
+void AwaitDefaultStreams(Lock& lock);
 // Both wait for the work that the context has now. Drain also blocks other threads' enqueues.
 void AwaitContext(Lock& lock, Context& context);
 void Drain(Lock& lock, Context& context);

@@ -121,6 +121,14 @@ Code AwaitStream(Lock& lock, const std::shared_ptr<Stream>& stream) {
   return CheckContext(*stream->context);
 }
 
+void AwaitDefaultStreams(Lock& lock) {
+  Marks marks;
+  for (const auto& [handle, stream] : Gpu().streams) {
+    if (stream->blocking) marks.emplace_back(stream, stream->enqueued);
+  }
+  Await(lock, marks);
+}
+
 void AwaitContext(Lock& lock, Context& context) {
   Marks marks;
   for (const auto& stream : context.streams) marks.emplace_back(stream, stream->enqueued);

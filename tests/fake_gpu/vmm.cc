@@ -118,6 +118,7 @@ Code AddressFree(uintptr_t base, size_t size) {
 
 Code MemMap(uintptr_t base, size_t size, size_t offset, uint64_t chunk) {
   FAKE_GPU_LOCK_VMM();
+  if (Gpu().traits.mapping_waits) AwaitDefaultStreams(lock);
   const auto found = FindChunk(chunk);
   std::vector<Mapping*> in_the_way;
   FAKE_GPU_TRY(ChunksIn(&in_the_way, base, size));
@@ -132,6 +133,7 @@ Code MemMap(uintptr_t base, size_t size, size_t offset, uint64_t chunk) {
 
 Code MemUnmap(uintptr_t base, size_t size) {
   FAKE_GPU_LOCK_VMM();
+  if (Gpu().traits.mapping_waits) AwaitDefaultStreams(lock);
   std::vector<Mapping*> chunks;
   FAKE_GPU_TRY(ChunksIn(&chunks, base, size));
   for (Mapping* mapping : chunks) RemoveMapping(*mapping);

@@ -38,7 +38,11 @@ Code Start(const char* function) {
                .legacy_export_pins = !Before(7, 0),
                .access_needs_open_descriptor = !Before(7, 14) && Before(7, 15),
                .max_event_records = Before(7, 0) ? 0U : 32U,
-               .foreign_event_reads_complete = true});
+               .foreign_event_reads_complete = true,
+               .event_destroy_waits = true,
+               .event_close_spoils = !Before(7, 0),
+               .query_touches_stream = !Before(6, 2),
+               .mapping_waits = true});
 }
 
 Code Finish(Code code) {
