@@ -1,5 +1,7 @@
 """The docs' shell snippets, run as they are written on a machine with a real systemd."""
 
+import shutil
+
 import pytest
 
 from python.tests import pages
@@ -17,18 +19,50 @@ ln -sf /bin/true dev
 ln -sf /opt/dist/peermap.deb peermap_{workspace.version()}_amd64.deb
 ln -sf /opt/dist/peermap.tar.gz peermap-{workspace.version()}-linux-x86_64.tar.gz
 tar -xzf /opt/dist/peermap.tar.gz -C dist/peermap --strip-components=1
+export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
+export PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe OMPI_MCA_plm_rsh_agent=false
 """
+
+# What the guide leaves to its reader. Each rank signs its buffer, and prints its neighbour's.
+EXCHANGE = """
+#include <mpi.h>
+#include <peermap.h>
+#include <stdio.h>
+
+#define use(theirs, size) \\
+  *(int*)data = rank; \\
+  MPI_Barrier(MPI_COMM_WORLD); \\
+  printf("%d read %d in %zu bytes\\n", rank, *(int*)theirs, size)
+
+int main(void) {
+  int rank;
+  MPI_Init(NULL, NULL);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  const int left = (rank + 3) % 4, right = (rank + 1) % 4;
+  const size_t bytes = 4096;
+  const peermap_timeout timeout = PEERMAP_SECONDS(10);
+  SNIPPET
+  return MPI_Finalize();
+}
+"""
+EXCHANGED = [f"{rank} read {(rank - 1) % 4} in 4096 bytes" for rank in range(4)]
+
+
+def snippet(page, mark, language="sh"):
+    (found,) = (one for one in pages.snippets(language) if one.page == page and mark in one.text)
+    return found.text
+
+
+def shell(machine, *parts):
+    """Runs them in one shell, and gives what they print."""
+    # -e would overlook a failure before the last command of a list.
+    script = PRELUDE + "".join(f"{part}\ntest $? = 0\n" for part in parts)
+    return machine.run("bash", "-c", script).stdout
 
 
 def follow(machine, page, *marks):
-    """Runs in one shell the snippets that have these texts, and gives what they print."""
-    snippets = [one.text for one in pages.snippets("sh") if one.page == page]
-    script = PRELUDE
-    for mark in marks:
-        (text,) = (text for text in snippets if mark in text)
-        # -e would overlook a failure before the last command of a list.
-        script += f"{text}test $? = 0\n"
-    return machine.run("bash", "-c", script).stdout
+    """Runs the snippets that have these texts."""
+    return shell(machine, *(snippet(page, mark) for mark in marks))
 
 
 @pytest.mark.parametrize("install", ["apt install", "tar -xzf"])
@@ -56,3 +90,45 @@ def test_a_newcomer_lists_a_name_and_removes_it(installed):
     machine.run("python3", "/opt/client/client.py", "publish", "policy", "the bytes")
     assert "policy" in follow(machine, "getting-started.md", "peermap rm")
     assert "policy" not in machine.run("peermap", "ls").stdout
+
+
+def test_a_newcomer_runs_the_exchange_under_mpi(machine):
+    sandbox.require("/usr/bin/mpicc", "/usr/bin/mpirun")
+    core = snippet("getting-started.md", "MPI_Sendrecv", "c")
+    machine.write("/tmp/reader/exchange.c", EXCHANGE.replace("SNIPPET", core))
+    printed = shell(
+        machine,
+        snippet("getting-started.md", "./dev package"),
+        snippet("getting-started.md", "mpicc"),
+        "cp exchange app",
+        snippet("cli.md", "mpirun"),
+    )
+    assert sorted(line for line in printed.splitlines() if line in EXCHANGED) == sorted(
+        EXCHANGED * 2
+    )
+
+
+def test_an_operator_reads_the_metrics_in_both_ways(machine):
+    serve, save = snippet("metrics.md", "--metrics-listen").splitlines()
+    get = "import urllib.request as r; print(r.urlopen('http://127.0.0.1:9464/metrics').read())"
+    printed = shell(
+        machine,
+        "PATH=$PWD/dist/peermap/bin:$PATH; export PEERMAP_SOCKET=/tmp/reader/peermap.sock",
+        f"(exec {serve}\n) >log 2>&1 &",
+        f'until python3 -c "{get}" 2>/dev/null && peermap health; do sleep 0.1; done',
+        save,
+    )
+    assert "peermap_clients" in printed
+    assert "peermap_clients" in machine.path("/tmp/reader/peermap.prom").read_text()
+
+
+def test_grpcurl_reads_the_dump_and_the_health(installed):
+    sandbox.require("grpcurl")
+    machine = installed.machine
+    shutil.copy(shutil.which("grpcurl"), machine.path("/usr/bin"))
+    machine.client("publish", "policy", "the bytes")
+    printed = shell(
+        machine, "PEERMAP_SOCKET=/run/peermap/peermap.sock", snippet("protocol.md", "grpcurl")
+    )
+    assert "STATE_PERSISTENT" in printed
+    assert "SERVING" in printed
