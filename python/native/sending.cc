@@ -20,6 +20,11 @@ struct Shipment {
     client.shipments.erase(serial);
   }
 
+  // It outlives its last loan while that block's owners are dropped, which can run other threads.
+  bool AnyLent() const {
+    return std::ranges::any_of(loans, [](peermap_loan loan) { return loan.id != 0; });
+  }
+
   Client& client;
   nb::object client_object;
   uint64_t serial;
@@ -208,7 +213,7 @@ nb::bytes Share(nb::pointer_and_handle<Client> self, nb::handle tensors, bool ma
   const auto shipment = std::make_shared<Shipment>(client, self.h);
   Packer packer(client, parcel, *shipment, options, patience);
   packer.Lend();
-  const bool lends = std::ranges::any_of(shipment->loans, [](auto loan) { return loan.id != 0; });
+  const bool lends = shipment->AnyLent();
   std::vector<MarkToken> marks;
   for (const StreamRef& queue : packer.Streams()) {
     if (!lends && !packer.passes_on()) break;
@@ -266,7 +271,8 @@ std::vector<nb::bytes> Outstanding(const Client& client) {
   DoAllChores();
   std::vector<nb::bytes> envelopes;
   for (const auto& [serial, weak] : client.shipments) {
-    if (const auto shipment = weak.lock()) envelopes.push_back(shipment->envelope);
+    const auto shipment = weak.lock();
+    if (shipment && shipment->AnyLent()) envelopes.push_back(shipment->envelope);
   }
   return envelopes;
 }

@@ -112,6 +112,17 @@ def test_what_a_killed_receiver_held_comes_back(client, peer):
     assert client.outstanding() == []
 
 
+@needs_gpu
+def test_an_envelope_is_not_outstanding_while_its_returned_tensor_is_dropped(client):
+    array = Interfaced(filled(client, b"data").tensor((4,), "uint8"))
+    seen = []
+    weakref.finalize(array, lambda: seen.append(client.outstanding()))
+    envelope = client.share(array)
+    del array
+    client.withdraw(envelope)
+    assert eventually(lambda: seen) == [[]]
+
+
 def test_an_unreceived_tensor_shows_in_the_dump_and_is_withdrawn_alone(client, peer):
     buffer = filled(client, b"leftright")
     left, right = client.share(buffer[:4]), client.share(buffer[4:])
