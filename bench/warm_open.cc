@@ -1,4 +1,5 @@
 // Opening and closing a view of a cached mapping.
+#include <array>
 #include <atomic>
 
 #include "bench/counters.h"
@@ -24,6 +25,16 @@ std::vector<Row> MeasureWarmOpen(const Setup& setup) {
     rank.ExpectImports(1);
     warm.Add(NanosecondsPerCall(kCalls, open_and_close));
     rank.ExpectImports(0);
+    rank.Settle();
+  });
+  // Ranges of one allocation, so that each displaces the other as the last one found good.
+  Series& changing = rounds.NewSeries();
+  rounds.Add([&] {
+    const Token first_byte = rank.client().Export(rank.client().Open(offer.token).data(), 1);
+    const std::array tokens{offer.token, first_byte};
+    size_t turn = 0;
+    changing.Add(NanosecondsPerCall(kCalls, [&] { rank.client().Open(tokens[++turn % 2]); }));
+    rank.ExpectImports(1);
     rank.Settle();
   });
   // The library has closed its mapping, or the driver would only count a reference.
@@ -65,6 +76,7 @@ std::vector<Row> MeasureWarmOpen(const Setup& setup) {
            {warm.Median(), least.Median()},
            "the floor is the driver's cuCtxGetId, and one atomic operation for each of the two "
            "calls"},
+          {"  of two tokens in turn", {changing.Median(), driver.Median()}},
           {"warm opens: system calls", none(CountSystemCalls(warm_up, many_calls))},
           {"warm opens: round trips", none(round_trips)},
           {"warm opens: heap allocations", none(allocations)}};

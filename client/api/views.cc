@@ -23,21 +23,35 @@ peermap_view ToC(const View& view, const Token& token) {
 }
 
 // Anything unusual is left to the general path, which also knows what to say about it.
-bool TryOpen(peermap_client client, const Token& token, const peermap_open_options* options,
+bool TryOpen(peermap_client client, const peermap_token& plain, const OpenRequest& request,
              peermap_view* view) {
-  OpenRequest request;
-  if (options != nullptr) {
-    if (options->struct_size != sizeof *options || !HasGoodFields(*options)) return false;
-    request = RequestOf(*options);
-  }
+  const auto token = std::bit_cast<Token>(plain);
   const ClientId self = PerProcess<ClientHandles>().NumberIn(client, token.realm);
   View opened;
-  if (self == 0 || !token.Intact() || token.names != Token::Names::kMemory ||
-      !TryOpenCached(token, request, self, &opened)) {
+  if (self == 0 || token.names != Token::Names::kMemory ||
+      !TryOpenCached(token, request, self, &opened)) [[unlikely]] {
     return false;
   }
   *view = ToC(opened, token);
   return true;
+}
+
+// The same with a request that the compiler knows.
+[[gnu::flatten, gnu::noinline]] bool TryOpenHere(peermap_client client, const peermap_token& token,
+                                                 bool read_only, peermap_view* view) {
+  return TryOpen(client, token, {.read_only = read_only}, view);
+}
+
+[[gnu::noinline]] bool TryOpenAsAsked(peermap_client client, const peermap_token& token,
+                                      const peermap_open_options& options, peermap_view* view) {
+  return options.struct_size == sizeof options && HasGoodFields(options) &&
+         TryOpen(client, token, RequestOf(options), view);
+}
+
+bool NamesNoDevice(const peermap_open_options& options) {
+  return options.struct_size == sizeof options &&
+         (NumberOf(options.device.backend) | options.device.ordinal |
+          (options.flags & ~PEERMAP_READ_ONLY)) == 0;
 }
 
 }  // namespace
@@ -46,7 +60,9 @@ peermap_status peermap_open(peermap_client client, const peermap_token* token,
                             const peermap_open_options* options, peermap_timeout timeout,
                             peermap_view* view) try {
   if (token != nullptr && view != nullptr &&
-      TryOpen(client, std::bit_cast<Token>(*token), options, view)) [[likely]] {
+      (options == nullptr || NamesNoDevice(*options)
+           ? TryOpenHere(client, *token, options != nullptr && options->flags != 0, view)
+           : TryOpenAsAsked(client, *token, *options, view))) [[likely]] {
     return PEERMAP_OK;
   }
   return peermap_open_batch(client, token, 1, options, timeout, view);
@@ -73,7 +89,7 @@ peermap_status peermap_open_batch(peermap_client client, const peermap_token* to
   });
 }
 
-peermap_status peermap_close(const peermap_view* view) try {
+[[gnu::flatten]] peermap_status peermap_close(const peermap_view* view) try {
   if (view != nullptr && PerProcess<MappingCache>().Close(view->id)) [[likely]] {
     return PEERMAP_OK;
   }

@@ -70,8 +70,8 @@ Status CheckReach(const HandlePolicy& policy, BackendKind backend, const Place& 
               DeviceName(backend, device), "; open it on that device, or send it on a channel");
 }
 
-uint64_t ResolvePlaceIfCached(Backend& backend, ObjectId id, const OpenRequest& request) {
-  if (!PerProcess<MappingCache>().Contains(id)) return 0;
+uint64_t ResolvePlaceIfCached(Backend& backend, const Token& token, const OpenRequest& request) {
+  if (!token.Intact() || !PerProcess<MappingCache>().Contains(token.id)) return 0;
   const Result<Place> resolved = ResolvePlace(backend, request);
   return resolved.ok() ? resolved->id : 0;
 }

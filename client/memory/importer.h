@@ -49,20 +49,21 @@ Result<Place> ResolvePlace(Backend& backend, const OpenRequest& request);
 Status CheckReach(const HandlePolicy& policy, BackendKind backend, const Place& place, int device);
 
 // Its id, or 0. Resolving may make a context, which a token that cannot be opened is not to do.
-uint64_t ResolvePlaceIfCached(Backend& backend, ObjectId id, const OpenRequest& request);
+uint64_t ResolvePlaceIfCached(Backend& backend, const Token& token, const OpenRequest& request);
 
-// The warm path, for an intact token of the realm of client `self`. False if it takes more.
+// The warm path, for a token of the realm of client `self`. False if it takes more.
 inline bool TryOpenCached(const Token& token, const OpenRequest& request, ClientId self,
                           View* view) {
   auto& cache = PerProcess<MappingCache>();
   uint64_t place = kOwnPlace;
   if (OwnerOf(token.id) != self) [[likely]] {
+    if (static_cast<size_t>(token.backend) >= kBackendKinds) return false;
     Backend* backend = PerProcess<Backends>().Loaded(token.backend);
     if (backend == nullptr) return false;
     place = request.backend == BackendKind::kNone ? backend->CurrentPlaceId() : 0;
     if (place == 0) [[unlikely]] {
       // A copy, so that the usual way need not lay the request out in memory.
-      place = ResolvePlaceIfCached(*backend, token.id, OpenRequest(request));
+      place = ResolvePlaceIfCached(*backend, token, OpenRequest(request));
     }
   }
   return cache.TryOpen(token, place, request.read_only, view);

@@ -10,28 +10,22 @@
 namespace peermap::internal {
 namespace {
 
-constexpr auto kRelaxed = std::memory_order_relaxed;
 // So that the warm path seldom has to grow a shard's table of views.
 constexpr size_t kSpareSlots = 64;
-
-// Orders closes across shards without a shared counter.
-uint64_t Ticks() {
-#ifdef __x86_64__
-  return __builtin_ia32_rdtsc();
-#else
-  return Deadline::Clock::now().time_since_epoch().count();
-#endif
-}
-
-void Add(std::atomic<uint64_t>& locked, uint64_t amount) {
-  locked.store(locked.load(kRelaxed) + amount, kRelaxed);
-}
 
 const Mapping::Site* FindSite(const Mapping& mapping, uint64_t place, bool read_only) {
   for (const Mapping::Site& site : mapping.sites) {
     if (site.place == place && site.read_only == read_only) return &site;
   }
   return nullptr;
+}
+
+// Without an id.
+View ViewOf(const Mapping& mapping, const Mapping::Site& site, const Token& token) {
+  return {.address = site.placement.address + token.offset,
+          .device = mapping.device,
+          .kind = mapping.object.kind,
+          .write_protected = site.placement.write_protected};
 }
 
 std::optional<Tickets> TicketsOf(const Mapping& mapping, uint64_t loan) {
@@ -46,35 +40,39 @@ Status NoSuchView() {
               "the view is not open: it has been closed already, or was opened before a fork");
 }
 
-void MappingCache::Shard::MakeIdle(Mapping& mapping, uint64_t now) {
-  mapping.idle_since = now;
+bool MappingCache::Shard::Examine(const Token& token, uint64_t place, bool read_only) {
+  Mapping* mapping = recent.mapping;
+  if (mapping == nullptr || mapping->id != token.id) {
+    const auto found = mappings.find(token.id);
+    if (found == mappings.end()) return false;
+    mapping = found->second.get();
+  }
+  const Mapping::Site* site = FindSite(*mapping, place, read_only);
+  if (site == nullptr || !token.Intact() || !token.Fits(mapping->object)) return false;
+  recent = {token, place, read_only, mapping, ViewOf(*mapping, *site, token)};
+  return true;
+}
+
+void MappingCache::Shard::ListAsNewest(Mapping& mapping) {
+  Unlist(mapping);
   mapping.older = newest;
-  mapping.newer = nullptr;
   (newest != nullptr ? newest->newer : oldest) = &mapping;
   newest = &mapping;
-  oldest_since.store(oldest->idle_since, kRelaxed);
-  Add(idle_count, 1);
-  Add(idle_bytes, mapping.object.size);
 }
 
-void MappingCache::Shard::MakeBusy(Mapping& mapping) {
+void MappingCache::Shard::Unlist(Mapping& mapping) {
+  if (mapping.older == nullptr && oldest != &mapping) return;
   (mapping.older != nullptr ? mapping.older->newer : oldest) = mapping.newer;
   (mapping.newer != nullptr ? mapping.newer->older : newest) = mapping.older;
-  if (oldest != nullptr) oldest_since.store(oldest->idle_since, kRelaxed);
-  Add(idle_count, -uint64_t{1});
-  Add(idle_bytes, -mapping.object.size);
+  mapping.older = mapping.newer = nullptr;
 }
 
-// A ViewId is its slot's generation, its slot and its shard.
-MappingCache::Slot* MappingCache::Shard::Find(ViewId id) {
-  const uint32_t index = static_cast<uint32_t>(id) >> kShardBits;
-  if (index >= slots.size()) return nullptr;
-  Slot& slot = slots[index];
-  return slot.generation == id >> 32 && slot.mapping != nullptr ? &slot : nullptr;
+bool MappingCache::Shard::UpdateOldest() {
+  while (oldest != nullptr && oldest->views > 0) Unlist(*oldest);
+  return oldest != nullptr &&
+         oldest_since.exchange(oldest->idle_since, kRelaxed) == oldest->idle_since;
 }
 
-// Generations are odd, so that no id is 0, and start at random, so that a parent's ids are not
-// ours.
 MappingCache::MappingCache() : first_generation_(Random<uint32_t>() | 1) {}
 
 void MappingCache::SetLimits(std::optional<uint64_t> count, std::optional<uint64_t> bytes) {
@@ -83,46 +81,24 @@ void MappingCache::SetLimits(std::optional<uint64_t> count, std::optional<uint64
   EvictOverLimits();
 }
 
-MappingCache::Shard& MappingCache::ShardOf(ObjectId id) {
-  std::atomic<uint8_t>& entry = dealt_[id % dealt_.size()];
-  uint8_t number = entry.load(kRelaxed);
-  if (number == 0) [[unlikely]] {
-    const uint8_t next = (deals_++ % shards_.size()) + 1;
-    if (entry.compare_exchange_strong(number, next, kRelaxed)) number = next;
-  }
-  return shards_[number - 1];
+uint64_t MappingCache::Ticks() {
+#ifdef __x86_64__
+  return __builtin_ia32_rdtsc();
+#else
+  return Deadline::Clock::now().time_since_epoch().count();
+#endif
 }
 
-uint64_t MappingCache::Now() const {
-  const bool roomy = count_.load(kRelaxed) < max_count_.load(kRelaxed) / 2 &&
-                     max_bytes_.load(kRelaxed) == std::numeric_limits<uint64_t>::max();
-  return roomy ? last_added_.load(kRelaxed) : Ticks();
+MappingCache::Shard& MappingCache::Deal(std::atomic<Shard*>& entry) {
+  Shard* dealt = nullptr;
+  Shard* next = &shards_[deals_++ % shards_.size()];
+  return *(entry.compare_exchange_strong(dealt, next, kRelaxed) ? next : dealt);
 }
 
 bool MappingCache::Contains(ObjectId id) {
   Shard& shard = ShardOf(id);
   const std::scoped_lock lock(shard.lock);
   return shard.mappings.contains(id);
-}
-
-[[gnu::flatten]] bool MappingCache::TryOpen(const Token& token, uint64_t place, bool read_only,
-                                            View* view) {
-  Shard& shard = ShardOf(token.id);
-  const std::scoped_lock lock(shard.lock);
-  if (shard.latest == nullptr || shard.latest->id != token.id) {
-    const auto found = shard.mappings.find(token.id);
-    if (found == shard.mappings.end()) return false;
-    shard.latest = found->second.get();
-  }
-  Mapping& mapping = *shard.latest;
-  const Mapping::Site* site = FindSite(mapping, place, read_only);
-  if (site == nullptr || !token.Fits(mapping.object) || !mapping.Lives() ||
-      !AddView(shard, mapping, *site, token, view)) {
-    return false;
-  }
-  ++shard.hits;
-  Add(mapping.view_count->hits, 1);
-  return true;
 }
 
 Result<View> MappingCache::Open(const std::shared_ptr<Mapping>& mapping, const Mapping::Site& site,
@@ -139,7 +115,9 @@ Result<View> MappingCache::Open(const std::shared_ptr<Mapping>& mapping, const M
     ++count_;
     bytes_ += mapping->object.size;
   }
-  if (View view; AddView(shard, *mapping, site, token, &view)) {
+  View view = ViewOf(*mapping, site, token);
+  view.id = AddView(shard, *mapping, token);
+  if (view.id != 0) {
     Add(mapping->view_count->misses, 1);
     return view;
   }
@@ -156,69 +134,22 @@ Result<View> MappingCache::Open(const std::shared_ptr<Mapping>& mapping, const M
               "its opens have been used; ask for a new one");
 }
 
-bool MappingCache::AddView(Shard& shard, Mapping& mapping, const Mapping::Site& site,
-                           const Token& token, View* view) const {
-  if (shard.free_slot == 0) [[unlikely]] {
-    if (shard.slots.size() >> (32 - kShardBits) != 0) throw std::bad_alloc();
-    shard.slots.push_back({.generation = first_generation_});
-    shard.free_slot = shard.slots.size();
-  }
-  Tickets::Ticket* ticket = nullptr;
-  if (token.loan != 0) {
-    const std::optional<Tickets> tickets = TicketsOf(mapping, token.loan);
-    ticket = tickets ? tickets->Take(mapping.holder) : nullptr;
-    if (ticket == nullptr) return false;
-  }
-  const uint32_t index = shard.free_slot - 1;
-  Slot& slot = shard.slots[index];
-  shard.free_slot = slot.next_free;
-  slot.mapping = &mapping;
-  slot.offset = token.offset;
-  slot.length = token.length;
-  slot.loan = token.loan;
-  slot.ticket = ticket;
-  if (mapping.views++ == 0) shard.MakeBusy(mapping);
-  mapping.view_count->views.store(mapping.views, kRelaxed);
-  *view = {.id = ViewId{slot.generation} << 32 | index << kShardBits | (&shard - shards_.data()),
-           .address = site.placement.address + token.offset,
-           .device = mapping.device,
-           .kind = mapping.object.kind,
-           .write_protected = site.placement.write_protected};
-  return true;
+void MappingCache::AddSlot(Shard& shard) const {
+  const size_t index = shard.slots.size();
+  if (index >> (32 - kShardBits) != 0) throw std::bad_alloc();
+  shard.slots.push_back(
+      {.id = ViewId{first_generation_} << 32 | index << kShardBits | (&shard - shards_.data())});
+  shard.free_slot = index + 1;
 }
 
-[[gnu::flatten]] bool MappingCache::Close(ViewId id, bool unused) {
-  std::shared_ptr<Mapping> removed;
-  {
-    Shard& shard = ShardOfView(id);
-    const std::scoped_lock lock(shard.lock);
-    Slot* slot = shard.Find(id);
-    if (slot == nullptr) return false;
-    Mapping& mapping = *std::exchange(slot->mapping, nullptr);
-    if (slot->ticket != nullptr) {
-      // Under the lock, which keeps the ledger mapped.
-      if (const auto tickets = TicketsOf(mapping, slot->loan))
-        tickets->Return(slot->ticket, mapping.holder, unused);
-    }
-    if (std::exchange(slot->reissued, false)) --mapping.reissued_views;
-    slot->generation += 2;
-    slot->next_free = std::exchange(shard.free_slot, slot - shard.slots.data() + 1);
-    mapping.view_count->views.store(--mapping.views, kRelaxed);
-    if (mapping.views > 0) return true;
-    // One that is larger than the whole cache would only push all the others out first.
-    if (mapping.keep_idle && mapping.Lives() && mapping.object.size <= max_bytes_.load(kRelaxed)) {
-      shard.MakeIdle(mapping, Now());
-    } else {
-      removed = Remove(shard, mapping);
-    }
-  }
-  if (count_.load(kRelaxed) > max_count_.load(kRelaxed) ||
-      bytes_.load(kRelaxed) > max_bytes_.load(kRelaxed)) [[unlikely]] {
-    // Of two closes at once, at least one must see the other's.
-    count_.fetch_add(0);
-    EvictOverLimits();
-  }
-  return true;
+Tickets::Ticket* MappingCache::TakeTicket(const Mapping& mapping, uint64_t loan) {
+  const std::optional<Tickets> tickets = TicketsOf(mapping, loan);
+  return tickets ? tickets->Take(mapping.holder) : nullptr;
+}
+
+void MappingCache::ReturnTicket(const Slot& slot, bool unused) {
+  if (const auto tickets = TicketsOf(*slot.mapping, slot.loan))
+    tickets->Return(slot.ticket, slot.mapping->holder, unused);
 }
 
 Result<Token> MappingCache::PassOn(ViewId id) {
@@ -250,13 +181,12 @@ ViewId MappingCache::Reissue(ViewId id) {
   Slot* slot = shard.Find(id);
   if (slot == nullptr) return 0;
   if (!std::exchange(slot->reissued, true)) ++slot->mapping->reissued_views;
-  slot->generation += 2;
-  return ViewId{slot->generation} << 32 | static_cast<uint32_t>(id);
+  return slot->id += kNextGeneration;
 }
 
-[[gnu::noinline]] std::shared_ptr<Mapping> MappingCache::Remove(Shard& shard,
-                                                                const Mapping& mapping) {
-  shard.latest = nullptr;
+std::shared_ptr<Mapping> MappingCache::Remove(Shard& shard, Mapping& mapping) {
+  shard.recent.mapping = nullptr;
+  shard.Unlist(mapping);
   --count_;
   bytes_ -= mapping.object.size;
   return std::move(shard.mappings.extract(mapping.object.id).mapped());
@@ -303,7 +233,7 @@ void MappingCache::Drop(const std::function<bool(const Mapping&)>& pick, bool al
   for (const ObjectId id : picked) DropIfIdle(id);
 }
 
-[[gnu::noinline]] void MappingCache::EvictOverLimits() {
+void MappingCache::EvictOverLimits() {
   while (true) {
     uint64_t count = 0;
     uint64_t bytes = 0;
@@ -317,10 +247,10 @@ void MappingCache::Drop(const std::function<bool(const Mapping&)>& pick, bool al
     if (stalest == nullptr || (count <= max_count_ && bytes <= max_bytes_)) return;
     std::shared_ptr<Mapping> removed;
     const std::scoped_lock lock(stalest->lock);
-    if (Mapping* oldest = stalest->oldest) {
-      stalest->MakeBusy(*oldest);
-      removed = Remove(*stalest, *oldest);
-    }
+    if (!stalest->UpdateOldest()) continue;
+    stalest->MakeBusy(*stalest->oldest);
+    removed = Remove(*stalest, *stalest->oldest);
+    stalest->UpdateOldest();
   }
 }
 

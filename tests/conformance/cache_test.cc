@@ -1,6 +1,8 @@
 // The cache of mappings: counting, bounds, eviction and threads.
+#include <array>
 #include <atomic>
 #include <barrier>
+#include <bit>
 #include <thread>
 
 #include "tests/conformance/fixture.h"
@@ -90,6 +92,40 @@ TEST_F(Cache, NeverEvictsAMappingInUse) {
     views.clear();
     // Eviction gives up the hold too.
     EXPECT_EVENTUALLY(OwnedOrHeld() == 0);
+  });
+}
+
+TEST_F(Cache, PassesOverTheOldestMappingWhileItIsInUse) {
+  // So many that the oldest shares its lock, and its list, with others.
+  constexpr size_t kCount = 70;
+  RunPair(Serve(kCount), [&](Peer& owner) {
+    const Client client = Attach();
+    const auto tokens = owner.ReceiveVector<Token>();
+    for (const Token& token : tokens) client.Open(token);
+    View oldest = client.Open(tokens[0]);
+    const Client strict = Attach({.cache_max_count = 1});
+    EXPECT_EVENTUALLY(client.GetStats().mappings == 2);
+    EXPECT_TRUE(Holds(oldest, 0));
+    EXPECT_TRUE(WasCached(client, tokens.back()));
+
+    // Its close makes it the newest.
+    oldest.Close();
+    EXPECT_EVENTUALLY(client.GetStats().mappings == 1);
+    EXPECT_TRUE(WasCached(client, tokens[0]));
+  });
+}
+
+TEST_F(Cache, RefusesATokenThatIsOneBitOffTheOneJustOpened) {
+  RunPair(Serve(1), [&](Peer& owner) {
+    const Client client = Attach();
+    const Token token = owner.ReceiveVector<Token>()[0];
+    for (size_t bit = 0; bit < 8 * sizeof token; ++bit) {
+      client.Open(token);
+      auto bytes = std::bit_cast<std::array<uint8_t, sizeof token>>(token);
+      bytes.at(bit / 8) ^= 1 << (bit % 8);
+      EXPECT_EQ(TryOpen(client, std::bit_cast<Token>(bytes)), PEERMAP_INVALID_ARGUMENT) << bit;
+    }
+    EXPECT_EQ(client.GetStats().views, 0);
   });
 }
 
