@@ -1,6 +1,5 @@
 #include "client/connection/connection.h"
 
-#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
@@ -8,17 +7,14 @@
 
 #include "client/connection/process.h"
 #include "client/connection/session.h"
+#include "client/transport/answer.h"
 #include "client/transport/messages.h"
-#include "common/spinner.h"
 
 namespace peermap::internal {
 namespace {
 
 using std::chrono_literals::operator""ms;
-using std::chrono_literals::operator""us;
 
-// Most answers come sooner than this, and going to sleep would add a third to their time.
-constexpr Deadline::Duration kSpin = 200us;
 // Descriptors are fetched only from a daemon that has just answered, so even a poll waits for them.
 constexpr Deadline::Duration kLeastDescriptorWait = 50ms;
 
@@ -103,13 +99,10 @@ void Connection::Lead(Lock& lock, const Call& call, Deadline deadline) {
   const std::shared_ptr<Session> session = session_;
   has_leader_ = true;
   UpdateInterest();
-  const Deadline spin = std::min(deadline, Deadline::In(kSpin));
+  const AnswerWait wait(deadline);
   do {
     lock.unlock();
-    const Descriptor& socket = session->stream->socket();
-    const bool readable =
-        Spinner::Shared().Spin(spin, [&] { return socket.Await(POLLIN, Deadline::In({})); }) ||
-        socket.Await(POLLIN, deadline);
+    const bool readable = wait.ForMore(session->stream->socket());
     lock.lock();
     if (readable && session_ == session) Pump(lock);
   } while (!call.done && !deadline.passed());

@@ -8,6 +8,7 @@
 #include "client/connection/connection.h"
 #include "client/connection/process.h"
 #include "client/connection/session.h"
+#include "client/transport/answer.h"
 #include "common/socket_path.h"
 
 namespace peermap::internal {

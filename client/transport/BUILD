@@ -8,6 +8,7 @@ cc_library(
         "upb.h",
     ],
     hdrs = [
+        "answer.h",
         "descriptor_link.h",
         "grpc_stream.h",
         "messages.h",

@@ -1,14 +1,10 @@
 #include "client/transport/descriptor_link.h"
 
-#include <poll.h>
-
 #include <thread>
 
-namespace peermap::internal {
+#include "client/transport/answer.h"
 
-Status NoAnswer() {
-  return Fail(Code::kTimeout, "the daemon has not answered in time; is it paused or overloaded?");
-}
+namespace peermap::internal {
 
 Status DescriptorLink::Send(const Frame& frame, std::span<const int> descriptors,
                             Deadline deadline) {
@@ -27,7 +23,7 @@ Status DescriptorLink::Send(const Frame& frame, std::span<const int> descriptors
 }
 
 Result<ReceivedFrame> DescriptorLink::Receive(Deadline deadline) {
-  while (socket_.Await(POLLIN, deadline)) {
+  for (const AnswerWait wait(deadline); wait.ForMore(socket_);) {
     PEERMAP_LET(std::optional<ReceivedFrame> received, reader_.Read(socket_));
     if (!received) continue;
     awaits_answer_ = false;

@@ -11,9 +11,6 @@
 
 namespace peermap::internal {
 
-// "the daemon has not answered in time; ...".
-Status NoAnswer();
-
 // The caller does the locking.
 class DescriptorLink {
  public:
