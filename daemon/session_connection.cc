@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include <array>
+#include <cstddef>
 
 #include "daemon/grpc_streams.h"
 #include "daemon/wire.h"
@@ -15,6 +16,14 @@ namespace {
 constexpr int32_t kWindowBytes = 1 << 20;
 // After this long, the loop's other connections get their turn.
 constexpr std::chrono::milliseconds kTurn{1};
+
+// A message whose parts need no allocation each, and a small one none at all.
+template <typename Message>
+struct Scratch {
+  alignas(std::max_align_t) std::array<char, 2048> block;
+  google::protobuf::Arena arena{block.data(), block.size()};
+  Message* wire = google::protobuf::Arena::Create<Message>(&arena);
+};
 
 // Whether its reader will ask for descriptors next.
 bool PrecedesAFetch(const Response& response) {
@@ -74,9 +83,9 @@ struct SessionConnection::Callbacks {
                                   void* self) {
     SessionConnection& connection = Of(self);
     if (connection.being_sent_.empty() && !connection.unsent_.empty()) {
-      v1::SessionResponse wire;
-      ToWire(connection.unsent_.front().first, &wire);
-      connection.being_sent_.AddMessage(wire.SerializeAsString());
+      Scratch<v1::SessionResponse> scratch;
+      ToWire(connection.unsent_.front().first, scratch.wire);
+      connection.being_sent_.AddMessage(scratch.wire->SerializeAsString());
       connection.being_sent_charge_ = std::move(connection.unsent_.front().second);
       connection.unsent_.pop_front();
     }
@@ -186,7 +195,8 @@ std::optional<std::string_view> SessionConnection::NextRequest() {
 }
 
 bool SessionConnection::Handle(std::string_view message) {
-  v1::SessionRequest wire;
+  Scratch<v1::SessionRequest> scratch;
+  v1::SessionRequest& wire = *scratch.wire;
   if (!wire.ParseFromString(message)) return false;
   if (Result<Request> request = FromWire(wire); request.ok()) {
     broker_.Handle(*this, wire.serial(), std::move(*request));

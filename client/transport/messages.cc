@@ -169,7 +169,9 @@ Notice Read(const peermap_v1_Notice* wire) {
 
 Acquired Read(const peermap_v1_Acquired* wire) {
   Acquired acquired;
-  for (const auto* granted : Repeated(peermap_v1_Acquired_objects, wire)) {
+  const auto objects = Repeated(peermap_v1_Acquired_objects, wire);
+  acquired.objects.reserve(objects.size());
+  for (const auto* granted : objects) {
     Object object = ReadObject(granted);
     if (const Status checked = CheckObject(object); checked.ok()) {
       acquired.objects.push_back(std::move(object));

@@ -1,5 +1,7 @@
 // Who may take a hold, and what it gives.
 #include <algorithm>
+#include <array>
+#include <memory_resource>
 
 #include "daemon/registry/registry.h"
 
@@ -43,9 +45,12 @@ Result<Acquired> Registry::Acquire(ClientId holder, std::span<const Key> keys) {
   }
   Client& client = clients_.at(holder);
   Acquired acquired;
-  std::vector<Entry*> admitted;
+  std::array<std::byte, 1024> block;
+  std::pmr::monotonic_buffer_resource scratch(block.data(), block.size());
+  std::pmr::vector<Entry*> admitted(&scratch);
+  admitted.reserve(keys.size());
   size_t parts = 0;
-  std::unordered_set<ObjectId> added;
+  std::pmr::unordered_set<ObjectId> added(keys.size(), &scratch);
   size_t weight = 0;
   for (const Key& key : keys) {
     Result<Entry*> entry = Admit(client, key);
@@ -67,8 +72,9 @@ Result<Acquired> Registry::Acquire(ClientId holder, std::span<const Key> keys) {
   PEERMAP_TRY(quotas_.Check(client.process->uid, Resource::kHolds, weight));
   PEERMAP_TRY(quotas_.Check(client.process->uid, Resource::kNotices, added.empty() ? 0 : 1));
 
-  std::unordered_set<ObjectId> granted;
-  std::unordered_set<ClientId> owners;
+  std::pmr::unordered_set<ObjectId> granted(admitted.size() + parts, &scratch);
+  std::pmr::unordered_set<ClientId> owners(&scratch);
+  acquired.objects.reserve(admitted.size());
   const auto grant = [&](const Entry& entry) {
     if (!granted.insert(entry.object.id).second) return;
     acquired.objects.push_back(entry.object);

@@ -180,8 +180,10 @@ def _attach(receiver: Receiver, rounds: int, reserve: int | None) -> list[Sample
 
 def _models(receiver: Receiver, rounds: int) -> list[Row]:
     times: Samples = collections.defaultdict(list)
-    for _ in range(rounds):
-        for contender in (_STOCK, _MODEL, _INSTALLED, _STOCK_LIST, _INSTALLED_LIST):
+    # The driver's first opens vary by half from turn to turn, so rows with a target get more turns.
+    for turn in range(3 * rounds):
+        others = () if turn % 3 else (_INSTALLED, _STOCK_LIST, _INSTALLED_LIST)
+        for contender in (_STOCK, _MODEL, *others):
             _start_afresh(receiver)
             _send_model(receiver, contender, times)
         _start_afresh(receiver)
