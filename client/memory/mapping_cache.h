@@ -81,8 +81,8 @@ class MappingCache {
   static constexpr int kShardBits = 6;
 
   static constexpr auto kRelaxed = std::memory_order_relaxed;
-  // A ViewId is its slot's generation, its slot and its shard. Generations are odd, so that no id is
-  // 0, and start at random, so that a parent's ids are not ours.
+  // A ViewId is its slot's generation, its slot and its shard. Generations are odd, so that no id
+  // is 0, and start at random, so that a parent's ids are not ours.
   static constexpr ViewId kNextGeneration = ViewId{2} << 32;
 
   struct alignas(64) Slot {

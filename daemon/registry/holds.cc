@@ -1,7 +1,6 @@
 // Who may take a hold, and what it gives.
 #include <algorithm>
-#include <array>
-#include <memory_resource>
+#include <utility>
 
 #include "daemon/registry/registry.h"
 
@@ -45,18 +44,17 @@ Result<Acquired> Registry::Acquire(ClientId holder, std::span<const Key> keys) {
   }
   Client& client = clients_.at(holder);
   Acquired acquired;
-  std::array<std::byte, 1024> block;
-  std::pmr::monotonic_buffer_resource scratch(block.data(), block.size());
-  std::pmr::vector<Entry*> admitted(&scratch);
+  std::vector<Entry*> admitted;
   admitted.reserve(keys.size());
   size_t parts = 0;
-  std::pmr::unordered_set<ObjectId> added(keys.size(), &scratch);
   size_t weight = 0;
+  const auto first_met = [this](auto& met) { return std::exchange(met.pass, passes_) != passes_; };
+  ++passes_;
   for (const Key& key : keys) {
     Result<Entry*> entry = Admit(client, key);
     if (entry.ok()) {
       admitted.push_back(*entry);
-      if (!client.held.contains(key.id) && added.insert(key.id).second) {
+      if (!client.held.contains(key.id) && first_met(**entry)) {
         weight += HoldWeight((*entry)->object);
       }
       parts += (*entry)->object.parts.size();
@@ -70,20 +68,19 @@ Result<Acquired> Registry::Acquire(ClientId holder, std::span<const Key> keys) {
   }
 
   PEERMAP_TRY(quotas_.Check(client.process->uid, Resource::kHolds, weight));
-  PEERMAP_TRY(quotas_.Check(client.process->uid, Resource::kNotices, added.empty() ? 0 : 1));
+  PEERMAP_TRY(quotas_.Check(client.process->uid, Resource::kNotices, weight == 0 ? 0 : 1));
 
-  std::pmr::unordered_set<ObjectId> granted(admitted.size() + parts, &scratch);
-  std::pmr::unordered_set<ClientId> owners(&scratch);
+  ++passes_;
   acquired.objects.reserve(admitted.size());
-  const auto grant = [&](const Entry& entry) {
-    if (!granted.insert(entry.object.id).second) return;
+  const auto grant = [&](Entry& entry) {
+    if (!first_met(entry)) return;
     acquired.objects.push_back(entry.object);
     acquired.objects.back().secret = {};
     acquired.objects.back().access = {};
     acquired.objects.back().rendezvous.clear();
-    const ClientId owner = OwnerOf(entry.object.id);
-    if (!owners.insert(owner).second) return;
-    Owner& described = acquired.owners.emplace_back(clients_.at(owner).as_owner);
+    Client& owner = clients_.at(OwnerOf(entry.object.id));
+    if (!first_met(owner)) return;
+    Owner& described = acquired.owners.emplace_back(owner.as_owner);
     described.uid = entry.owner->uid;
     described.same_user = entry.owner->uid == client.process->uid;
   };

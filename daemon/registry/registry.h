@@ -197,6 +197,7 @@ class Registry {
     std::map<ClientId, Hold> holds;
     // Objects that this one is a part of. It is not forgotten before they are.
     std::unordered_set<ObjectId> wholes;
+    uint64_t pass = 0;
   };
 
   // A hold that cannot be checked before the object's owner has registered it again.
@@ -233,6 +234,7 @@ class Registry {
     // Live allocations, by device and base address.
     std::map<Address, ObjectId> allocations;
     size_t exports = 0;
+    uint64_t pass = 0;
     // Held directly, and so in id order by owner.
     std::map<ObjectId, Entry*> held;
     std::unordered_set<ObjectId> claimed;
@@ -423,6 +425,9 @@ class Registry {
   bool describing_ = false;
   std::vector<Change> changes_;
   ChangeCounts change_counts_{};
+  // Acquire numbers its passes over a batch. Entries and clients keep the last that met them, which
+  // finds repeats without a set.
+  uint64_t passes_ = 0;
 };
 
 }  // namespace peermap::internal
