@@ -120,7 +120,7 @@ class MappingCache {
     // in the way.
     Mapping* oldest = nullptr;
     Mapping* newest = nullptr;
-    // Written under the lock, and read without it. `oldest_since` may be too early.
+    // Written under the lock, and read without it. `oldest_since` may be out of date.
     std::atomic<uint64_t> idle_count = 0;
     std::atomic<uint64_t> idle_bytes = 0;
     std::atomic<uint64_t> oldest_since = 0;
@@ -133,7 +133,7 @@ class MappingCache {
     void MakeBusy(const Mapping& mapping);
     void ListAsNewest(Mapping& mapping);
     void Unlist(Mapping& mapping);
-    // Makes `oldest` an idle one and `oldest_since` right. False if that was not, or there is none.
+    // Makes `oldest` an idle one. False if none is idle, or `oldest_since` had to be corrected.
     bool UpdateOldest();
     Slot* Find(ViewId id);
   };
