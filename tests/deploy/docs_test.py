@@ -45,6 +45,19 @@ int main(void) {
   return MPI_Finalize();
 }
 """
+VIRTUAL_ENVIRONMENT = f"""
+cp /opt/dist/peermap.whl dist/peermap-{workspace.version()}-py3-none-any.whl
+python3 -m venv venv && source venv/bin/activate && export PIP_NO_INDEX=1
+"""
+# A rank that holds memory until it is told to go.
+RANK = """#!/usr/bin/env python3
+import os, time, peermap
+with peermap.connect() as client:
+    client.share(client.empty(1024, "uint8", "host"))
+    open(f"ready.{os.getpid()}", "w").close()
+    while not os.path.exists("go"):
+        time.sleep(0.05)
+"""
 EXCHANGED = [f"{rank} read {(rank - 1) % 4} in 4096 bytes" for rank in range(4)]
 
 
@@ -106,6 +119,39 @@ def test_a_newcomer_runs_the_exchange_under_mpi(machine):
     assert sorted(line for line in printed.splitlines() if line in EXCHANGED) == sorted(
         EXCHANGED * 2
     )
+
+
+def test_a_newcomer_installs_the_wheel_and_sees_the_demo(machine):
+    printed = shell(machine, VIRTUAL_ENVIRONMENT, snippet("python.md", "pip install"))
+    assert "Every byte was right" in printed
+
+
+def test_a_newcomer_watches_a_job_from_another_shell(machine):
+    sandbox.require("/usr/bin/mpirun")
+    *install, job, top = snippet("README.md", "peermap top").splitlines()
+    machine.write("/tmp/reader/app", RANK)
+    printed = shell(
+        machine,
+        VIRTUAL_ENVIRONMENT,
+        *install,
+        f"chmod +x app; ({job}\n) & job=$!",
+        "until ready=(ready.*); test ${#ready[@]} = 4; do kill -0 $job; sleep 0.1; done",
+        top.partition("#")[0] + "--once",
+        "touch go; wait $job",
+    )
+    assert "Processes: 4" in printed
+
+
+def test_a_batch_job_brings_its_own_daemon(installed):
+    machine = installed.machine
+    # All that the script needs of Slurm: tasks that inherit its variables.
+    machine.write("/usr/local/bin/srun", '#!/bin/sh\nfor _ in 1 2 3 4; do "$@" || exit; done\n')
+    machine.write("/tmp/reader/app", '#!/bin/sh\npeermap health && echo "at $PEERMAP_SOCKET"\n')
+    machine.write("/tmp/reader/job", snippet("operations.md", "#SBATCH"))
+    printed = shell(machine, "chmod +x app job /usr/local/bin/srun", "./job")
+    sockets = [line[3:] for line in printed.splitlines() if line.startswith("at ")]
+    assert sockets == 4 * sockets[:1] != []
+    assert not machine.path(sockets[0]).exists()
 
 
 def test_an_operator_reads_the_metrics_in_both_ways(machine):
