@@ -182,6 +182,24 @@ TEST_F(RegistryTest, EveryRequestCanBeRepeated) {
   EXPECT_EQ(Told(), (Notices{{kOwner, kDrained, range.id}}));
 }
 
+TEST_F(RegistryTest, ABatchIsChargedForAndGivenEachObjectOnce) {
+  Registry tight({.limits = {.holds = 2}});
+  for (const ClientId id : {kOwner, kA}) {
+    ValueOf(tight.Join(id, {.uid = kUser}, {.min_version = 1, .max_version = 1}));
+  }
+  const std::vector objects{Legacy(1), Legacy(2), Legacy(3)};
+  ASSERT_TRUE(Ok(tight.Register(kOwner, objects)));
+  const auto key = [&](size_t index) { return Key{objects[index].id, objects[index].secret}; };
+  EXPECT_EQ(tight.Acquire(kA, std::array{key(0), key(1), key(2)}).status().code(),
+            Code::kExhausted);
+
+  const Acquired acquired = ValueOf(tight.Acquire(kA, std::array{key(0), key(1), key(0)}));
+  Ids granted;
+  for (const Object& object : acquired.objects) granted.push_back(object.id);
+  EXPECT_EQ(granted, (Ids{objects[0].id, objects[1].id}));
+  EXPECT_EQ(acquired.owners.size(), 1);
+}
+
 TEST_F(RegistryTest, AHoldOnARangeHoldsItsParts) {
   const std::array chunks{Add(Chunk(1)), Add(Chunk(2)), Add(Chunk(3))};
   const Object left = Add(Range(chunks[0], chunks[1]));
