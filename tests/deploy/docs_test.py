@@ -45,10 +45,8 @@ int main(void) {
   return MPI_Finalize();
 }
 """
-VIRTUAL_ENVIRONMENT = f"""
-cp /opt/dist/peermap.whl dist/peermap-{workspace.version()}-py3-none-any.whl
-python3 -m venv venv && source venv/bin/activate && export PIP_NO_INDEX=1
-"""
+EXCHANGED = [f"{rank} read {(rank - 1) % 4} in 4096 bytes" for rank in range(4)]
+
 # A rank that holds memory until it is told to go.
 RANK = """#!/usr/bin/env python3
 import os, time, peermap
@@ -58,7 +56,6 @@ with peermap.connect() as client:
     while not os.path.exists("go"):
         time.sleep(0.05)
 """
-EXCHANGED = [f"{rank} read {(rank - 1) % 4} in 4096 bytes" for rank in range(4)]
 
 
 def snippet(page, mark, language="sh"):
@@ -71,6 +68,18 @@ def shell(machine, *parts):
     # -e would overlook a failure before the last command of a list.
     script = PRELUDE + "".join(f"{part}\ntest $? = 0\n" for part in parts)
     return machine.run("bash", "-c", script).stdout
+
+
+def shell_with_pip(machine, *parts):
+    """The same in a new virtual environment, with the wheel in dist/."""
+    if machine.run("python3", "-c", "import ensurepip", check=False).returncode != 0:
+        pytest.skip("Python's venv is not installed")
+    return shell(
+        machine,
+        f"cp /opt/dist/peermap.whl dist/peermap-{workspace.version()}-py3-none-any.whl",
+        "python3 -m venv venv && source venv/bin/activate && export PIP_NO_INDEX=1",
+        *parts,
+    )
 
 
 def follow(machine, page, *marks):
@@ -122,7 +131,7 @@ def test_a_newcomer_runs_the_exchange_under_mpi(machine):
 
 
 def test_a_newcomer_installs_the_wheel_and_sees_the_demo(machine):
-    printed = shell(machine, VIRTUAL_ENVIRONMENT, snippet("python.md", "pip install"))
+    printed = shell_with_pip(machine, snippet("python.md", "pip install"))
     assert "Every byte was right" in printed
 
 
@@ -130,9 +139,8 @@ def test_a_newcomer_watches_a_job_from_another_shell(machine):
     sandbox.require("/usr/bin/mpirun")
     *install, job, top = snippet("README.md", "peermap top").splitlines()
     machine.write("/tmp/reader/app", RANK)
-    printed = shell(
+    printed = shell_with_pip(
         machine,
-        VIRTUAL_ENVIRONMENT,
         *install,
         f"chmod +x app; ({job}\n) & job=$!",
         "until ready=(ready.*); test ${#ready[@]} = 4; do kill -0 $job; sleep 0.1; done",

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from python.tests import pages
 from tests.deploy import sandbox
 from tests.deploy.manifests import build, find, pod_of
 from tests.deploy.node import Node, Pod, images
@@ -118,6 +119,13 @@ def test_a_tenants_pod_gets_its_socket_and_nothing_else(node):
     assert "Read-only" in app.exec("touch", "/run/peermap/file", check=False).stderr
     assert "weights" in daemon.exec("peermap", "ls", "--socket", TENANT).stdout
     assert "weights" not in daemon.exec("peermap", "ls").stdout
+
+
+def test_the_docs_command_dumps_a_tenant(node):
+    daemon = start_daemon(daemon_pod(node, "daemon"))
+    run_client(node, "publish", "weights", "the bytes")
+    (snippet,) = (one for one in pages.snippets("sh") if " exec POD -- " in one.text)
+    assert "persistent" in daemon.exec(*snippet.text.partition(" -- ")[2].split()).stdout
 
 
 def test_the_metrics_component_serves_on_its_port(node):
