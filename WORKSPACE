@@ -1,6 +1,6 @@
 workspace(name = "peermap")
 
-load("//tools/bazel:environment.bzl", "conda_environment", "python_environment")
+load("//tools/bazel:environment.bzl", "conda_environment", "kernels_environment", "python_environment")
 
 # Bazel loads rules_cc although only its native rules are used; the stand-in keeps builds offline.
 local_repository(
@@ -18,6 +18,11 @@ new_local_repository(
     name = "plain",
     build_file = "//tools/bazel:plain.BUILD",
     path = "dist/plain",
+)
+
+kernels_environment(
+    name = "kernels",
+    file = "//client/backend/kernels:environment.yml",
 )
 
 python_environment(

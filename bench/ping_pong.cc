@@ -1,6 +1,7 @@
 #include "bench/ping_pong.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <stdexcept>
 #include <utility>
@@ -14,6 +15,8 @@ constexpr size_t kWordsBytes = 4096;
 // The partner's word, and the leader's, a cache line apart.
 constexpr size_t kReady = 0;
 constexpr size_t kDone = 8;
+// Added to those in a graph.
+constexpr size_t kGraphWords = 16;
 
 std::shared_ptr<void> MapWords() {
   void* words =
@@ -41,6 +44,10 @@ Player::Player(const Setup& setup, const cli::Link& other, bool leads, void* wor
   } else {
     channel_ = client.OpenChannel(other.Receive<Token>(), {.device = setup.device});
   }
+  if (leads) other.Send(getpid());
+  group_ =
+      client.JoinGroup(std::to_string(leads ? getpid() : other.Receive<pid_t>()),
+                       {.rank = leads ? 0 : 1, .size = 2, .job = "bench", .device = setup.device});
   if (!setup.on_gpu()) return;
 
   gpu_ = testing::OpenRawCuda();
@@ -57,11 +64,30 @@ Player::Player(const Setup& setup, const cli::Link& other, bool leads, void* wor
   }
 }
 
+void Player::Prepare(const Piece& piece) {
+  if (piece.in_graph) graphs_.try_emplace(piece, native(), [&] { Enqueue(piece); });
+}
+
 void Player::Play(const Piece& piece) {
+  piece.in_graph ? graphs_.at(piece).Launch(native()) : Enqueue(piece);
+  stream_.Synchronize();
+}
+
+void Player::Exchange(const Piece& piece) {
+  const Request sent = channel_.StartSend(Slot(memory_.get(), 0), piece.size, 0, stream_);
+  const Request received = channel_.StartReceive(Slot(memory_.get(), 1), piece.size, 0, stream_);
+  sent.Wait(stream_);
+  received.Wait(stream_);
+}
+
+void Player::Enqueue(const Piece& piece) {
   in_flight_.resize(piece.window);
   for (int i = 0; i < piece.count; ++i) {
     if (piece.work == Piece::kStream) Message(piece, false, i);
     if (piece.work == Piece::kWindowed) Window(piece, i);
+    if (piece.work == Piece::kExchange) Exchange(piece);
+    if (piece.work == Piece::kBarrier) group_.Barrier(stream_);
+    if (piece.work == Piece::kBarrier && piece.then == Piece::kSynchronize) stream_.Synchronize();
     for (const bool from_leader : {true, false}) {
       if (piece.work == Piece::kPingPong) Message(piece, from_leader, 0);
       if (piece.work == Piece::kHops) Hop(piece, from_leader);
@@ -70,7 +96,6 @@ void Player::Play(const Piece& piece) {
   for (Request& request : in_flight_) {
     if (request) std::exchange(request, {}).Wait(stream_);
   }
-  stream_.Synchronize();
 }
 
 char* Player::Slot(void* base, int index) const {
@@ -94,19 +119,24 @@ void Player::Message(const Piece& piece, bool from_leader, int index) {
 void Player::BareMessage(const Piece& piece, bool from_leader, int index) {
   // The floor of a stream of messages is the copies alone.
   const bool ordered = piece.work != Piece::kStream;
-  const uint64_t step = ++bare_steps_;
+  // A graph repeats its values, so each side clears the word that it has waited for.
+  const uint64_t step = piece.in_graph ? 1 : ++bare_steps_;
+  const size_t ready = kReady + (piece.in_graph ? kGraphWords : 0);
+  const size_t done = kDone + (piece.in_graph ? kGraphWords : 0);
   if (!leads_) {
     const int ahead = piece.work == Piece::kWindowed ? piece.window - 1 : 0;
-    if (ordered) BareWrite(kReady, step);
-    if (ordered && index >= ahead) BareWait(kDone, step - ahead);
+    if (ordered) BareWrite(ready, step);
+    if (ordered && index >= ahead) BareWait(done, step - ahead);
+    if (piece.in_graph) BareWrite(done, 0);
     return;
   }
   const CUdeviceptr own = DevicePointer(Slot(memory_.get(), index));
   const CUdeviceptr far = partners_memory_ + (own - DevicePointer(memory_.get()));
-  if (ordered) BareWait(kReady, step);
+  if (ordered) BareWait(ready, step);
+  if (piece.in_graph) BareWrite(ready, 0);
   CheckCuda(Driver().cuMemcpyAsync(from_leader ? far : own, from_leader ? own : far, piece.size,
                                    native()));
-  if (ordered) BareWrite(kDone, step);
+  if (ordered) BareWrite(done, step);
 }
 
 void Player::Window(const Piece& piece, int index) {
@@ -144,6 +174,7 @@ PingPong::PingPong(const Setup& setup, size_t largest)
                  Player player(setup, leader, false, words_.get(), largest);
                  while (true) {
                    const auto piece = leader.Receive<Piece>();
+                   player.Prepare(piece);
                    leader.Signal();
                    player.Play(piece);
                    leader.Signal();
@@ -154,6 +185,7 @@ PingPong::PingPong(const Setup& setup, size_t largest)
 double PingPong::Time(const Piece& piece) {
   partner_.link().Send(piece);
   partner_.ReceiveText();
+  player_.Prepare(piece);
   const double time = Nanoseconds([&] { player_.Play(piece); });
   partner_.ReceiveText();
   const bool both_ways = piece.work == Piece::kPingPong || piece.work == Piece::kHops;

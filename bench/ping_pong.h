@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -24,6 +25,10 @@ struct Piece {
     kWindowed,
     // A signal each way.
     kHops,
+    // A barrier of both.
+    kBarrier,
+    // A message each way, started without waiting, and then a wait for both.
+    kExchange,
   };
   // What each process does after each message.
   enum Then : uint8_t { kNothing, kSynchronize, kKernel };
@@ -37,6 +42,10 @@ struct Piece {
   size_t size = 0;
   int count = 0;
   int window = 0;
+  // It is captured once, and each play launches the graph.
+  bool in_graph = false;
+
+  auto operator<=>(const Piece&) const = default;
 };
 
 // One of the two. The leader creates the channel, and makes all the bare driver's copies.
@@ -47,9 +56,13 @@ class Player {
 
   // Returns when its stream has ended the piece.
   void Play(const Piece& piece);
+  // Captures its graph, if it has none yet.
+  void Prepare(const Piece& piece);
 
  private:
   char* Slot(void* base, int index) const;
+  void Enqueue(const Piece& piece);
+  void Exchange(const Piece& piece);
   void Message(const Piece& piece, bool from_leader, int index);
   void BareMessage(const Piece& piece, bool from_leader, int index);
   void Window(const Piece& piece, int index);
@@ -65,6 +78,7 @@ class Player {
   Stream stream_;
   std::shared_ptr<void> memory_;
   Channel channel_;
+  Group group_;
   Timeline own_;
   Timeline others_;
   std::array<uint64_t, 2> hops_{};
@@ -73,6 +87,7 @@ class Player {
   CUdeviceptr words_ = 0;
   CUdeviceptr partners_memory_ = 0;
   uint64_t bare_steps_ = 0;
+  std::map<Piece, testing::Graph> graphs_;
 };
 
 // Starts the partner, and leads.

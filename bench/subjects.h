@@ -33,6 +33,7 @@ std::vector<Row> MeasureStartup(const Setup& setup);
 std::vector<Row> MeasureIdle(const Setup& setup);
 std::vector<Row> MeasureTimeline(const Setup& setup);
 std::vector<Row> MeasureChannel(const Setup& setup);
+std::vector<Row> MeasureGraph(const Setup& setup);
 
 struct Subject {
   std::string_view name;
@@ -53,6 +54,7 @@ inline constexpr std::array kSubjects = {
     Subject{"restart", MeasureRestart},
     Subject{"timeline", MeasureTimeline},
     Subject{"channel", MeasureChannel},
+    Subject{"graph", MeasureGraph},
     Subject{"attach", MeasureAttach},
     Subject{"publish", MeasurePublish},
     Subject{"command", MeasureCommand},

@@ -2,12 +2,11 @@
 
 #include <unistd.h>
 
-#include <array>
-#include <cstdio>
 #include <sstream>
 #include <stdexcept>
 #include <string>
 
+#include "bench/shell.h"
 #include "console/output/text.h"
 
 namespace peermap::bench {
@@ -31,12 +30,7 @@ echo "$out" | tail -n 1
 std::optional<double> UcxLatency(size_t size) {
   static int runs = 0;
   const int port = 20000 + ((getpid() + ++runs) % 10000);
-  // NOLINTNEXTLINE(bugprone-command-processor,cert-env33-c): all that varies is two numbers
-  FILE* pipe = popen(cli::Concat("port=", port, " size=", size, kScript).c_str(), "r");
-  if (pipe == nullptr) throw std::runtime_error("cannot start a shell");
-  std::array<char, 1024> bytes{};
-  const std::string line(bytes.data(), fread(bytes.data(), 1, bytes.size(), pipe));
-  pclose(pipe);
+  const std::string line = RunShell(cli::Concat("port=", port, " size=", size, kScript));
   if (line == "absent\n") return std::nullopt;
   // The number of messages, and then the median in microseconds.
   double messages = 0;

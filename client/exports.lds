@@ -8,9 +8,27 @@ PEERMAP_1 {
 
 PEERMAP_1.1 {
   global:
+    peermap_all_gather;
+    peermap_all_reduce;
+    peermap_all_to_all;
+    peermap_all_to_all_uneven;
+    peermap_broadcast;
+    peermap_channel_probe;
+    peermap_gather;
+    peermap_group_abort;
+    peermap_group_join_subgroup;
+    peermap_group_on_loss;
     peermap_loan_get_info;
+    peermap_receive_strided;
     peermap_reclaim;
+    peermap_reduce;
+    peermap_reduce_scatter;
+    peermap_request_wait_any;
+    peermap_scatter;
+    peermap_send_strided;
+    peermap_stream_copy_strided;
     peermap_stream_get_per_thread;
     peermap_timeline_on_end;
+    peermap_timeline_set_replay_step;
     peermap_update_cancel;
 } PEERMAP_1;

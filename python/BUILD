@@ -19,6 +19,7 @@ site(
 )
 
 WITHOUT_FRAMEWORKS = [
+    "collectives",
     "envelope",
     "memory",
     "names",
@@ -62,6 +63,7 @@ filegroup(
     name = release + "_pytorch_test",
     environment = "python_" + release,
     files = [
+        "python/tests/distributed_test.py",
         "python/tests/install_test.py",
         "python/tests/torch_test.py",
     ],

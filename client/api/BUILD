@@ -12,6 +12,7 @@ cc_library(
     ],
     deps = [
         "//client/channels",
+        "//client/collectives",
         "//client/groups",
         "//client/include",
         "//client/memory:attachment",

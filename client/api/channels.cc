@@ -3,6 +3,7 @@
 
 #include "client/api/boundary.h"
 #include "client/api/handles.h"
+#include "client/api/layouts.h"
 #include "client/channels/channel_end.h"
 #include "peermap.h"
 
@@ -23,20 +24,23 @@ peermap_channel AddChannel(const std::shared_ptr<ChannelEnd>& end) {
   return {PerProcess<Handles<Channel>>().Add(std::make_shared<Channel>(end))};
 }
 
+Status CheckTag(int32_t tag, bool sends) {
+  if (tag >= (sends ? 0 : kAnyTag)) return {};
+  return Fail(Code::kInvalidArgument, "the tag is ", tag,
+              "; tags are from 0 up, and only a receive takes PEERMAP_ANY_TAG");
+}
+
 peermap_status Post(peermap_channel channel, const Message& message, peermap_stream stream,
                     peermap_timeout timeout, peermap_request* request) {
   return Guarded([&]() -> Status {
     PEERMAP_LET(const auto ends, ReadHandle<Channel>(channel.id, "channel"));
     if (!message.blocks) PEERMAP_TRY(CheckGiven(request, "the request's output"));
     const bool sends = message.posting.sends != 0;
-    if (message.posting.tag < (sends ? 0 : kAnyTag)) {
-      return Fail(Code::kInvalidArgument, "the tag is ", message.posting.tag,
-                  "; tags are from 0 up, and only a receive takes PEERMAP_ANY_TAG");
-    }
+    PEERMAP_TRY(CheckTag(message.posting.tag, sends));
     PEERMAP_LET(const auto queue, ReadStream(ends->sender->policy(), stream));
     auto posted = (sends ? ends->sender : ends->receiver)->Post(message, *queue, After(timeout));
     PEERMAP_TRY(posted.status().While(sends ? "cannot send" : "cannot receive"));
-    if (request != nullptr) request->id = PerProcess<Handles<Transfer>>().Add(std::move(*posted));
+    if (request != nullptr) request->id = PerProcess<Handles<Posted>>().Add(std::move(*posted));
     return {};
   });
 }
@@ -47,6 +51,29 @@ Message Sending(const void* data, size_t size, int32_t tag, bool blocks) {
 
 Message Receiving(const void* data, size_t size, int32_t tag, bool blocks) {
   return {std::bit_cast<uintptr_t>(data), {.size = size, .tag = tag}, blocks};
+}
+
+peermap_status PostStrided(peermap_channel channel, Message message, const peermap_layout* layout,
+                           uint32_t flags, peermap_stream stream, peermap_timeout timeout,
+                           peermap_request* request) {
+  const peermap_status read = Guarded([&]() -> Status {
+    PEERMAP_TRY(CheckFlags(flags, PEERMAP_START));
+    PEERMAP_LET(const SizedShape block, ReadLayout(layout));
+    message.shape = block.shape;
+    message.posting.size = block.size;
+    return {};
+  });
+  return read == PEERMAP_OK ? Post(channel, message, stream, timeout, request) : read;
+}
+
+Result<std::vector<std::shared_ptr<Posted>>> ReadRequests(const peermap_request* requests,
+                                                          size_t count) {
+  PEERMAP_TRY(CheckGiven(requests, "the array of requests"));
+  std::vector<std::shared_ptr<Posted>> read(count);
+  for (size_t i = 0; i < count; ++i) {
+    PEERMAP_LET(read[i], ReadHandle<Posted>(requests[i].id, "request"));
+  }
+  return read;
 }
 
 }  // namespace
@@ -123,6 +150,33 @@ peermap_status peermap_start_receive(peermap_channel channel, void* data, size_t
   return Post(channel, Receiving(data, size, tag, false), stream, timeout, request);
 }
 
+peermap_status peermap_send_strided(peermap_channel channel, const void* data,
+                                    const peermap_layout* layout, int32_t tag, uint32_t flags,
+                                    peermap_stream stream, peermap_timeout timeout,
+                                    peermap_request* request) {
+  return PostStrided(channel, Sending(data, 0, tag, flags == 0), layout, flags, stream, timeout,
+                     request);
+}
+
+peermap_status peermap_receive_strided(peermap_channel channel, void* data,
+                                       const peermap_layout* layout, int32_t tag, uint32_t flags,
+                                       peermap_stream stream, peermap_timeout timeout,
+                                       peermap_request* request) {
+  return PostStrided(channel, Receiving(data, 0, tag, flags == 0), layout, flags, stream, timeout,
+                     request);
+}
+
+peermap_status peermap_channel_probe(peermap_channel channel, int32_t tag, peermap_timeout timeout,
+                                     peermap_transfer_info* info) {
+  return Guarded([&]() -> Status {
+    PEERMAP_LET(const auto ends, ReadHandle<Channel>(channel.id, "channel"));
+    PEERMAP_TRY(CheckTag(tag, false));
+    PEERMAP_LET(const Posting send, ends->receiver->Probe(tag, After(timeout)));
+    if (info == nullptr) return {};
+    return WriteSized<peermap_transfer_info>({.message_size = send.size, .tag = send.tag}, info);
+  });
+}
+
 peermap_status peermap_stream_wait_request(peermap_stream stream, peermap_request request) {
   return peermap_stream_wait_all(stream, &request, 1);
 }
@@ -132,20 +186,27 @@ peermap_status peermap_stream_wait_all(peermap_stream stream, const peermap_requ
   return Guarded([&]() -> Status {
     PEERMAP_LET(const auto queue, ReadStream(stream));
     if (count == 0) return {};
-    PEERMAP_TRY(CheckGiven(requests, "the array of requests"));
-    std::vector<std::shared_ptr<Transfer>> transfers(count);
-    for (size_t i = 0; i < count; ++i) {
-      PEERMAP_LET(transfers[i], ReadHandle<Transfer>(requests[i].id, "request"));
-    }
-    return Transfer::MakeWait(*queue, std::move(transfers));
+    PEERMAP_LET(auto awaited, ReadRequests(requests, count));
+    return Posted::MakeWait(*queue, std::move(awaited));
+  });
+}
+
+peermap_status peermap_request_wait_any(const peermap_request* requests, size_t count,
+                                        peermap_timeout timeout, size_t* index) {
+  return Guarded([&]() -> Status {
+    if (count == 0) return Fail(Code::kInvalidArgument, "there is no request to wait for");
+    PEERMAP_TRY(CheckGiven(index, "the output"));
+    PEERMAP_LET(const auto awaited, ReadRequests(requests, count));
+    PEERMAP_LET(*index, Posted::WaitAny(awaited, After(timeout)));
+    return {};
   });
 }
 
 peermap_status peermap_request_synchronize(peermap_request request, peermap_timeout timeout,
                                            peermap_transfer_info* info) {
   return Guarded([&]() -> Status {
-    PEERMAP_LET(const auto transfer, ReadHandle<Transfer>(request.id, "request"));
-    PEERMAP_LET(const Outcome outcome, transfer->Synchronize(After(timeout)));
+    PEERMAP_LET(const auto posted, ReadHandle<Posted>(request.id, "request"));
+    PEERMAP_LET(const Outcome outcome, posted->Synchronize(After(timeout)));
     if (info == nullptr) return {};
     return WriteSized<peermap_transfer_info>(
         {.size = outcome.size,
@@ -159,6 +220,6 @@ peermap_status peermap_request_synchronize(peermap_request request, peermap_time
 
 peermap_status peermap_request_destroy(peermap_request request) {
   return Guarded([&] {
-    return PerProcess<Handles<Transfer>>().Remove(request.id) ? Status() : NoSuchHandle("request");
+    return PerProcess<Handles<Posted>>().Remove(request.id) ? Status() : NoSuchHandle("request");
   });
 }

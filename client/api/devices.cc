@@ -4,6 +4,8 @@
 
 #include "client/api/boundary.h"
 #include "client/api/handles.h"
+#include "client/api/layouts.h"
+#include "client/channels/reach.h"
 #include "client/sync/after_stream.h"
 #include "client/sync/stream_monitor.h"
 #include "peermap.h"
@@ -20,6 +22,7 @@ peermap_status AddStream(peermap_device device,
     PEERMAP_LET(const auto chosen, ReadDevice(device));
     PEERMAP_LET(const DeviceContext place, chosen.backend->Resolve(chosen.ordinal));
     PEERMAP_LET(const std::shared_ptr<Stream> made, (chosen.backend->*make)(place));
+    if (make == &Backend::CreateCallersStream) PerProcess<StreamMonitor>().Welcome(*made);
     *stream = {.id = PerProcess<Handles<Stream>>().Add(made),
                .native = made->native(),
                .backend = static_cast<peermap_backend>(made->backend())};
@@ -78,8 +81,13 @@ peermap_status peermap_stream_destroy(peermap_stream stream) {
 peermap_status peermap_stream_synchronize(peermap_stream stream, peermap_timeout timeout) {
   return Guarded([&]() -> Status {
     PEERMAP_LET(const auto queue, ReadStream(stream));
-    PEERMAP_TRY(queue->Synchronize(After(timeout)));
-    return PerProcess<StreamMonitor>().Acknowledge(*queue);
+    auto& monitor = PerProcess<StreamMonitor>();
+    Status status = queue->Synchronize(After(timeout));
+    if (status.ok()) return monitor.Acknowledge(*queue);
+    // A poll stays cheap.
+    if (status.code() != Code::kTimeout || timeout == 0) return status;
+    const std::string reason = monitor.Describe(*queue);
+    return reason.empty() ? status : Fail(Code::kTimeout, status.message(), ": ", reason);
   });
 }
 
@@ -100,6 +108,34 @@ peermap_status peermap_stream_copy(peermap_stream stream, void* to, const void* 
     PEERMAP_TRY(CheckGiven(to, "the destination"));
     PEERMAP_TRY(CheckGiven(from, "the source"));
     return queue->Copy(to, from, size);
+  });
+}
+
+peermap_status peermap_stream_copy_strided(peermap_stream stream, void* to,
+                                           const peermap_layout* to_layout, const void* from,
+                                           const peermap_layout* from_layout) {
+  return Guarded([&]() -> Status {
+    PEERMAP_LET(const auto queue, ReadStream(stream));
+    PEERMAP_LET(SizedShape target, ReadLayout(to_layout != nullptr ? to_layout : from_layout));
+    PEERMAP_LET(SizedShape source, ReadLayout(from_layout != nullptr ? from_layout : to_layout));
+    if (to_layout == nullptr) target.shape = {};
+    if (from_layout == nullptr) source.shape = {};
+    if (target.size != source.size) {
+      return Fail(Code::kInvalidArgument, "cannot copy a block of ", source.size,
+                  " bytes to one of ", target.size);
+    }
+    PEERMAP_TRY(queue->IdentifyCapture().status());
+    if (source.size == 0) return {};
+    const StridedCopy copy{{std::bit_cast<uintptr_t>(to), target.shape},
+                           {std::bit_cast<uintptr_t>(from), source.shape},
+                           source.size};
+    // A kernel that ran past the end would fail the whole context.
+    Backend& backend = *PerProcess<Backends>().Loaded(queue->backend());
+    for (const Strided& end : {copy.to, copy.from}) {
+      PEERMAP_TRY(Locate(backend, queue->place(), end.base, end.shape.OffsetOf(copy.size - 1) + 1)
+                      .status());
+    }
+    return queue->ApplyStrided(copy, 0);
   });
 }
 

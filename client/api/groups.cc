@@ -48,11 +48,32 @@ peermap_status peermap_group_get_channel(peermap_group group, int32_t rank,
   });
 }
 
-peermap_status peermap_group_barrier(peermap_group group, peermap_stream stream) {
+peermap_status peermap_group_join_subgroup(peermap_group group, const int32_t* ranks, size_t count,
+                                           peermap_timeout timeout, peermap_group* subgroup) {
+  return Guarded([&]() -> Status {
+    PEERMAP_LET(const auto whole, ReadHandle<Group>(group.id, "group"));
+    PEERMAP_TRY(CheckGiven(ranks, "the array of ranks"));
+    PEERMAP_TRY(CheckGiven(subgroup, "the output"));
+    PEERMAP_LET(auto joined, whole->JoinSubgroup({ranks, count}, After(timeout)));
+    subgroup->id = PerProcess<Handles<Group>>().Add(std::move(joined));
+    return {};
+  });
+}
+
+peermap_status peermap_group_abort(peermap_group group) {
   return Guarded([&]() -> Status {
     PEERMAP_LET(const auto joined, ReadHandle<Group>(group.id, "group"));
-    PEERMAP_LET(const auto queue, ReadStream(joined->policy(), stream));
-    return joined->Barrier(*queue);
+    joined->member().Abort();
+    return {};
+  });
+}
+
+peermap_status peermap_group_on_loss(peermap_group group, void (*on_loss)(void*), void* argument) {
+  return Guarded([&]() -> Status {
+    PEERMAP_LET(const auto joined, ReadHandle<Group>(group.id, "group"));
+    if (on_loss == nullptr) return CheckGiven(nullptr, "the callback");
+    joined->member().OnLoss([=] { on_loss(argument); });
+    return {};
   });
 }
 

@@ -116,6 +116,10 @@ peermap_status peermap_stream_wait_timeline(peermap_stream stream, peermap_timel
   });
 }
 
+peermap_status peermap_timeline_set_replay_step(peermap_timeline timeline, uint64_t step) {
+  return WithTimeline(timeline, [&](Timeline& shared) { return shared.SetReplayStep(step); });
+}
+
 peermap_status peermap_timeline_destroy(peermap_timeline timeline) {
   return Guarded([&]() -> Status {
     const auto removed = Timelines().Remove(timeline.id);

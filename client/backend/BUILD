@@ -38,6 +38,8 @@ cc_library(
         "gpu/gpu.h",
         "gpu/gpu_backend.cc",
         "gpu/gpu_backend.h",
+        "gpu/kernels.cc",
+        "gpu/kernels.h",
         "gpu/legacy.cc",
         "gpu/parts.h",
         "gpu/peers.cc",
@@ -48,6 +50,8 @@ cc_library(
         "gpu/vmm.cc",
         "host/host_backend.cc",
         "host/host_backend.h",
+        "host/host_queue.cc",
+        "host/host_queue.h",
         "host/host_stream.cc",
     ],
     hdrs = [
@@ -69,6 +73,7 @@ cc_library(
         ":cuda_driver",
         ":gpu_driver",
         "//client/backend/hip:hip_driver",
+        "//client/backend/kernels",
         "//common:protocol",
     ],
 )

@@ -13,6 +13,8 @@
 #include <vector>
 
 #include "client/backend/gpu/gpu_driver.h"
+#include "client/backend/kernels/modules.h"
+#include "client/backend/kernels/shape.h"
 #include "common/base/status.h"
 #include "common/os/deadline.h"
 #include "common/os/descriptor.h"
@@ -92,6 +94,9 @@ class Marker {
   virtual bool Reached() = 0;
 };
 
+// The nodes of a captured graph that a stream's next operation will depend on.
+using GraphTips = std::vector<void*>;
+
 // The events must be of the stream's backend.
 class Stream {
  public:
@@ -104,10 +109,18 @@ class Stream {
   virtual Status Wait(Event& event, LivenessCheck is_alive) = 0;
   virtual Result<std::unique_ptr<Marker>> Mark() = 0;
   virtual Status Synchronize(Deadline deadline) = 0;
-  // These two skip some checks, so the calling thread must have just called Identify. The addresses
-  // must come from a Pinned of this stream's device context; a copy may also use device memory.
+  // The Apply calls skip some checks, so the calling thread must have just called Identify or
+  // IdentifyCapture. The addresses must come from a Pinned of this stream's device context; a copy
+  // or a reduction may also use device memory.
   virtual Status Apply(std::span<const CellStep> steps) = 0;
   virtual Status ApplyCopy(void* to, const void* from, size_t size) { return Copy(to, from, size); }
+  virtual Status ApplyCall(void (*function)(void*), void* argument) {
+    return Call(function, argument);
+  }
+  // `guard` is 0, or the address of a cell. The work is left undone if that cell is not 0 by then.
+  // A guard, and a reduction on a GPU, need a device that runs kernels.
+  virtual Status ApplyStrided(const StridedCopy& copy, uintptr_t guard) = 0;
+  virtual Status ApplyReduction(const Reduction& job, uintptr_t guard) = 0;
   // Flushes remote writes to the stream's device.
   virtual Status Flush() = 0;
   // The result's `device` is not set.
@@ -115,6 +128,13 @@ class Stream {
   // Returns an id that is unique among the streams of the device context. Fails if nothing can be
   // enqueued now.
   virtual Result<uint64_t> Identify() = 0;
+  // Returns the nonzero id of the graph capture that the stream is in, or 0 if it is in none. Fails
+  // if the library's operations cannot be captured there.
+  virtual Result<uint64_t> IdentifyCapture() { return 0; }
+  // Keeps the object until the captured graph can no longer run. A driver's thread drops it.
+  virtual Status KeepWithGraph(std::shared_ptr<void> /*kept*/) { return {}; }
+  virtual Status GetTips(GraphTips* /*tips*/) { return {}; }
+  virtual Status SetTips(const GraphTips& /*tips*/) { return {}; }
   // How many hardware queues the streams of the device context share.
   virtual size_t queues() const = 0;
 };
@@ -287,6 +307,9 @@ class Backend : public Source {
   // The memory must be whole pages of a shared mapping, and must outlast the streams' use of it.
   virtual Result<std::unique_ptr<Pinned>> Pin(const DeviceContext& place, uintptr_t memory,
                                               size_t size) = 0;
+  // Does nothing if the device runs no kernels. The first load of each module in a device context
+  // waits for that context's queued work, so it must come before an operation's waits.
+  virtual Status Load(const DeviceContext& /*place*/, Module /*module*/) { return {}; }
   virtual Status Flush(const DeviceContext& place, FlushScope scope) = 0;
   // False once the device context has been reset or has failed, and so runs no more work.
   virtual bool Works(const DeviceContext& place) = 0;

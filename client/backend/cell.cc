@@ -1,6 +1,7 @@
 #include "client/backend/cell.h"
 
 #include <algorithm>
+#include <thread>
 
 #include "common/os/futex.h"
 #include "common/os/spinner.h"
@@ -8,6 +9,8 @@
 namespace peermap::internal {
 namespace {
 
+// For a microsecond or two, which is less than a few yields would take.
+constexpr int kBusyPolls = 64;
 constexpr Deadline::Duration kSpin = std::chrono::microseconds(50);
 // A GPU's write wakes no thread, so sleeps start short and grow slowly. A wait overshoots by at
 // most a sixteenth.
@@ -18,20 +21,38 @@ const std::atomic<uint32_t>& LowHalf(const Cell& cell) {
   return reinterpret_cast<const std::atomic<uint32_t>&>(cell);
 }
 
+template <typename Done, typename Sleep>
+bool AwaitWith(const Done& done, Deadline deadline, const Sleep& sleep_until) {
+  if (done()) return true;
+  if (deadline.passed()) return done();
+  for (int polls = 0; polls < kBusyPolls; ++polls) {
+    __builtin_ia32_pause();
+    if (done()) return true;
+  }
+  if (Spinner::Shared().Spin(std::min(deadline, Deadline::In(kSpin)), done)) return true;
+  for (Deadline::Duration sleep = kFirstSleep; !done();
+       sleep = std::min(sleep + (sleep / 16), kLongestSleep)) {
+    if (deadline.passed()) return done();
+    sleep_until(std::min(deadline, Deadline::In(sleep)));
+  }
+  return true;
+}
+
 }  // namespace
 
 void WakeCell(const Cell& cell) { WakeAll(LowHalf(cell)); }
 
 bool AwaitCell(const Cell& cell, uint64_t value, Deadline deadline) {
-  if (cell >= value) return true;
-  const Deadline spin = std::min(deadline, Deadline::In(kSpin));
-  if (Spinner::Shared().Spin(spin, [&] { return cell >= value; })) return true;
-  for (Deadline::Duration sleep = kFirstSleep;;
-       sleep = std::min(sleep + (sleep / 16), kLongestSleep)) {
-    const uint64_t seen = cell;
-    if (seen >= value || deadline.passed()) return seen >= value;
-    AwaitChange(LowHalf(cell), seen, std::min(deadline, Deadline::In(sleep)));
-  }
+  return AwaitWith([&] { return cell >= value; }, deadline,
+                   [&](Deadline until) {
+                     const uint64_t seen = cell;
+                     if (seen < value) AwaitChange(LowHalf(cell), seen, until);
+                   });
+}
+
+bool Poll(const std::function<bool()>& done, Deadline deadline) {
+  return AwaitWith(done, deadline,
+                   [](Deadline until) { std::this_thread::sleep_for(until.remaining()); });
 }
 
 }  // namespace peermap::internal

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 
 #include "common/os/deadline.h"
 
@@ -29,6 +30,8 @@ inline void RaiseCell(Cell& cell, uint64_t value) {
 
 // Waits until the cell has at least that value. False if the deadline passes first.
 bool AwaitCell(const Cell& cell, uint64_t value, Deadline deadline);
+// The same for a condition on several cells.
+bool Poll(const std::function<bool()>& done, Deadline deadline);
 
 }  // namespace peermap::internal
 

@@ -6,6 +6,7 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = [
         "//client/api:__pkg__",
+        "//client/collectives:__pkg__",
         "//client/groups:__pkg__",
         "//tests/surface:__pkg__",
     ],

@@ -1,8 +1,6 @@
 // Opening and closing a channel end, and noticing when its peer closes or dies.
 #include "client/channels/channel_end.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <thread>
 
@@ -11,19 +9,34 @@
 namespace peermap::internal {
 namespace {
 
-// A dead peer's closed gate keeps it from starting another copy. A copy that is already running
-// gets this long to finish.
-constexpr auto kDyingTime = std::chrono::milliseconds(100);
 constexpr auto kPeerPoll = std::chrono::microseconds(200);
+
+std::string NameOf(const Posting& posting) {
+  return Concat(posting.sends != 0 ? "send" : "receive", " of ", posting.size, " bytes with ",
+                posting.tag == kAnyTag ? "any tag" : Concat("tag ", posting.tag));
+}
+
+// It takes no lock, so the list may be a moment out of date.
+std::string ListUnmatched(const ChannelMemory::End& end) {
+  constexpr size_t kMostListed = 4;
+  const size_t count = std::min<size_t>(end.waiting_count, ChannelMemory::kSlots);
+  std::string text = count == 0 ? "none" : "";
+  for (size_t i = 0; i < std::min(count, kMostListed); ++i) {
+    const Slot& slot = end.slots.at(end.waiting.at(i) % ChannelMemory::kSlots);
+    text += Concat(i == 0 ? "a " : ", a ", NameOf(slot.offer.posting));
+  }
+  return count > kMostListed ? Concat(text, " and ", count - kMostListed, " more") : text;
+}
 
 }  // namespace
 
-ChannelEnd::ChannelEnd(std::shared_ptr<Region> region, Backend& backend, const DeviceContext& place)
+ChannelEnd::ChannelEnd(std::shared_ptr<Region> region, const EndTerms& terms,
+                       const DeviceContext& place)
     : region_(std::move(region)),
       memory_(region_->As<ChannelMemory>()),
       side_(region_->created() ? 0 : 1),
-      backend_(backend),
-      place_(place),
+      reach_(region_->client(), *terms.device.backend, place),
+      peer_rank_(terms.peer_rank),
       staging_(std::make_shared<Staging>(region_->shared_client())) {}
 
 Result<std::shared_ptr<ChannelEnd>> ChannelEnd::Create(std::shared_ptr<Client> client,
@@ -49,20 +62,12 @@ Result<std::shared_ptr<ChannelEnd>> ChannelEnd::Join(std::shared_ptr<Region> reg
   Backend& backend = *terms.device.backend;
   Client& client = region->client();
   PEERMAP_LET(const DeviceContext place, backend.Resolve(terms.device.ordinal));
-  PEERMAP_LET(const DeviceInfo info, backend.GetDeviceInfo(place.device));
-  PEERMAP_LET(const auto reachable, backend.ReachableFrom(place));
   PEERMAP_TRY(PerProcess<CopyStreams>().Prepare(backend, place));
   PEERMAP_LET(const Location location, region->At(backend, place));
-  EndFacts facts{.backend = backend.kind(),
-                 .guest = static_cast<uint8_t>(!region->created() && !region->owner().same_user),
-                 .peer_to_peer = terms.policy.peer_to_peer,
-                 .client = client.connection().client(),
-                 .own_pid = getpid(),
-                 .device = info.uuid};
-  facts.reachable_count = std::min(reachable.size(), facts.reachable.size());
-  std::copy_n(reachable.begin(), facts.reachable_count, facts.reachable.begin());
-
-  std::shared_ptr<ChannelEnd> end(new ChannelEnd(std::move(region), backend, place));
+  const bool guest = !region->created() && !region->owner().same_user;
+  std::shared_ptr<ChannelEnd> end(new ChannelEnd(std::move(region), terms, place));
+  PEERMAP_LET(EndFacts facts, end->reach_.GetFacts(terms.policy));
+  facts.guest = guest ? 1 : 0;
   end->device_base_ = location.device;
   end->policy_ = terms.policy;
   Seat& seat = end->seat();
@@ -78,6 +83,7 @@ Result<std::shared_ptr<ChannelEnd>> ChannelEnd::Join(std::shared_ptr<Region> reg
   }
   end->death_flag_ = std::move(*pulse);
   end->own().facts = facts;
+  end->memory_.revisions.at(end->side_) = 1;
   seat.gate = Seat::kOpen;
   seat.state = ChannelMemory::kOpen;
   PerProcess<StreamMonitor>().Watch(client, end);
@@ -107,24 +113,48 @@ void ChannelEnd::Close() {
 }
 
 Status ChannelEnd::AwaitPeer(Deadline deadline) {
-  while (!peer_facts_ && peer_seat().state < ChannelMemory::kOpen && !peer_seat().Dead()) {
+  while (!audience_ && peer_seat().state < ChannelMemory::kOpen && !peer_seat().Dead()) {
     if (deadline.passed())
       return Fail(Code::kTimeout, "nobody has opened the channel's other end yet");
     std::this_thread::sleep_for(std::min<Deadline::Duration>(deadline.remaining(), kPeerPoll));
   }
   if (peer_seat().Dead()) return Fail(Code::kPeerLost, "the channel's other end has died");
-  if (peer_facts_) return {};
-  const EndFacts& facts = peer_facts_.emplace(peer().facts);
+  if (audience_) return {};
+  const EndFacts facts = peer().facts;
+  const EndFacts& mine = own().facts;
+  audience_ = std::make_unique<Audience>(mine);
+  audience_->Add(mine, facts);
   if (side_ == 0 && facts.guest != 0) {
     const MutexLock lock(mutex_);
-    access_ = admitted_;
+    audience_->access = admitted_;
   } else if (side_ == 1 && !region_->owner().same_user) {
-    access_.users = {region_->owner().uid};
+    audience_->access.users = {region_->owner().uid};
   }
-  const EndFacts& mine = own().facts;
-  yields_ = side_ == 0 && backend_.kind() != BackendKind::kHost && facts.backend == mine.backend &&
+  yields_ = side_ == 0 && mine.backend != BackendKind::kHost && facts.backend == mine.backend &&
             facts.device == mine.device && facts.client != mine.client;
   return {};
+}
+
+std::string ChannelEnd::Describe(const Posting& posting, bool matched) const {
+  const std::string other =
+      peer_rank_ ? Concat("rank ", *peer_rank_) : Concat("PID ", peer().facts.own_pid);
+  const bool sends = posting.sends != 0;
+  const std::string own_post = Concat("the ", NameOf(posting), sends ? " to " : " from ", other);
+  if (matched) return Concat(own_post, " has been matched, but has not ended");
+  return Concat("no ", sends ? "receive" : "send", " matches ", own_post,
+                " yet. Unmatched there: ", ListUnmatched(peer()),
+                ". Unmatched here: ", ListUnmatched(own()));
+}
+
+Link ChannelEnd::LinkOf(Slot& slot) const {
+  return {slot.ready.data(), &slot.ready[1], &slot.link_state, device_base_ - region_->address()};
+}
+
+Status ChannelEnd::LossOf(const Slot& slot) const {
+  if (peer_seat().Dead()) return Fail(Code::kPeerLost, "a channel's other end has died");
+  if (peer_seat().state != ChannelMemory::kClosed || slot.taken != 0) return {};
+  return Fail(Code::kPeerLost,
+              "a channel's other end was destroyed without a match for a transfer");
 }
 
 void ChannelEnd::Track(const std::shared_ptr<Transfer>& transfer) {

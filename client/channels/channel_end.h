@@ -6,8 +6,11 @@
 #include <memory>
 #include <optional>
 
+#include "client/channels/patience.h"
+#include "client/channels/reach.h"
 #include "client/channels/transfer.h"
 #include "client/connection/timed_lock.h"
+#include "client/sync/replay.h"
 #include "common/os/mutex.h"
 
 namespace peermap::internal {
@@ -18,11 +21,14 @@ struct Message {
   Posting posting;
   // Whether the stream's later work waits for it.
   bool blocks = true;
+  Shape shape;
 };
 
 struct EndTerms {
   Backends::Device device{};
   HandlePolicy policy;
+  // The rank at the other end, in a group.
+  std::optional<int> peer_rank;
 };
 
 // Its transfers keep it alive until they are complete. Thread-safe.
@@ -47,23 +53,39 @@ class ChannelEnd final : public Watched, public std::enable_shared_from_this<Cha
   void Patrol() override;
   Seat& seat() override { return memory_.seats.at(side_); }
 
+  // For the message of a timeout.
+  std::string Describe(const Posting& posting, bool matched) const;
+  // For a transfer in a graph: its link, and why the other end will never run its side again.
+  Link LinkOf(Slot& slot) const;
+  Status LossOf(const Slot& slot) const;
+
   // ---- posting.cc ----
 
   // The deadline bounds the waits for the peer to open the channel, for the daemon, and for a free
   // slot.
-  Result<std::shared_ptr<Transfer>> Post(const Message& message, Stream& stream, Deadline deadline);
+  Result<std::shared_ptr<Posted>> Post(const Message& message, Stream& stream, Deadline deadline);
+  // Waits for a send that a receive with this tag would match.
+  Result<Posting> Probe(int32_t tag, Deadline deadline);
 
  private:
   class SharedLock;
 
+  // A message whose buffer has been checked.
+  struct Checked {
+    Posting posting;
+    Block buffer;
+    Range extent;
+    bool captured = false;
+  };
+
   // The offer and route of a transfer that is posted before its match.
   struct Prepared {
-    Offer offer;
+    Token token;
     Route route;
     size_t slot = 0;
   };
 
-  ChannelEnd(std::shared_ptr<Region> region, Backend& backend, const DeviceContext& place);
+  ChannelEnd(std::shared_ptr<Region> region, const EndTerms& terms, const DeviceContext& place);
   // ---- channel_end.cc ----
   static Result<std::shared_ptr<ChannelEnd>> Join(std::shared_ptr<Region> region,
                                                   const EndTerms& terms);
@@ -75,34 +97,28 @@ class ChannelEnd final : public Watched, public std::enable_shared_from_this<Cha
   void DropComplete();
 
   // ---- posting.cc: under `posting_` ----
-  // Null if the message needs a new offer and no slot is free.
-  Result<std::shared_ptr<Transfer>> Match(const Message& message, Location buffer,
-                                          Deadline deadline);
+  // Nothing if the message needs a new offer and no slot is free.
+  Result<std::optional<Matched>> Match(const Checked& message, Deadline deadline);
   // The index of the first match among the peer's waiting offers. The caller must hold the
   // SharedLock.
   std::optional<size_t> FindMatch(const Posting& posting) const;
   // Spins briefly, and returns whether the peer made a new offer meanwhile.
-  bool AwaitOffer(uint32_t seen);
+  bool AwaitOffer(uint32_t seen, bool captured);
   std::optional<size_t> FindFreeSlot();
-  std::shared_ptr<Transfer> Publish(Prepared prepared);
-  Result<std::shared_ptr<Transfer>> Take(Slot& slot, const Posting& posting, Location buffer,
-                                         Deadline deadline);
+  Matched Publish(const Checked& message, Prepared prepared);
+  Result<Matched> Take(Slot& slot, const Checked& message, Deadline deadline);
   Mooring Moor();
 
   // ---- routing.cc: under `posting_` ----
-  Result<Location> Locate(uintptr_t data, size_t size) const;
-  bool EitherEndHas(PeerToPeer policy) const;
-  // Nothing if the peer could not map it.
-  Result<std::optional<Token>> ExportForPeer(uintptr_t data, size_t size, Deadline deadline);
-  Status RouteAsFirst(const Message& message, Prepared* prepared, Deadline deadline);
-  Result<Route> RouteAsSecond(const Offer& offer, bool is_ring, size_t size, Location buffer,
+  Status RouteAsFirst(const Checked& message, Prepared* prepared, Deadline deadline);
+  Result<Route> RouteAsSecond(const Slot& slot, const Offer& offer, const Checked& message,
                               Deadline deadline);
 
   const std::shared_ptr<Region> region_;
   ChannelMemory& memory_;
   const size_t side_;
-  Backend& backend_;
-  const DeviceContext place_;
+  const Reach reach_;
+  const std::optional<int> peer_rank_;
   const std::shared_ptr<Staging> staging_;
   uintptr_t device_base_ = 0;
   HandlePolicy policy_;
@@ -110,11 +126,10 @@ class ChannelEnd final : public Watched, public std::enable_shared_from_this<Cha
 
   // Lets one thread at a time match. It is released before the transfer is enqueued.
   TimedLock posting_;
-  std::optional<EndFacts> peer_facts_;
-  // Who may open the buffers and staging rings that this end exports.
-  Access access_;
+  // Set once the peer has opened its end.
+  std::unique_ptr<Audience> audience_;
   bool yields_ = false;
-  uint32_t fruitless_yields_ = 0;
+  Patience patience_;
   size_t next_slot_ = 0;
 
   // Never held while blocking.

@@ -13,6 +13,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "client/backend/kernels/shape.h"
 #include "client/sync/seat.h"
 #include "common/protocol/token.h"
 
@@ -63,7 +64,7 @@ struct alignas(64) Slot {
   Cell first;
   Cell second;
   // For the first and for the second: tells its copy stream that the caller's stream has reached
-  // the call.
+  // the call. In a graph, they are the batons of a Link.
   std::array<Cell, 2> ready;
   // Who still uses the slot.
   std::atomic<uint8_t> users;
@@ -72,8 +73,13 @@ struct alignas(64) Slot {
   // Whether the offer is of a ring, and whether either side has staged.
   uint8_t offers_ring;
   uint8_t staged;
+  // Whether the offer was captured in a graph. A ring then holds the whole buffer.
+  uint8_t captured;
   // The label of what blocks either side; see queue_deadlock.h.
   Cell blocked_by;
+  // Of the offered buffer. A ring is contiguous.
+  Shape shape;
+  Cell link_state;
 };
 
 // What an end tells the other of itself, before it is `kOpen`.
@@ -106,6 +112,8 @@ struct ChannelMemory {
 
   alignas(4096) uint64_t layout;
   std::atomic<uint32_t> lock;
+  // For each end: 1 if its release knows of strided and captured offers.
+  std::array<uint8_t, 2> revisions;
   // The creator's, and the opener's.
   alignas(64) std::array<Seat, 2> seats;
   std::array<End, 2> ends;

@@ -13,13 +13,6 @@ namespace {
 constexpr auto kLeastLockWait = std::chrono::milliseconds(100);
 constexpr auto kSlotPoll = std::chrono::microseconds(50);
 
-// When both ends share a GPU, it switches contexts whenever the other process makes a copy, which
-// takes over 100 µs. So the creator gives its peer this long to post first. After several waits in
-// vain, it waits only occasionally.
-constexpr auto kYieldTime = std::chrono::microseconds(200);
-constexpr uint32_t kPatientYields = 4;
-constexpr uint32_t kYieldAgainEvery = 64;
-
 }  // namespace
 
 // The lock in the channel's memory.
@@ -52,31 +45,38 @@ class ChannelEnd::SharedLock {
   bool held_ = false;
 };
 
-Result<std::shared_ptr<Transfer>> ChannelEnd::Post(const Message& message, Stream& stream,
-                                                   Deadline deadline) {
-  if (stream.backend() != backend_.kind() || stream.place().id != place_.id) {
-    return Fail(Code::kInvalidArgument, "the stream is not of ",
-                DeviceName(backend_.kind(), place_.device),
-                ", or not of the context that this end of the channel was made in");
-  }
+Result<std::shared_ptr<Posted>> ChannelEnd::Post(const Message& message, Stream& stream,
+                                                 Deadline deadline) {
+  PEERMAP_TRY(reach_.CheckStream(stream, "this end of the channel"));
   PrefetchForWriting(memory_.lock);
-  PEERMAP_LET(const Location buffer, Locate(message.data, message.posting.size));
-  PEERMAP_LET(StreamBatch batch, StreamBatch::For(stream));
-  std::shared_ptr<Transfer> transfer;
+  PEERMAP_LET(const size_t extent, ExtentOf(message.shape, message.posting.size));
+  PEERMAP_LET(const Location buffer, reach_.Locate(message.data, extent));
+  PEERMAP_LET(StreamBatch batch, StreamBatch::For(stream, StreamBatch::Use::kCapturable));
+  const Checked checked{
+      message.posting, {buffer, message.shape}, {message.data, extent}, batch.capture() != 0};
+  if (checked.captured || !message.shape.contiguous()) {
+    PEERMAP_TRY(reach_.backend().Load(reach_.place(), Module::kCopy));
+  }
+  std::optional<Matched> matched;
   for (bool last_try = false;; last_try = deadline.passed()) {
     PEERMAP_LET(TimedLock::Held posting, posting_.Take(deadline, &Background()));
     PEERMAP_TRY(AwaitPeer(deadline));
-    PEERMAP_LET(transfer, Match(message, buffer, deadline));
-    if (transfer) break;
+    PEERMAP_LET(matched, Match(checked, deadline));
+    if (matched) break;
     posting = nullptr;
     if (last_try) {
       return Fail(Code::kTimeout, ChannelMemory::kSlots, " sends and receives of this end are ",
-                  "unmatched, unfinished, or kept by a request that has not been destroyed");
+                  "unmatched, unfinished, in a graph, or kept by a request that has not been ",
+                  "destroyed");
     }
     std::this_thread::sleep_for(std::min<Deadline::Duration>(deadline.remaining(), kSlotPoll));
     PerProcess<StreamMonitor>().Harvest();
     DropComplete();
   }
+  auto& counts = PerProcess<TransferCounts>();
+  ++(matched->route.ring || matched->route.scratch_region ? counts.staged : counts.direct);
+  if (checked.captured) return CaptureTransfer(batch, Moor(), std::move(*matched), message.blocks);
+  const auto transfer = std::make_shared<Transfer>(Moor(), std::move(*matched));
   Track(transfer);
   PEERMAP_TRY(transfer->Start(std::move(batch), message.blocks));
   // Only now, since the peer has been waiting for this post.
@@ -84,8 +84,28 @@ Result<std::shared_ptr<Transfer>> ChannelEnd::Post(const Message& message, Strea
   return transfer;
 }
 
-Result<std::shared_ptr<Transfer>> ChannelEnd::Match(const Message& message, Location buffer,
-                                                    Deadline deadline) {
+Result<Posting> ChannelEnd::Probe(int32_t tag, Deadline deadline) {
+  const auto is_gone = [this] {
+    return peer_seat().Dead() || peer_seat().state == ChannelMemory::kClosed;
+  };
+  while (true) {
+    // Before the search, so that an end that has gone is known to have offered all that it will.
+    const bool gone = is_gone();
+    SharedLock lock(*this);
+    PEERMAP_TRY(lock.Take(deadline));
+    if (const std::optional<size_t> found = FindMatch({.tag = tag})) {
+      return peer().slots.at(peer().waiting.at(*found) % ChannelMemory::kSlots).offer.posting;
+    }
+    const uint32_t offers = peer().offers;
+    lock.Drop();
+    if (gone) return Fail(Code::kPeerLost, "the channel's other end has died or been destroyed");
+    if (!Poll([&] { return peer().offers != offers || is_gone(); }, deadline)) {
+      return Fail(Code::kTimeout, "the other end has posted no such send");
+    }
+  }
+}
+
+Result<std::optional<Matched>> ChannelEnd::Match(const Checked& message, Deadline deadline) {
   std::optional<Prepared> prepared;
   for (bool may_yield = yields_;; may_yield = false) {
     SharedLock lock(*this);
@@ -95,16 +115,17 @@ Result<std::shared_ptr<Transfer>> ChannelEnd::Match(const Message& message, Loca
     if (const std::optional<size_t> found = FindMatch(message.posting)) {
       Slot& slot = peer().slots.at(peer().waiting.at(*found) % ChannelMemory::kSlots);
       lock.Drop();
-      return Take(slot, message.posting, buffer, deadline);
+      PEERMAP_LET(Matched taken, Take(slot, message, deadline));
+      return taken;
     }
     if (closed) return Fail(Code::kPeerLost, "the channel's other end has been destroyed");
-    if (prepared) return Publish(std::move(*prepared));
+    if (prepared) return Publish(message, std::move(*prepared));
     const uint32_t offers = peer().offers;
     lock.Drop();
-    if (may_yield && AwaitOffer(offers)) continue;
+    if (may_yield && AwaitOffer(offers, message.captured)) continue;
     const std::optional<size_t> slot = FindFreeSlot();
-    if (!slot) return nullptr;
-    prepared = {.offer = {.posting = message.posting}, .route = {.buffer = buffer}, .slot = *slot};
+    if (!slot) return std::nullopt;
+    prepared = {.route = {.buffer = message.buffer}, .slot = *slot};
     PEERMAP_TRY(RouteAsFirst(message, &*prepared, deadline));
   }
 }
@@ -118,15 +139,13 @@ std::optional<size_t> ChannelEnd::FindMatch(const Posting& posting) const {
   return std::nullopt;
 }
 
-bool ChannelEnd::AwaitOffer(uint32_t seen) {
-  ++fruitless_yields_;
-  if (fruitless_yields_ > kPatientYields && fruitless_yields_ % kYieldAgainEvery != 0) return false;
-  for (const Deadline until = Deadline::In(kYieldTime); peer().offers == seen;) {
-    if (until.passed()) return false;
+bool ChannelEnd::AwaitOffer(uint32_t seen, bool captured) {
+  if (!patience_.Begin() ||
+      !patience_.Await(Patience::For(captured), [&] { return peer().offers != seen; })) {
+    return false;
   }
   // Slots are mostly used in turn.
   PrefetchForWriting(peer().slots.at(seen % ChannelMemory::kSlots));
-  fruitless_yields_ = 0;
   return true;
 }
 
@@ -138,25 +157,33 @@ std::optional<size_t> ChannelEnd::FindFreeSlot() {
   return std::nullopt;
 }
 
-std::shared_ptr<Transfer> ChannelEnd::Publish(Prepared prepared) {
+Matched ChannelEnd::Publish(const Checked& message, Prepared prepared) {
   Slot& slot = *std::construct_at(&own().slots.at(prepared.slot));
-  slot.offer = prepared.offer;
+  slot.offer = {message.posting, prepared.token};
   slot.offers_ring = slot.staged = prepared.route.ring ? 1 : 0;
-  slot.users = Slot::kFirst;
-  auto transfer = std::make_shared<Transfer>(Moor(), slot, prepared.offer.posting, std::nullopt,
-                                             std::move(prepared.route));
+  if (!prepared.route.ring) slot.shape = message.buffer.shape;
+  if (message.captured) {
+    slot.captured = 1;
+    LinkOf(slot).Reset();
+  }
+  slot.users.store(Slot::kFirst, std::memory_order_relaxed);
   const size_t count = std::min<size_t>(own().waiting_count, ChannelMemory::kSlots - 1);
   own().waiting.at(count) = prepared.slot;
   own().waiting_count = count + 1;
   ++own().offers;
   PrefetchForWriting(own().slots.at(next_slot_ % ChannelMemory::kSlots));
-  return transfer;
+  return {.slot = &slot, .posting = message.posting, .route = std::move(prepared.route)};
 }
 
-Result<std::shared_ptr<Transfer>> ChannelEnd::Take(Slot& slot, const Posting& posting,
-                                                   Location buffer, Deadline deadline) {
+Result<Matched> ChannelEnd::Take(Slot& slot, const Checked& message, Deadline deadline) {
   const Offer offer = slot.offer;
-  Result<Route> route = RouteAsSecond(offer, slot.offers_ring != 0, posting.size, buffer, deadline);
+  const Posting& posting = message.posting;
+  const bool captured = slot.captured != 0;
+  if (captured != message.captured) {
+    return Fail(Code::kInvalidArgument, "its match at the other end was ", captured ? "" : "not ",
+                "captured in a graph; capture both, or neither");
+  }
+  Result<Route> route = RouteAsSecond(slot, offer, message, deadline);
   // These errors may be temporary, so the offer is left in place.
   const Code code = route.status().code();
   if (code == Code::kTimeout || code == Code::kUnavailable || code == Code::kExhausted)
@@ -176,11 +203,13 @@ Result<std::shared_ptr<Transfer>> ChannelEnd::Take(Slot& slot, const Posting& po
   slot.users |= Slot::kSecond;
   slot.taken = 1;
   lock.Drop();
-  auto transfer = std::make_shared<Transfer>(Moor(), slot, posting, offer.posting,
-                                             route.ok() ? std::move(*route) : Route());
-  if (route.ok()) return transfer;
-  transfer->Fail(Fault::kUnopened);
-  transfer->Abandon();
+  if (route.ok()) return Matched{&slot, posting, offer.posting, std::move(*route)};
+  if (captured) LinkOf(slot).Refuse();
+  Transfer failed(Moor(), {&slot, posting, offer.posting});
+  if (!captured) {
+    failed.Fail(Fault::kUnopened);
+    failed.Abandon();
+  }
   PEERMAP_TRY(AwaitPeer(deadline));
   return Fail(Code::kPeerLost,
               "its match at the other end has failed with it, since that buffer cannot be opened: ",
@@ -192,8 +221,7 @@ Mooring ChannelEnd::Moor() {
           .memory = &memory_,
           .device_base = device_base_,
           .seat = &seat(),
-          .backend = backend_.kind(),
-          .place = place_.id};
+          .context = {reach_.backend().kind(), reach_.place().id}};
 }
 
 }  // namespace peermap::internal

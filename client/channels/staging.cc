@@ -18,6 +18,7 @@ Result<std::shared_ptr<Region>> Staging::Take(size_t size) {
   if (!ring) {
     PEERMAP_LET(ring, Region::Create(client_, RoundedUp(size)));
   }
+  if (ring->size() > kept_bytes_) return ring;
   return std::shared_ptr<Region>(ring.get(), [self = shared_from_this(), ring](Region* /*lent*/) {
     const MutexLock relock(self->mutex_);
     self->spare_.emplace(ring->size(), ring);
@@ -33,7 +34,7 @@ Result<std::shared_ptr<Region>> Staging::OpenPeers(const Token& token, size_t si
   PEERMAP_LET(auto ring,
               Region::Open(client_, token, Token::Names::kMemory, RoundedUp(size), deadline));
   lock.lock();
-  peers_[token.id] = ring;
+  if (ring->size() <= kept_bytes_) peers_[token.id] = ring;
   return ring;
 }
 

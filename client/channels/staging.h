@@ -28,7 +28,9 @@ struct Pieces {
     return std::min(bytes, size - (index * bytes));
   }
   size_t RingOffset(size_t index) const { return index % kRing * bytes; }
-  size_t RingBytes(size_t size) const { return std::min(size, kRing * bytes); }
+  size_t RingBytes(size_t size, bool captured) const {
+    return captured ? size : std::min(size, kRing * bytes);
+  }
 
   size_t bytes;
 };
@@ -37,7 +39,9 @@ struct Pieces {
 // destroyed. Thread-safe.
 class Staging : public std::enable_shared_from_this<Staging> {
  public:
-  explicit Staging(std::shared_ptr<Client> client) : client_(std::move(client)) {}
+  // A region of more than `kept_bytes` is dropped as soon as it is unused.
+  explicit Staging(std::shared_ptr<Client> client, size_t kept_bytes = ~size_t{0})
+      : client_(std::move(client)), kept_bytes_(kept_bytes) {}
 
   // Returns a ring for the caller's exclusive use, until the caller drops it.
   Result<std::shared_ptr<Region>> Take(size_t size);
@@ -45,6 +49,7 @@ class Staging : public std::enable_shared_from_this<Staging> {
 
  private:
   const std::shared_ptr<Client> client_;
+  const size_t kept_bytes_;
   Mutex mutex_;
   std::multimap<size_t, std::shared_ptr<Region>> spare_ PEERMAP_GUARDED_BY(mutex_);
   std::map<ObjectId, std::shared_ptr<Region>> peers_ PEERMAP_GUARDED_BY(mutex_);

@@ -1,45 +1,28 @@
 #include "client/channels/transfer.h"
 
 #include <algorithm>
-#include <bit>
-#include <cstring>
 
+#include "client/channels/channel_end.h"
 #include "client/channels/copy_streams.h"
 #include "client/sync/queue_deadlock.h"
 
 namespace peermap::internal {
-namespace {
 
-// A stream's wait for transfers. A failure of the waiting stream does not fail the transfers.
-struct Awaiting final : Operation {
-  Status Failure() const override {
-    for (const auto& transfer : transfers) PEERMAP_TRY(transfer->Failure());
-    return {};
-  }
-  void Spoil() override {}
-  void Abandon() override {}
-  uint64_t AwaitsLabel() const override {
-    uint64_t label = 0;
-    for (const auto& transfer : transfers) label = std::max(label, transfer->AwaitsLabel());
-    return label;
-  }
-
-  std::vector<std::shared_ptr<Transfer>> transfers;
-};
-
-}  // namespace
-
-Transfer::Transfer(Mooring mooring, Slot& slot, const Posting& posting,
-                   std::optional<Posting> taken, Route route)
-    : mooring_(std::move(mooring)),
-      slot_(slot),
-      posting_(posting),
-      taken_(taken),
-      route_(std::move(route)),
-      through_ring_(route_.ring != nullptr) {
-  auto& counts = PerProcess<TransferCounts>();
-  ++(route_.ring || route_.scratch_region ? counts.staged : counts.direct);
+void Route::Move(Mover& mover, StreamBatch& batch, const Block& to, const Block& from,
+                 size_t size) const {
+  if (!scratch_region) return mover.Copy(batch, to, from, size);
+  mover.Copy(batch, scratch, from, size);
+  mover.Copy(batch, to, scratch, size);
 }
+
+Transfer::Transfer(Mooring mooring, Matched matched)
+    : Posted(mooring.context, 0),
+      mooring_(std::move(mooring)),
+      slot_(*matched.slot),
+      posting_(matched.posting),
+      taken_(matched.taken),
+      route_(std::move(matched.route)),
+      through_ring_(route_.ring != nullptr) {}
 
 Transfer::~Transfer() { slot_.users &= ~(first() ? Slot::kFirst : Slot::kSecond); }
 
@@ -78,7 +61,8 @@ Status Transfer::StartOn(StreamBatch& batch, bool blocks) {
   const auto on_copy_stream = [&]() -> Result<StreamBatch> {
     PEERMAP_TRY(said);
     const auto [stream, shared] = PerProcess<CopyStreams>().Choose(shared_from_this(), batch.key());
-    return StreamBatch::For(*stream, shared);
+    return StreamBatch::For(*stream,
+                            shared ? StreamBatch::Use::kOwnShared : StreamBatch::Use::kOwn);
   };
   Result<StreamBatch> copy = on_copy_stream();
   if (!copy.ok()) {
@@ -86,7 +70,7 @@ Status Transfer::StartOn(StreamBatch& batch, bool blocks) {
     return copy.status();
   }
   copy->Begin(shared_from_this(), {.waits = true, .end = end, .end_value = Slot::kDone});
-  copy->WaitForOwn(mooring_.AddressOf(ready), 1);
+  copy->WaitUngated(mooring_.AddressOf(ready), 1);
   Enqueue(*copy);
   return copy->End();
 }
@@ -113,10 +97,10 @@ void Transfer::EnqueueAsSecond(StreamBatch& batch, const Posting& offered) {
       batch.Write(mooring_.AddressOf(slot_.second), i);
       WaitFor(batch, slot_.first, i + 1);
     }
-    const Location own = route_.buffer + (i * pieces.bytes);
-    const Location far = route_.far + (route_.ring ? pieces.RingOffset(i) : i * pieces.bytes);
+    const Block own = route_.buffer + (i * pieces.bytes);
+    const Block far = route_.far + (route_.ring ? pieces.RingOffset(i) : i * pieces.bytes);
     const bool sends = posting_.sends != 0;
-    Move(batch, sends ? far : own, sends ? own : far, pieces.LengthOf(i, size));
+    route_.Move(mover_, batch, sends ? far : own, sends ? own : far, pieces.LengthOf(i, size));
   }
   batch.Write(mooring_.AddressOf(slot_.second), Slot::kDone);
 }
@@ -127,9 +111,10 @@ void Transfer::EnqueueThroughRing(StreamBatch& batch) {
   const Pieces pieces = Pieces::Of(posting_.size);
   const size_t count = pieces.CountIn(posting_.size);
   const auto move = [&](size_t i, bool out) {
-    const Location own = route_.buffer + (i * pieces.bytes);
-    const Location ring = route_.far + pieces.RingOffset(i);
-    Move(batch, out ? ring : own, out ? own : ring, pieces.LengthOf(i, posting_.size));
+    const Block own = route_.buffer + (i * pieces.bytes);
+    const Block ring = route_.far + pieces.RingOffset(i);
+    route_.Move(mover_, batch, out ? ring : own, out ? own : ring,
+                pieces.LengthOf(i, posting_.size));
   };
   for (size_t i = 0; i < count + Pieces::kRing; ++i) {
     if (i >= Pieces::kRing) {
@@ -144,42 +129,9 @@ void Transfer::EnqueueThroughRing(StreamBatch& batch) {
   batch.Write(mooring_.AddressOf(slot_.first), Slot::kDone);
 }
 
-// A driver's copy to or from pageable memory would block the call, so those are the host's job.
-void Transfer::Move(StreamBatch& batch, Location to, Location from, size_t size) {
-  if (to.device != 0 && from.device != 0) return batch.Copy(to.device, from.device, size);
-  if (to.host != 0 && from.host != 0) return CopyOnHost(batch, to.host, from.host, size);
-  Move(batch, route_.scratch, from, size);
-  Move(batch, to, route_.scratch, size);
-}
-
-void Transfer::CopyOnHost(StreamBatch& batch, uintptr_t to, uintptr_t from, size_t size) {
-  const auto run = [](void* argument) {
-    const auto& copy = *static_cast<const HostCopy*>(argument);
-    std::memcpy(std::bit_cast<void*>(copy.to), std::bit_cast<void*>(copy.from), copy.size);
-  };
-  batch.Call(run, host_copies_.emplace_back(std::make_unique<HostCopy>(to, from, size)).get());
-}
-
-Status Transfer::MakeWait(Stream& stream, std::vector<std::shared_ptr<Transfer>> transfers) {
-  for (const auto& transfer : transfers) {
-    if (stream.backend() != transfer->mooring_.backend ||
-        stream.place().id != transfer->mooring_.place) {
-      return internal::Fail(Code::kInvalidArgument, "the stream is not of the request's device");
-    }
-  }
-  PEERMAP_LET(StreamBatch batch, StreamBatch::For(stream));
-  const auto awaiting = std::make_shared<Awaiting>();
-  awaiting->transfers = std::move(transfers);
-  batch.Begin(awaiting, {.waits = true, .decides = true});
-  for (const auto& transfer : awaiting->transfers) {
-    transfer->WaitFor(batch, transfer->final_cell(), Slot::kDone);
-  }
-  PEERMAP_TRY(batch.End());
-  for (const auto& transfer : awaiting->transfers) {
-    const MutexLock lock(transfer->mutex_);
-    transfer->awaited_by_ = batch.key();
-  }
-  return {};
+void Transfer::NoteAwaitedBy(const StreamMonitor::StreamKey& stream) {
+  const MutexLock lock(mutex_);
+  awaited_by_ = stream;
 }
 
 bool Transfer::IsAwaitedBy(const StreamMonitor::StreamKey& stream) {
@@ -187,14 +139,16 @@ bool Transfer::IsAwaitedBy(const StreamMonitor::StreamKey& stream) {
   return awaited_by_ == stream;
 }
 
-Result<Outcome> Transfer::Synchronize(Deadline deadline) {
-  if (!AwaitCell(final_cell(), Slot::kDone, deadline)) {
-    return internal::Fail(Code::kTimeout, IsTaken() ? "the transfer has not ended"
-                                          : posting_.sends != 0
-                                              ? "no receive matches the send yet"
-                                              : "no send matches the receive yet");
-  }
-  PEERMAP_TRY(Failure());
+uint64_t Transfer::AwaitsLabel() const {
+  // The end of a deadlock completes a transfer, but its stream still waits for the other side.
+  const bool awaits_peer =
+      first() ? slot_.second < Slot::kDone : slot_.first < (through_ring_ ? Slot::kDone : 1);
+  return awaits_peer || !Complete() ? slot_.blocked_by.load() : 0;
+}
+
+std::string Transfer::Describe() const { return mooring_.end->Describe(posting_, IsTaken()); }
+
+Outcome Transfer::GetOutcome() const {
   const Posting other = taken_.value_or(slot_.taker);
   const Posting& send = posting_.sends != 0 ? posting_ : other;
   return Outcome{.tag = send.tag,

@@ -8,21 +8,23 @@
 
 #include "client/channels/channel_memory.h"
 #include "client/channels/staging.h"
-#include "client/sync/stream_batch.h"
+#include "client/sync/mover.h"
+#include "client/sync/posted.h"
 #include "common/os/mutex.h"
 
 namespace peermap::internal {
 
+class ChannelEnd;
+
 // What a transfer needs of its channel.
 struct Mooring {
-  // Keeps the channel's end alive, and so its shared memory.
-  std::shared_ptr<void> end;
+  // Keeps the channel's shared memory alive.
+  std::shared_ptr<ChannelEnd> end;
   ChannelMemory* memory = nullptr;
   // The address of `memory` as the end's streams see it.
   uintptr_t device_base = 0;
   Seat* seat = nullptr;
-  BackendKind backend = BackendKind::kNone;
-  uint64_t place = 0;
+  ContextKey context;
 
   uintptr_t AddressOf(const Cell& cell) const {
     return device_base + (reinterpret_cast<uintptr_t>(&cell) - reinterpret_cast<uintptr_t>(memory));
@@ -32,23 +34,27 @@ struct Mooring {
 // The path that the bytes take on this side, and the resources that must stay alive for it.
 struct Route {
   // The caller's buffer.
-  Location buffer;
+  Block buffer;
   // Either side's staging ring, or the peer's buffer. Empty for a first that has offered its own
   // buffer.
-  Location far;
+  Block far;
   std::shared_ptr<Region> ring;
   std::shared_ptr<void> view;
   // An intermediate buffer for copying between host-only memory and device-only memory.
-  Location scratch;
+  Block scratch;
   std::shared_ptr<Region> scratch_region;
+
+  void Move(Mover& mover, StreamBatch& batch, const Block& to, const Block& from,
+            size_t size) const;
 };
 
-// What a finished transfer moved.
-struct Outcome {
-  int32_t tag = 0;
-  size_t size = 0;
-  size_t message_size = 0;
-  bool staged = false;
+// A send or receive that has made an offer or taken one.
+struct Matched {
+  Slot* slot = nullptr;
+  Posting posting;
+  // For the second: the validated copy of the offer.
+  std::optional<Posting> taken;
+  Route route;
 };
 
 // How many of the process's sends and receives have gone each way.
@@ -58,11 +64,11 @@ struct TransferCounts {
 };
 
 // Thread-safe, once it has been started.
-class Transfer final : public Operation, public std::enable_shared_from_this<Transfer> {
+class Transfer final : public Operation,
+                       public Posted,
+                       public std::enable_shared_from_this<Transfer> {
  public:
-  // If `taken` is set, this transfer is the second, and `taken` is the validated copy of the offer.
-  Transfer(Mooring mooring, Slot& slot, const Posting& posting, std::optional<Posting> taken,
-           Route route);
+  Transfer(Mooring mooring, Matched matched);
   Transfer(const Transfer&) = delete;
   Transfer& operator=(const Transfer&) = delete;
   ~Transfer() override;
@@ -70,9 +76,6 @@ class Transfer final : public Operation, public std::enable_shared_from_this<Tra
   // Enqueues the transfer. Unless `blocks` is set, the caller's stream only signals that it has
   // reached this point.
   Status Start(StreamBatch batch, bool blocks);
-  // Holds the stream's later work until all are complete, also if one has failed.
-  static Status MakeWait(Stream& stream, std::vector<std::shared_ptr<Transfer>> transfers);
-  Result<Outcome> Synchronize(Deadline deadline);
 
   // Whether this side's buffer is free again.
   bool Complete() const { return final_cell() >= Slot::kDone; }
@@ -92,15 +95,17 @@ class Transfer final : public Operation, public std::enable_shared_from_this<Tra
   void Break() override;
   void Abandon() override;
   void SayBlockedBy(uint64_t label) override { RaiseCell(slot_.blocked_by, label); }
-  uint64_t AwaitsLabel() const override { return Complete() ? 0 : slot_.blocked_by.load(); }
+  uint64_t AwaitsLabel() const override;
+  std::string Describe() const override;
   void EndDeadlock() override;
 
  private:
-  struct HostCopy {
-    uintptr_t to;
-    uintptr_t from;
-    size_t size;
-  };
+  void EnqueueWait(StreamBatch& batch) override { WaitFor(batch, final_cell(), Slot::kDone); }
+  void NoteAwaitedBy(const StreamMonitor::StreamKey& stream) override;
+  bool AwaitEnd(Deadline deadline) const override {
+    return AwaitCell(final_cell(), Slot::kDone, deadline);
+  }
+  Outcome GetOutcome() const override;
 
   bool first() const { return !taken_; }
   // A first that has offered its buffer has no more to do.
@@ -112,8 +117,6 @@ class Transfer final : public Operation, public std::enable_shared_from_this<Tra
   void Enqueue(StreamBatch& batch);
   void EnqueueAsSecond(StreamBatch& batch, const Posting& offered);
   void EnqueueThroughRing(StreamBatch& batch);
-  void Move(StreamBatch& batch, Location to, Location from, size_t size);
-  void CopyOnHost(StreamBatch& batch, uintptr_t to, uintptr_t from, size_t size);
 
   const Mooring mooring_;
   Slot& slot_;
@@ -122,8 +125,7 @@ class Transfer final : public Operation, public std::enable_shared_from_this<Tra
   // Used only while enqueuing, and by Finish.
   Route route_;
   const bool through_ring_;
-  // The arguments of the host functions that are queued on the stream.
-  std::vector<std::unique_ptr<HostCopy>> host_copies_;
+  Mover mover_;
 
   Mutex mutex_;
   std::optional<StreamMonitor::StreamKey> awaited_by_ PEERMAP_GUARDED_BY(mutex_);
@@ -131,6 +133,10 @@ class Transfer final : public Operation, public std::enable_shared_from_this<Tra
   std::atomic<bool> announced_ = false;
   std::atomic<bool> started_ = false;
 };
+
+// Enqueues a transfer on a stream that is capturing a graph.
+Result<std::shared_ptr<Posted>> CaptureTransfer(StreamBatch& batch, const Mooring& mooring,
+                                                Matched matched, bool blocks);
 
 }  // namespace peermap::internal
 

@@ -28,6 +28,7 @@ class TimedLock {
   // `worker` is one whose tasks the holder may be waiting for.
   Result<Held> Take(Deadline deadline, Worker* worker = nullptr) {
     MutexLock guard(mutex_);
+    if (waiting_.empty() && !std::exchange(held_, true)) return Held(this);
     const auto place = waiting_.insert(waiting_.end(), 0);
     const auto free = [&] {
       mutex_.AssertHeld();

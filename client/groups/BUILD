@@ -5,5 +5,5 @@ cc_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     visibility = ["//client/api:__pkg__"],
-    deps = ["//client/channels"],
+    deps = ["//client/collectives"],
 )

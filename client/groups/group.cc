@@ -15,7 +15,7 @@ constexpr auto kFirstPoll = std::chrono::microseconds(200);
 constexpr auto kSlowestPoll = std::chrono::milliseconds(10);
 constexpr auto kParkingTime = std::chrono::seconds(5);
 
-// The values of a rank's timeline before its first barrier. A name is free for the next group only
+// The values of a rank's timeline. A name is free for the next group only
 // when no card of this one is left.
 constexpr uint64_t kMetAll = 1;
 constexpr uint64_t kCardGone = 2;
@@ -46,6 +46,8 @@ struct Group::Card {
   Token timeline;
   // For each higher rank to open.
   std::array<Token, kMostRanks> channels;
+  // Only on the first rank's card.
+  Token board;
 };
 
 // Joins that have timed out, by client, size and rendezvous.
@@ -98,6 +100,48 @@ Result<std::shared_ptr<Group>> Group::Join(std::shared_ptr<Client> client, const
                       " of ", size);
 }
 
+Group::~Group() {
+  if (member_) member_->Close();
+}
+
+Result<std::shared_ptr<Group>> Group::JoinSubgroup(std::span<const int32_t> ranks,
+                                                   Deadline deadline) const {
+  std::vector<bool> listed(membership().size);
+  std::string list;
+  for (const int32_t rank : ranks) {
+    PEERMAP_TRY(ChannelTo(rank).status());
+    if (listed[rank]) return Fail(Code::kInvalidArgument, "rank ", rank, " is listed twice");
+    listed[rank] = true;
+    list += Concat(rank, ",");
+  }
+  if (!listed[membership().rank]) {
+    return Fail(Code::kInvalidArgument, "only a subgroup's members join it, and rank ",
+                membership().rank, " is not listed");
+  }
+  Terms terms = terms_;
+  terms.name = Concat("subgroup ", Hex(id_), "-", Hex(Hash(list)));
+  terms.membership = {static_cast<int>(std::ranges::find(ranks, membership().rank) - ranks.begin()),
+                      static_cast<int>(ranks.size())};
+  return Join(client_, terms, deadline);
+}
+
+EndTerms Group::TermsFor(int rank) const {
+  EndTerms terms = terms_.end;
+  terms.peer_rank = rank;
+  return terms;
+}
+
+Status Group::TakeSeat(std::shared_ptr<Region> board) {
+  const auto [backend, ordinal] = terms_.end.device;
+  PEERMAP_LET(const DeviceContext place, backend->Resolve(ordinal));
+  PEERMAP_LET(const DeviceFacts device, backend->FactsOf(place.device));
+  const Reach& reach = reach_.emplace(*client_, *backend, place);
+  PEERMAP_LET(const EndFacts facts, reach.GetFacts(policy()));
+  PEERMAP_LET(member_, Member::Join(std::move(board), membership().rank, membership().size, facts,
+                                    device.runs_kernels));
+  return {};
+}
+
 std::string Group::RendezvousOf(int rank) const {
   return Concat("group/", Hex(Hash(terms_.job), 16), "/", rank, "/", terms_.name);
 }
@@ -112,7 +156,10 @@ Status Group::Advance(Deadline deadline) {
     card_ = nullptr;
   }
   PEERMAP_TRY(client_->Ping(deadline));
-  return AwaitAll(kCardGone, deadline);
+  PEERMAP_TRY(AwaitAll(kCardGone, deadline));
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): it was set with the seat
+  poster_ = std::make_unique<Poster>(member_, *reach_);
+  return {};
 }
 
 Status Group::Present(Deadline deadline) {
@@ -124,7 +171,7 @@ Status Group::Present(Deadline deadline) {
     PEERMAP_LET(timelines_[own], Timeline::Create(client_, terms_.end.policy, true));
     for (int rank = own; rank < size; ++rank) {
       auto channel = std::make_shared<Channel>();
-      PEERMAP_LET(channel->sender, ChannelEnd::Create(client_, terms_.end));
+      PEERMAP_LET(channel->sender, ChannelEnd::Create(client_, TermsFor(rank)));
       if (rank != own) channel->receiver = channel->sender;
       channels_[rank] = std::move(channel);
     }
@@ -135,8 +182,16 @@ Status Group::Present(Deadline deadline) {
     for (int rank = own; rank < size; ++rank) {
       PEERMAP_LET(card.channels.at(rank), channels_[rank]->sender->Export({}, deadline));
     }
+    if (own == 0) {
+      if (!member_) {
+        PEERMAP_LET(auto board, Region::Create(client_, Board(0, size).bytes()));
+        PEERMAP_TRY(TakeSeat(std::move(board)));
+      }
+      PEERMAP_LET(card.board, member_->region().Export(Token::Names::kMemory, {}, deadline));
+      id_ = card.board.id;
+    }
     PEERMAP_LET(channels_[own]->receiver,
-                ChannelEnd::Open(client_, card.channels.at(own), terms_.end, deadline));
+                ChannelEnd::Open(client_, card.channels.at(own), TermsFor(own), deadline));
     card.size = size;
   }
   Status status = client_->exporter()
@@ -173,11 +228,20 @@ Status Group::Meet(int rank, Deadline deadline) {
 
 Status Group::Greet(int rank, const Token& token, Deadline deadline) {
   const auto [own, size] = membership();
+  if (token.length < sizeof(Card)) {
+    return Fail(Code::kUnsupported, "its library is of release 0.1; upgrade it");
+  }
   PEERMAP_LET(const auto region,
               Region::Open(client_, token, Token::Names::kMemory, sizeof(Card), deadline));
   const Card& card = region->As<Card>();
   if (card.size != size) {
     return Fail(Code::kInvalidArgument, "it takes the group to have ", card.size, " ranks");
+  }
+  if (rank == 0 && !member_) {
+    id_ = card.board.id;
+    PEERMAP_LET(auto board, Region::Open(client_, Token(card.board), Token::Names::kMemory,
+                                         Board(0, size).bytes(), deadline));
+    PEERMAP_TRY(TakeSeat(std::move(board)));
   }
   if (!timelines_[rank]) {
     PEERMAP_LET(timelines_[rank],
@@ -185,7 +249,7 @@ Status Group::Greet(int rank, const Token& token, Deadline deadline) {
   }
   if (channels_[rank]) return {};
   PEERMAP_LET(const auto end,
-              ChannelEnd::Open(client_, Token(card.channels.at(own)), terms_.end, deadline));
+              ChannelEnd::Open(client_, Token(card.channels.at(own)), TermsFor(rank), deadline));
   channels_[rank] = std::make_shared<Channel>(end);
   return {};
 }
@@ -203,18 +267,6 @@ Status Group::AwaitAll(uint64_t value, Deadline deadline) {
 Result<std::shared_ptr<Channel>> Group::ChannelTo(int rank) const {
   if (rank >= 0 && rank < membership().size) return channels_[rank];
   return Fail(Code::kInvalidArgument, "a group of ", membership().size, " has no rank ", rank);
-}
-
-Status Group::Barrier(Stream& stream) {
-  // A stream that is refused must not use up a number.
-  PEERMAP_TRY(StreamBatch::For(stream).status());
-  const uint64_t value = kCardGone + ++barriers_;
-  PEERMAP_TRY(timelines_[membership().rank]->Signal(stream, value));
-  for (int rank = 0; rank < membership().size; ++rank) {
-    if (rank != membership().rank)
-      PEERMAP_TRY(timelines_[rank]->Wait(stream, value).While("rank ", rank));
-  }
-  return {};
 }
 
 }  // namespace peermap::internal

@@ -1,14 +1,13 @@
-// Ranks that have found each other by name: a channel between any two, and a barrier.
+// Ranks that have found each other by name: a channel between any two, and collectives.
 #ifndef PEERMAP_CLIENT_GROUPS_GROUP_H_
 #define PEERMAP_CLIENT_GROUPS_GROUP_H_
 
-#include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "client/channels/channel_end.h"
+#include "client/collectives/poster.h"
 #include "client/groups/job.h"
 #include "client/sync/timeline.h"
 
@@ -28,10 +27,18 @@ class Group {
   static Result<std::shared_ptr<Group>> Join(std::shared_ptr<Client> client, const Terms& terms,
                                              Deadline deadline);
 
+  // The ranks are this group's, in the order of their ranks in the new group.
+  Result<std::shared_ptr<Group>> JoinSubgroup(std::span<const int32_t> ranks,
+                                              Deadline deadline) const;
+  Group(const Group&) = delete;
+  Group& operator=(const Group&) = delete;
+  ~Group();
+
   const Membership& membership() const { return terms_.membership; }
   const HandlePolicy& policy() const { return terms_.end.policy; }
   Result<std::shared_ptr<Channel>> ChannelTo(int rank) const;
-  Status Barrier(Stream& stream);
+  Member& member() const { return *member_; }
+  Poster& poster() const { return *poster_; }
 
  private:
   struct Card;
@@ -45,16 +52,22 @@ class Group {
   Status Meet(int rank, Deadline deadline);
   Status Greet(int rank, const Token& token, Deadline deadline);
   Status AwaitAll(uint64_t value, Deadline deadline);
+  EndTerms TermsFor(int rank) const;
+  Status TakeSeat(std::shared_ptr<Region> board);
 
   const std::shared_ptr<Client> client_;
   const Terms terms_;
-  // By rank. Each rank signals its own timeline, and waits on the others.
+  // By rank, while joining. Each rank signals its own timeline, and waits on the others.
   std::vector<std::shared_ptr<Timeline>> timelines_;
   std::vector<std::shared_ptr<Channel>> channels_;
   // The Card that this rank exports at its rendezvous, until all ranks have met.
   std::shared_ptr<Region> card_;
   bool presented_ = false;
-  std::atomic<uint64_t> barriers_ = 0;
+  std::optional<Reach> reach_;
+  std::shared_ptr<Member> member_;
+  // The id of the board, which no other group has.
+  ObjectId id_ = 0;
+  std::unique_ptr<Poster> poster_;
 };
 
 }  // namespace peermap::internal

@@ -27,6 +27,7 @@
 #include "peermap/base.h"
 #include "peermap/channels.h"
 #include "peermap/client.h"
+#include "peermap/collectives.h"
 #include "peermap/memory.h"
 #include "peermap/names.h"
 #include "peermap/ordering.h"

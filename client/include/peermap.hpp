@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "peermap/channels.hpp"
+#include "peermap/groups.hpp"
 #include "peermap/names.hpp"
 #include "peermap/ordering.hpp"
 #include "peermap/runtimes.hpp"

@@ -22,6 +22,8 @@ class Operation {
   virtual void Break() { Spoil(); }
   // Called when its stream will never run it, so that peers stop waiting for it.
   virtual void Abandon() = 0;
+  // What it is waiting for, for the message of a timeout. May be empty.
+  virtual std::string Describe() const { return {}; }
 
   // ---- For finding deadlocks in hardware queues; see queue_deadlock.h. ----
 

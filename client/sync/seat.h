@@ -16,6 +16,10 @@
 
 namespace peermap::internal {
 
+// A dead process's closed gate keeps it from starting more work on its peers' memory. Work that is
+// already running gets this long to finish.
+inline constexpr auto kDyingTime = std::chrono::milliseconds(100);
+
 struct Seat {
   static constexpr uint64_t kOpen = kCellLimit;
 

@@ -7,13 +7,20 @@
 
 namespace peermap::internal {
 
-Result<StreamBatch> StreamBatch::For(Stream& stream, bool shared) {
-  PEERMAP_LET(const StreamMonitor::StreamKey key, StreamMonitor::KeyOf(stream));
-  PEERMAP_LET(const StreamMonitor::Room room,
-              PerProcess<StreamMonitor>().Admit(key, stream.queues()));
-  PEERMAP_LET(StreamWord passed, PerProcess<StreamWords>().Take(stream));
-  return StreamBatch(stream, key, shared ? StreamMonitor::Room::kSharesStream : room,
-                     std::move(passed));
+Result<StreamBatch> StreamBatch::For(Stream& stream, Use use) {
+  const Result<StreamMonitor::StreamKey> key = StreamMonitor::KeyOf(stream);
+  if (use == Use::kCapturable && key.status().code() == Code::kUnsupported) {
+    StreamBatch batch(stream, {stream.backend(), stream.place().id, 0});
+    PEERMAP_LET(batch.capture_, stream.IdentifyCapture());
+    if (batch.capture_ != 0) return batch;
+  }
+  PEERMAP_TRY(key.status());
+  StreamBatch batch(stream, *key);
+  PEERMAP_LET(batch.room_,
+              PerProcess<StreamMonitor>().Admit(*key, stream.queues(), use >= Use::kOwn));
+  if (use == Use::kOwnShared) batch.room_ = StreamMonitor::Room::kSharesStream;
+  PEERMAP_LET(batch.passed_, PerProcess<StreamWords>().Take(stream));
+  return batch;
 }
 
 void StreamBatch::Begin(std::shared_ptr<Operation> operation, Role role) {
@@ -50,13 +57,31 @@ void StreamBatch::Copy(uintptr_t to, uintptr_t from, size_t size) {
     status_ = stream_->ApplyCopy(std::bit_cast<void*>(to), std::bit_cast<void*>(from), size);
 }
 
+void StreamBatch::Copy(const StridedCopy& copy, uintptr_t guard) {
+  if (Flush()) status_ = stream_->ApplyStrided(copy, guard);
+}
+
+void StreamBatch::Reduce(const Reduction& job, uintptr_t guard) {
+  if (Flush()) status_ = stream_->ApplyReduction(job, guard);
+}
+
 void StreamBatch::Call(void (*function)(void*), void* argument) {
-  if (Flush()) status_ = stream_->Call(function, argument);
+  if (Flush()) status_ = stream_->ApplyCall(function, argument);
+}
+
+GraphTips StreamBatch::GetTips() {
+  GraphTips tips;
+  if (Flush()) status_ = stream_->GetTips(&tips);
+  return tips;
+}
+
+void StreamBatch::SetTips(const GraphTips& tips) {
+  if (Flush()) status_ = stream_->SetTips(tips);
 }
 
 Status StreamBatch::End() {
-  if (passed_cell_ != nullptr) Add({passed_address_, 1});
-  if (Flush()) return {};
+  if (passed_cell_ != nullptr) Add({.address = passed_address_, .value = 1, .quiet = true});
+  if (Flush() || capture_ != 0) return status_;
   // The operation's earlier steps may already be in the stream, so it ends only after them,
   // provided that the stream can still report that.
   operation_->Break();

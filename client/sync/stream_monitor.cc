@@ -32,12 +32,18 @@ auto StreamMonitor::NeighboursOf(const StreamKey& key) -> std::ranges::subrange<
           tracks_.upper_bound({backend, place, ~uint64_t{0}})};
 }
 
-Result<StreamMonitor::Room> StreamMonitor::Admit(const StreamKey& key, size_t queues) {
+Status StreamMonitor::GraphsLoss(const StreamKey& key) const {
+  return graphs_.HasLosses() ? graphs_.LossOf(ContextOf(key), std::get<2>(key)) : Status();
+}
+
+Result<StreamMonitor::Room> StreamMonitor::Admit(const StreamKey& key, size_t queues, bool own) {
   Litter litter;
   const MutexLock lock(mutex_);
   const auto found = tracks_.find(key);
-  if (found != tracks_.end() && !found->second.lost.ok()) {
-    return Fail(Code::kPeerLost, found->second.lost.message(),
+  Status lost = own ? Status() : GraphsLoss(key);
+  if (found != tracks_.end() && !found->second.lost.ok()) lost = found->second.lost;
+  if (!lost.ok()) {
+    return Fail(Code::kPeerLost, lost.message(),
                 "; call peermap_stream_synchronize before using the stream again");
   }
   size_t held = 0;
@@ -73,12 +79,17 @@ void StreamMonitor::Add(const StreamKey& key, const DeviceContext& place, Entry 
   track.waits += entry.waits ? 1 : 0;
   track.sharing += entry.SharesQueue() ? 1 : 0;
   const Entry& added = track.entries.emplace_back(std::move(entry));
-  if (!track.lost.ok()) {
+  if (!track.lost.ok() || (added.vouches && !GraphsLoss(key).ok())) {
     if (added.vouches) added.operation->Spoil();
   } else if (added.decides) {
     // The gate may have been opened again already.
-    Lose(track, added.operation->Failure());
+    Lose(key, track, added.operation->Failure());
   }
+}
+
+void StreamMonitor::Add(const ContextKey& context, std::shared_ptr<Replay> replay) {
+  const MutexLock lock(mutex_);
+  graphs_.Add(context, std::move(replay));
 }
 
 void StreamMonitor::Harvest() {
@@ -96,18 +107,28 @@ void StreamMonitor::Pop(Track& track, Litter* litter) {
   }
 }
 
-bool StreamMonitor::NoticeFailure(Track& track) {
+bool StreamMonitor::NoticeFailure(const StreamKey& key, Track& track) {
   if (!track.lost.ok()) return false;
   for (const Entry& entry : track.entries) {
-    if (entry.decides && track.lost.ok()) Lose(track, entry.operation->Failure());
+    if (entry.decides && track.lost.ok()) Lose(key, track, entry.operation->Failure());
   }
   return !track.lost.ok();
 }
 
-// The stream's exact position is unknown, so every entry that it has not passed is spoilt.
-void StreamMonitor::Lose(Track& track, const Status& why) {
+void StreamMonitor::Lose(const StreamKey& key, Track& track, const Status& why) {
   if (why.ok()) return;
   track.lost = Fail(Code::kPeerLost, "a wait in the stream was released: ", why.message());
+  Spoil(track);
+  FailGraphs(ContextOf(key), why);
+}
+
+void StreamMonitor::FailGraphs(const ContextKey& context, const Status& why) {
+  if (!graphs_.Fail(context, why)) return;
+  for (auto& [key, track] : NeighboursOf({context.first, context.second, 0})) Spoil(track);
+}
+
+// The stream's exact position is unknown, so every entry that it has not passed is spoilt.
+void StreamMonitor::Spoil(Track& track) {
   for (const Entry& entry : track.entries) {
     if (entry.vouches && !entry.Passed()) entry.operation->Spoil();
   }
@@ -120,28 +141,31 @@ auto StreamMonitor::EndDeadlocks(Tracks::iterator first) -> Tracks::iterator {
   for (const auto& [key, track] : tracks) {
     if (track.stalled < kBlockedTicks) continue;
     for (const Entry& entry : track.entries) {
-      queued.push_back({.sequence = entry.sequence,
-                        .stream = std::get<2>(key),
-                        .operation = entry.operation.get(),
-                        .waits = entry.waits,
-                        .suspect = entry.SharesQueue() && &entry == &track.entries.front(),
-                        .shares_stream = entry.room == Room::kSharesStream});
+      queued.push_back(
+          {.sequence = entry.sequence,
+           .stream = std::get<2>(key),
+           .operation = entry.operation.get(),
+           .waits = entry.waits,
+           .suspect = !entry.ended && entry.SharesQueue() && &entry == &track.entries.front(),
+           .shares_stream = !entry.ended && entry.room == Room::kSharesStream});
     }
   }
   std::ranges::sort(queued, {}, &QueuedOperation::sequence);
   if (const QueuedOperation* stuck = ChaseLabels(queued)) {
     const auto [backend, place, stream] = first->first;
-    Track& track = tracks_.at({backend, place, stuck->stream});
+    auto& [key, track] = *tracks_.find({backend, place, stuck->stream});
     bool matters = false;
-    for (const Entry& entry : track.entries) {
-      if (entry.sequence >= stuck->sequence) entry.operation->EndDeadlock();
+    for (Entry& entry : track.entries) {
+      if (entry.sequence >= stuck->sequence && !std::exchange(entry.ended, true))
+        entry.operation->EndDeadlock();
       matters |= entry.decides || entry.vouches;
     }
     // If no entry matters, this is a copy stream. Its transfers report the failure, and nobody
     // would acknowledge a loss on it.
     if (matters) {
-      Lose(track, Fail(Code::kPeerLost, "this stream's work lay behind it in a hardware queue, ",
-                       "and it was waiting for that work; ", kQueueRemedy));
+      Lose(key, track,
+           Fail(Code::kPeerLost, "this stream's work lay behind it in a hardware queue, ",
+                "and it was waiting for that work; ", kQueueRemedy));
     }
   }
   return tracks.end();
@@ -157,6 +181,7 @@ void StreamMonitor::Tick() {
     gates.emplace_back(std::move(watched), 0);
     return false;
   });
+  graphs_.Retire();
   for (auto& [key, track] : tracks_) Pop(track, &litter);
   for (auto next = tracks_.begin(); next != tracks_.end();) next = EndDeadlocks(next);
   // One stream's failure can fail another stream, so repeat until nothing changes.
@@ -167,11 +192,16 @@ void StreamMonitor::Tick() {
     }
     for (auto& [key, track] : tracks_) {
       Pop(track, &litter);
-      news |= NoticeFailure(track);
+      news |= NoticeFailure(key, track);
+    }
+    for (const auto& [context, why] : graphs_.Check()) {
+      FailGraphs(context, why);
+      news = true;
     }
   }
+  for (auto& [watched, seen] : gates) watched->BeforeRelease();
+  graphs_.Release();
   for (auto& [watched, seen] : gates) {
-    watched->BeforeRelease();
     Cell& gate = watched->seat().gate;
     if (seen != Seat::kOpen && gate.compare_exchange_strong(seen, Seat::kOpen)) WakeCell(gate);
   }
@@ -200,19 +230,26 @@ void StreamMonitor::CheckPlace(const StreamKey& key, const DeviceContext& place)
 }
 
 Status StreamMonitor::Acknowledge(Stream& stream) {
-  Harvest();
+  Litter litter;
   MutexLock lock(mutex_);
-  if (std::ranges::all_of(tracks_, [](auto& known) { return known.second.lost.ok(); })) return {};
+  bool any_lost = graphs_.HasLosses();
+  for (auto& [key, track] : tracks_) {
+    Pop(track, &litter);
+    any_lost |= !track.lost.ok();
+  }
+  if (!any_lost) return {};
   lock.unlock();
   PEERMAP_LET(const StreamKey key, KeyOf(stream));
   lock.lock();
-  const auto found = tracks_.find(key);
-  if (found == tracks_.end()) return {};
-  Track& track = found->second;
+  Track& track = tracks_[key];
+  const Status in_graphs = GraphsLoss(key);
+  Status lost = track.lost.ok() ? in_graphs : track.lost;
   // Another thread may have added to it since.
-  if (!track.entries.empty()) return track.lost;
-  if (track.lost_word) track.lost_word.cell() = 0;
-  return std::exchange(track.lost, {});
+  if (!track.entries.empty()) return lost;
+  track.lost = {};
+  const bool cleared = in_graphs.ok() || graphs_.Acknowledge(ContextOf(key), std::get<2>(key));
+  if (cleared && track.lost_word) track.lost_word.cell() = 0;
+  return lost;
 }
 
 Result<uintptr_t> StreamMonitor::LostWord(Stream& stream) {
@@ -221,10 +258,30 @@ Result<uintptr_t> StreamMonitor::LostWord(Stream& stream) {
   const MutexLock lock(mutex_);
   Track& track = tracks_[key];
   if (!track.lost_word) {
-    word.cell() = track.lost.ok() ? 0 : 1;
+    word.cell() = track.lost.ok() && GraphsLoss(key).ok() ? 0 : 1;
     track.lost_word = std::move(word);
   }
   return track.lost_word.address();
+}
+
+std::string StreamMonitor::Describe(Stream& stream) {
+  const Result<StreamKey> key = KeyOf(stream);
+  const MutexLock lock(mutex_);
+  const auto found = key.ok() ? tracks_.find(*key) : tracks_.end();
+  if (found == tracks_.end()) return {};
+  for (const Entry& entry : found->second.entries) {
+    if (entry.waits && !entry.Passed()) return entry.operation->Describe();
+  }
+  return {};
+}
+
+void StreamMonitor::Welcome(Stream& stream) {
+  MutexLock lock(mutex_);
+  if (!graphs_.HasLosses()) return;
+  lock.unlock();
+  const Result<StreamKey> key = KeyOf(stream);
+  lock.lock();
+  if (key.ok()) graphs_.Acknowledge(ContextOf(*key), std::get<2>(*key));
 }
 
 void StreamMonitor::Forget(Stream& stream) {

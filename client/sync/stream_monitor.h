@@ -10,6 +10,7 @@
 #include <tuple>
 #include <vector>
 
+#include "client/sync/graphs.h"
 #include "client/sync/operation.h"
 #include "client/sync/seat.h"
 #include "client/sync/stream_words.h"
@@ -65,21 +66,26 @@ class StreamMonitor {
     std::shared_ptr<void> kept;
     // Set by Add.
     uint64_t sequence = 0;
+    // Whether it has been failed to end a deadlock.
+    bool ended = false;
 
     bool Passed() const { return *end >= end_value; }
     bool SharesQueue() const { return room == Room::kCrowded || room == Room::kShared; }
   };
 
   static Result<StreamKey> KeyOf(Stream& stream);
+  static ContextKey ContextOf(const StreamKey& key) { return {std::get<0>(key), std::get<1>(key)}; }
 
   // The client's I/O thread does the watching, for as long as the object lives.
   void Watch(Client& client, std::weak_ptr<Watched> watched);
   // Fails for a stream whose wait was released by a failure, until Acknowledge is called.
-  Result<Room> Admit(const StreamKey& key, size_t queues);
+  // No graph is launched on a stream that is the library's `own`.
+  Result<Room> Admit(const StreamKey& key, size_t queues, bool own);
   // Whether a stream in the key's device context has a wait that the write would end.
   bool Awaits(const StreamKey& key, const Cell& cell, uint64_t value);
   // Call this before any step of the operation is enqueued.
   void Add(const StreamKey& key, const DeviceContext& place, Entry entry);
+  void Add(const ContextKey& context, std::shared_ptr<Replay> replay);
   // Drops the entries that the streams have passed.
   void Harvest();
 
@@ -89,6 +95,10 @@ class StreamMonitor {
   // The device address of a word that is set to 1 before a failure releases the stream, and cleared
   // by Acknowledge.
   Result<uintptr_t> LostWord(Stream& stream);
+  // What the stream is waiting for, or nothing.
+  std::string Describe(Stream& stream);
+  // For a stream that has just been created, and so has no part in any earlier loss.
+  void Welcome(Stream& stream);
   void Forget(Stream& stream);
 
  private:
@@ -118,8 +128,11 @@ class StreamMonitor {
   Tracks::iterator EndDeadlocks(Tracks::iterator first) PEERMAP_REQUIRES(mutex_);
   static void Pop(Track& track, Litter* litter);
   // Returns whether it found a new failure.
-  static bool NoticeFailure(Track& track);
-  static void Lose(Track& track, const Status& why);
+  bool NoticeFailure(const StreamKey& key, Track& track) PEERMAP_REQUIRES(mutex_);
+  void Lose(const StreamKey& key, Track& track, const Status& why) PEERMAP_REQUIRES(mutex_);
+  void FailGraphs(const ContextKey& context, const Status& why) PEERMAP_REQUIRES(mutex_);
+  static void Spoil(Track& track);
+  Status GraphsLoss(const StreamKey& key) const PEERMAP_REQUIRES(mutex_);
   // Runs on the background thread. Abandons the stream's operations if its device context has
   // failed.
   void CheckPlace(const StreamKey& key, const DeviceContext& place);
@@ -127,6 +140,7 @@ class StreamMonitor {
   Mutex mutex_;
   std::vector<std::weak_ptr<Watched>> watched_ PEERMAP_GUARDED_BY(mutex_);
   Tracks tracks_ PEERMAP_GUARDED_BY(mutex_);
+  Graphs graphs_ PEERMAP_GUARDED_BY(mutex_);
   uint64_t last_sequence_ PEERMAP_GUARDED_BY(mutex_) = Random<uint64_t>() >> 1;
 };
 

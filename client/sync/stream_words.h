@@ -19,6 +19,7 @@ class StreamWord {
  public:
   StreamWord() = default;
   explicit operator bool() const { return word_ != nullptr; }
+  // The next seven cells are the owner's too, but are not set to 0.
   Cell& cell() const { return *word_->cell; }
   // The word's address for the streams of its device context.
   uintptr_t address() const { return word_->address; }

@@ -33,6 +33,10 @@ class Timeline::Queued final : public Operation {
   void Abandon() override { Spoil(); }
   void EndDeadlock() override { End(Loss::kDeadlock); }
 
+  std::string Describe() const override {
+    return Concat("a timeline is at ", timeline_->Value(), ", not yet at ", value_);
+  }
+
   bool IsEndedBy(const Cell& cell, uint64_t value) const override {
     return !signals_ && &cell == &timeline_->shared_.value && value >= value_ && IsAhead();
   }
@@ -201,7 +205,8 @@ Result<uintptr_t> Timeline::AddressFor(const Stream& stream) const {
 
 Status Timeline::Signal(Stream& stream, uint64_t value) {
   PEERMAP_TRY(CheckSignal(value));
-  PEERMAP_LET(StreamBatch batch, StreamBatch::For(stream));
+  PEERMAP_LET(StreamBatch batch, StreamBatch::For(stream, StreamBatch::Use::kCapturable));
+  if (batch.capture() != 0) return Capture(batch, value, true);
   if (batch.crowded()) {
     // A stream that has ended its work needs no hardware queue to say so.
     if (stream.Synchronize(Deadline::In({})).ok()) return Signal(value);
@@ -229,7 +234,11 @@ Status Timeline::Wait(Stream& stream, uint64_t value) {
 
 Status Timeline::EnqueueWait(Stream& stream, uint64_t value) {
   PEERMAP_TRY(CheckValue(value));
-  PEERMAP_LET(StreamBatch batch, StreamBatch::For(stream));
+  // A flush cannot be captured.
+  const auto use =
+      RdmaTarget() == FlushScope::kNone ? StreamBatch::Use::kCapturable : StreamBatch::Use::kPlain;
+  PEERMAP_LET(StreamBatch batch, StreamBatch::For(stream, use));
+  if (batch.capture() != 0) return Capture(batch, value, false);
   if (Value() >= value) return {};
   PEERMAP_TRY(FailureAt(value));
   PEERMAP_LET(const uintptr_t base, AddressFor(stream));

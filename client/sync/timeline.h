@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "client/sync/region.h"
-#include "client/sync/stream_monitor.h"
+#include "client/sync/stream_batch.h"
 #include "client/sync/timeline_memory.h"
 #include "common/os/mutex.h"
 
@@ -40,12 +40,16 @@ class Timeline final : public Watched, public std::enable_shared_from_this<Timel
   Status Signal(Stream& stream, uint64_t value);
   Status Wait(Stream& stream, uint64_t value);
 
+  // Lets signals and waits be captured in a graph. Each launch adds `step` to their values.
+  Status SetReplayStep(uint64_t step);
+
   void Patrol() override;
   void BeforeRelease() override;
   Seat& seat() override { return *seat_; }
 
  private:
   class Queued;
+  class Captured;
   using Loss = TimelineMemory::Loss;
 
   explicit Timeline(std::shared_ptr<Region> region);
@@ -54,6 +58,8 @@ class Timeline final : public Watched, public std::enable_shared_from_this<Timel
   Status CheckSignal(uint64_t value) const;
   FlushScope RdmaTarget() const;
   Status EnqueueWait(Stream& stream, uint64_t value);
+  // In captured_timeline.cc.
+  Status Capture(StreamBatch& batch, uint64_t value, bool signals);
   Result<uintptr_t> AddressFor(const Stream& stream) const;
   bool HasSignaller() const;
   void NoticeLoss();
@@ -75,6 +81,12 @@ class Timeline final : public Watched, public std::enable_shared_from_this<Timel
   // Held while `on_end_` runs, so that it is never called after Close.
   Mutex on_end_mutex_;
   std::function<void()> on_end_ PEERMAP_GUARDED_BY(on_end_mutex_);
+
+  Mutex capture_mutex_;
+  uint64_t replay_step_ PEERMAP_GUARDED_BY(capture_mutex_) = 0;
+  // The latest graph capture with a signal, and the first value that it signals.
+  uint64_t capture_ PEERMAP_GUARDED_BY(capture_mutex_) = 0;
+  uint64_t first_captured_ PEERMAP_GUARDED_BY(capture_mutex_) = 0;
 };
 
 }  // namespace peermap::internal

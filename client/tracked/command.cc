@@ -206,7 +206,7 @@ class Command {
 
   static Status PrepareHelper(Part& part, Stream& stream) {
     part.helper.reset();
-    PEERMAP_LET(StreamBatch batch, StreamBatch::For(stream));
+    PEERMAP_LET(StreamBatch batch, StreamBatch::For(stream, StreamBatch::Use::kOwn));
     Backend& backend = *PerProcess<Backends>().Loaded(stream.backend());
     PEERMAP_LET(const Location shared, part.use.buffer->region().At(backend, stream.place()));
     part.helper_base = shared.device;

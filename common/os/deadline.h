@@ -17,6 +17,7 @@ class Deadline {
   using Duration = std::chrono::nanoseconds;
 
   static Deadline Never() { return Deadline(Clock::time_point::max()); }
+  static Deadline Passed() { return Deadline(Clock::time_point()); }
   // Never, for a negative duration or one that would overflow the clock.
   static Deadline In(Duration duration) {
     constexpr Duration kLongest = std::chrono::years(100);

@@ -231,7 +231,7 @@ def _models(receiver: Receiver, rounds: int) -> list[Row]:
     ]
 
 
-SUBJECTS = ("frames", "models", "pipelines")
+SUBJECTS = ("frames", "models", "pipelines", "collectives")
 
 
 def measure(subjects: list[str], rounds: int) -> tuple[str, list[Row]]:
@@ -240,4 +240,9 @@ def measure(subjects: list[str], rounds: int) -> tuple[str, list[Row]]:
     rows += _models(receiver, rounds) if "models" in subjects else []
     receiver.close()
     rows += pipelines.measure(rounds) if "pipelines" in subjects else []
+    if "collectives" in subjects:
+        # Only it needs CuPy.
+        from . import collectives  # noqa: PLC0415
+
+        rows += collectives.measure(rounds)
     return f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}", rows

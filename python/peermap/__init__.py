@@ -10,10 +10,11 @@ and a timeout of None never expires. Everything is thread-safe, and Ctrl-C inter
 """
 
 from peermap import _leaving, _native
-from peermap._channels import ANY_TAG, Channel, Group, Request, Transfer, wait_all
+from peermap._channels import ANY_TAG, Channel, Request, Transfer, wait_all, wait_any
 from peermap._client import Client, Notice, Stats, connect
 from peermap._common import Access
 from peermap._errors import Error
+from peermap._groups import Group
 from peermap._memory import Buffer, Loan, Memory, Tensor, View
 from peermap._names import Attachment, Claim, NameInfo, Update, Watch
 from peermap._ordering import Event, Timeline
@@ -59,6 +60,7 @@ __all__ = [
     "synchronize",
     "take_progress",
     "wait_all",
+    "wait_any",
 ]
 
 # Make tracebacks and pickles use the public names, not those of the private modules.

@@ -1,6 +1,6 @@
-"""Channels and groups."""
+"""Channels and requests."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from peermap import _native
@@ -22,7 +22,7 @@ class Transfer:
 
 
 class Request(HandleOwner):
-    """A send or receive that has been posted. Dropping the request does not stop the transfer."""
+    """A send, receive or collective that has been posted. Dropping the request does not stop it."""
 
     def wait(self, stream: StreamLike) -> None:
         """Makes the stream's later work wait until the transfer is complete."""
@@ -38,13 +38,18 @@ def wait_all(requests: Iterable[Request], stream: StreamLike) -> None:
     _native.requests_hold([request._handle for request in requests], stream)
 
 
+def wait_any(requests: Sequence[Request], timeout: float | None = None) -> int:
+    """Waits on the host, and returns the index of the first request that has ended or failed."""
+    return _native.requests_wait_any([request._handle for request in requests], timeout)
+
+
 class Channel(HandleOwner):
     """One end of a channel. The two ends send each other tagged messages in stream order.
 
-    A message is any contiguous memory, and is kept alive until its transfer is complete. Posting
-    returns at once, unless the other end has not been opened yet; `timeout` limits that wait. A
-    receive matches the earliest unmatched send with its tag, and truncates a message that does not
-    fit.
+    A message is contiguous memory or a 2D or 3D block of an array, such as `grid[:, 0]`. It is kept
+    alive until its transfer is complete. Posting returns at once, unless the other end has not been
+    opened yet; `timeout` limits that wait. A receive matches the earliest unmatched send with its
+    tag, and truncates a message that does not fit.
     """
 
     def __init__(self, handle: _native.Handle, device: str, *needs: object) -> None:
@@ -101,6 +106,10 @@ class Channel(HandleOwner):
         """Like `receive`, but the stream does not wait for the transfer until `Request.wait`."""
         return self._post(into, stream, tag, timeout, receives=True, holds=False)
 
+    def probe(self, *, tag: int = ANY_TAG, timeout: float | None = None) -> Transfer:
+        """Waits for a send that a receive with `tag` would match, without receiving it."""
+        return Transfer(*_native.channel_probe(self._handle, tag, timeout))
+
     def _post(
         self,
         memory: MemoryLike,
@@ -115,23 +124,3 @@ class Channel(HandleOwner):
             _native.post(self._handle, memory, receives, holds, tag, stream, self.device, timeout),
             self,
         )
-
-
-class Group(HandleOwner):
-    """Processes of one user and job that have found each other, from `Client.join_group`."""
-
-    def __init__(
-        self, handle: _native.Handle, rank: int, size: int, device: str, *needs: object
-    ) -> None:
-        super().__init__(handle, *needs)
-        self.rank = rank
-        self.size = size
-        self.device = device
-
-    def channel(self, rank: int) -> Channel:
-        """Returns the channel to `rank`, which may be this process's own rank."""
-        return Channel(_native.group_channel(self._handle, rank), self.device, *self._needs)
-
-    def barrier(self, stream: StreamLike) -> None:
-        """Makes the stream's later work wait until every rank's stream has reached its barrier."""
-        _native.group_barrier(self._handle, stream, self.device)

@@ -61,6 +61,10 @@ class Timeline(HandleOwner):
         """
         return Token(_native.timeline_export(self._handle, access, timeout))
 
+    def set_replay_step(self, step: int) -> None:
+        """Lets a CUDA graph capture signals and waits. Each replay adds `step` to their values."""
+        _native.timeline_set_replay_step(self._handle, step)
+
     def signal(self, value: int, *, stream: StreamLike = None) -> None:
         """Advances the timeline to `value`, either now or after the earlier work of `stream`."""
         _native.timeline_signal(self._handle, value, stream)

@@ -1,4 +1,4 @@
-"""Handles a sender that died before writing a tensor that this process has received."""
+"""Handles a sender that died before writing a tensor that this process has received or awaits."""
 
 from collections.abc import Callable
 from multiprocessing import util
@@ -9,6 +9,8 @@ from peermap._errors import Error
 count = 0
 # Observers run in the main thread, before the exception is raised there.
 observers: list[Callable[[], None]] = []
+# By the key of `_native.group_alarm`: gives the exception for a group that has lost a collective.
+groups: dict[int, Callable[[], Exception | None]] = {}
 
 
 def note() -> None:
@@ -24,3 +26,8 @@ def error(message: str) -> Error | None:
     An exiting process terminates its daemonic children, and no longer computes with their tensors.
     """
     return None if util.is_exiting() else Error("PEER_LOST", message)
+
+
+def group_error(key: int) -> Exception | None:
+    explain = groups.get(key)
+    return None if explain is None or util.is_exiting() else explain()

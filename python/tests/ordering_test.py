@@ -31,12 +31,12 @@ def test_a_stream_keeps_what_it_copies_and_notifies_behind_it(client):
     assert (stream.native == 0) == (DEVICE == "host")
 
 
-def test_a_copy_must_fit_and_be_contiguous(client):
+def test_a_copy_must_fit_and_be_a_block(client):
     stream, buffer = peermap.Stream(DEVICE), client.alloc(8, DEVICE)
     with refused("INVALID_ARGUMENT", "9 bytes into 8"):
         stream.copy(buffer, bytes(9))
     with refused("INVALID_ARGUMENT", "not contiguous"):
-        stream.copy(buffer.tensor(4, "uint8", strides=[2]), bytes(4))
+        stream.copy(buffer.tensor((2, 2), "uint8", strides=[1, 2]), bytes(4))
     stream.close()
     with refused("INVALID_ARGUMENT", "closed"):
         stream.synchronize()

@@ -96,7 +96,7 @@ struct Counts {
   using Count = std::atomic<uint64_t>;
   Count opens, batches, stale, timeouts, passes, stream_closes, notices;
   Count retires, unretired_frees, loans;
-  Count messages, staged_messages, lost_talks;
+  Count messages, staged_messages, collectives, lost_talks;
   Count attachments, updates, torn_names;
   Count shelf_changes, shelf_checks, shelf_refusals;
 };

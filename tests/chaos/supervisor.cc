@@ -94,7 +94,8 @@ class Supervisor {
               << counts.notices << " notices, " << counts.stale << " opens stale, "
               << counts.timeouts << " timed out\n"
               << counts.messages << " checked messages, " << counts.staged_messages
-              << " of them staged, " << counts.lost_talks << " conversations ended by a death\n"
+              << " of them staged, " << counts.collectives << " checked collectives, "
+              << counts.lost_talks << " conversations ended by a death\n"
               << counts.attachments << " checked attachments, " << counts.updates
               << " updates in place, " << counts.torn_names << " torn names met\n"
               << counts.shelf_checks << " checks of unattached names, " << counts.shelf_changes
@@ -250,9 +251,9 @@ class Supervisor {
     board_.phase = Phase::kCalm;
     crew_->Recount();
     TickUntilAll([&](size_t index) { return crew_->Steps(index) >= steps; });
-    while (board_.counts.messages == 0 || board_.counts.attachments == 0) {
+    while (board_.counts.collectives == 0 || board_.counts.attachments == 0) {
       if (Elapsed().count() > plan_.seconds)
-        throw std::runtime_error("no message or no name gets through");
+        throw std::runtime_error("no collective or no name gets through");
       Tick();
     }
     board_.phase = Phase::kSettle;

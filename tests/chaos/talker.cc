@@ -1,11 +1,12 @@
 // A worker's thread that holds conversations on channels: stamped messages in both directions, each
-// followed by a signal that must not come if the message has not.
+// followed by a signal that must not come if the message has not. Some end with collectives.
 #include <algorithm>
 #include <functional>
 #include <numeric>
 #include <optional>
 #include <vector>
 
+#include "tests/chaos/collectives.h"
 #include "tests/chaos/memory.h"
 #include "tests/chaos/worker.h"
 
@@ -115,6 +116,15 @@ class Talker {
         return;
       }
     }
+    if (!script.OneIn(3)) return;
+    RunCollectives({.worker = worker_,
+                    .rank = invited ? 1 : 0,
+                    .seed = seed,
+                    .peer_lives = [&] { return Lives(peer); },
+                    .stamper = stamper_,
+                    .exportable = memory_.window.get(),
+                    .pageable = pageable_.data()});
+    Drain();
   }
 
   void Exchange(const Channel& channel, bool sends, size_t words, uint32_t stamp,

@@ -30,7 +30,7 @@ TEST_F(BenchTest, EveryRatioTargetHasAFloorOnAGpuAndNoneOnTheHost) {
     EXPECT_EQ(row["floor"].is_null(), !OnGpu()) << row["work"].text();
     EXPECT_EQ(row["result"].text() == "n/a", !OnGpu()) << row["work"].text();
   }
-  EXPECT_EQ(speed_targets, OnGpu() ? 16 : 14);
+  EXPECT_EQ(speed_targets, OnGpu() ? 18 : 14);
 }
 
 TEST_F(BenchTest, ItTimesLoansReclaimingAndARestartOfItsOwnDaemon) {

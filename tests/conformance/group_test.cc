@@ -132,8 +132,8 @@ TEST_F(Groups, ATakenRankIsNamedAnotherUserFindsNobodyAndADeathEndsTheWait) {
   };
   const auto second = [&](Rank& rank) {
     const Client client = Attach();
-    // A timeline, three channels and a card.
-    EXPECT_EVENTUALLY(Listed() == 5);
+    // A timeline, three channels, a card and the board.
+    EXPECT_EVENTUALLY(Listed() == 6);
     EXPECT_REFUSED(INVALID_ARGUMENT, "PID [0-9]+ .*already there.*PEERMAP_JOB",
                    client.JoinGroup("world", As(0, 3)));
     rank.peer(2).Sync();

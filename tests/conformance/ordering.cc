@@ -31,6 +31,28 @@ End::End(const Link& peer, bool creates, const ExportOptions& options, Device de
   peer.Sync();
 }
 
+Party::Party(const Rank& rank, Device device)
+    : stream(device.backend == Backend() ? MakeStream() : Stream::Create(device)),
+      group(client.JoinGroup("world", {.rank = rank.index(),
+                                       .size = rank.size(),
+                                       .job = "test",
+                                       .device = device,
+                                       .timeout = kPatience})) {}
+
+void RunParties(int ranks, const std::function<void(Rank&, Party&)>& body,
+                const RankOptions& options) {
+  const auto member = [&](Rank& rank) {
+    Party party(rank);
+    body(rank, party);
+  };
+  RunRanks(std::vector<RankSpec>(ranks, {member, options}));
+}
+
+void Put(void* to, const void* from, size_t size) {
+  if (size == 0) return;
+  OnHost() ? static_cast<void>(std::memcpy(to, from, size)) : Gpu().Copy(to, from, size);
+}
+
 void RunEnds(const std::function<void(Peer&, End&)>& first,
              const std::function<void(Peer&, End&)>& second, const RankOptions& first_options,
              const RankOptions& second_options) {

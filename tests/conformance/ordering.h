@@ -36,6 +36,33 @@ void RunEnds(const std::function<void(Peer&, End&)>& first,
              const std::function<void(Peer&, End&)>& second, const RankOptions& first_options = {},
              const RankOptions& second_options = {});
 
+// One rank's part in a group of all the test's ranks.
+struct Party {
+  explicit Party(const Rank& rank, Device device = FirstDevice());
+
+  Client client = Attach();
+  Stream stream;
+  Group group;
+};
+
+void RunParties(int ranks, const std::function<void(Rank&, Party&)>& body,
+                const RankOptions& options = {});
+
+// Copies to and from any memory, on no stream of the test's.
+void Put(void* to, const void* from, size_t size);
+template <typename T>
+void Put(void* to, const std::vector<T>& values) {
+  Put(to, values.data(), values.size() * sizeof(T));
+}
+template <typename T>
+std::vector<T> Get(const void* from, size_t count) {
+  std::vector<T> values(count);
+  Put(values.data(), from, count * sizeof(T));
+  return values;
+}
+
+inline uint32_t* WordsOf(const Memory& memory) { return static_cast<uint32_t*>(memory.data()); }
+
 // Posts after the other rank if `second`, and else before it.
 template <typename Post>
 Request PostInTurn(const Link& peer, bool second, Post post) {

@@ -27,6 +27,9 @@ cc_library(
     hdrs = ["core.h"],
     # It is optimised under the sanitizers too.
     apart = ["kernels.cc"],
-    deps = [":hooks"],
+    deps = [
+        ":hooks",
+        "//client/backend/kernels:on_host",
+    ],
     alwayslink = True,
 )

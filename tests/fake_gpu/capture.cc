@@ -51,15 +51,22 @@ Code StreamBeginCapture(void* stream, CaptureMode mode) {
   found->capture = CaptureStatus::kActive;
   found->capture_mode = mode;
   found->capturer = std::this_thread::get_id();
+  BeginGraph(found);
   return kOk;
 }
 
-Code StreamEndCapture(void* stream) {
+Code StreamEndCapture(void* stream, void** graph) {
   FAKE_GPU_LOCK();
   std::shared_ptr<Stream> found;
   FAKE_GPU_TRY(FindStream(&found, stream));
   const CaptureStatus status = std::exchange(found->capture, CaptureStatus::kNone);
   if (status == CaptureStatus::kNone) return kIllegalState;
+  void* handle = std::exchange(found->graph, nullptr).get();
+  if (status == CaptureStatus::kActive && graph != nullptr) {
+    *graph = handle;
+  } else {
+    Gpu().graphs.erase(handle);
+  }
   return status == CaptureStatus::kActive ? kOk : kCaptureInvalidated;
 }
 

@@ -83,6 +83,15 @@ Code StreamCopy(void* stream, uintptr_t to, uintptr_t from, size_t size, bool pe
   return CheckContext(*on->context);
 }
 
+Code StreamCopyRows(void* stream, uintptr_t to, size_t to_stride, uintptr_t from,
+                    size_t from_stride, size_t bytes, size_t rows) {
+  if (to_stride < bytes || from_stride < bytes) return kInvalidValue;
+  for (size_t row = 0; row < rows; ++row) {
+    FAKE_GPU_TRY(StreamCopy(stream, to + (row * to_stride), from + (row * from_stride), bytes));
+  }
+  return kOk;
+}
+
 Code Copy(uintptr_t to, uintptr_t from, size_t size) {
   FAKE_GPU_TRY(StreamCopy(nullptr, to, from, size));
   return StreamSynchronize(nullptr);

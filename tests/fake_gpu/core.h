@@ -236,18 +236,40 @@ Code StreamCall(void* stream, void (*function)(void*), void* argument);
 Code StreamCopy(void* stream, uintptr_t to, uintptr_t from, size_t size, bool peer_form = false);
 // On the default stream; finished when it returns.
 Code Copy(uintptr_t to, uintptr_t from, size_t size);
-// Captured work is dropped: there are no graphs to launch.
+// A 2D copy.
+Code StreamCopyRows(void* stream, uintptr_t to, size_t to_stride, uintptr_t from,
+                    size_t from_stride, size_t bytes, size_t rows);
 Code StreamBeginCapture(void* stream, CaptureMode mode);
-// kCaptureInvalidated if the capture was no longer valid.
-Code StreamEndCapture(void* stream);
+// kCaptureInvalidated if the capture was no longer valid. Without `graph`, the work is dropped.
+Code StreamEndCapture(void* stream, void** graph = nullptr);
 Code StreamGetCaptureStatus(CaptureStatus* status, void* stream);
 Code ExchangeCaptureMode(CaptureMode* mode);
+
+// Graphs. Each handle, and each launch until it has ended, keeps the graph. Its branches run at the
+// same time, and a launch does not hold a hardware queue.
+
+struct CaptureInfo {
+  uint64_t id = 0;
+  void* graph = nullptr;
+  void* const* tips = nullptr;
+  size_t tip_count = 0;
+};
+Code StreamGetCaptureInfo(CaptureInfo* info, void* stream);
+Code StreamSetTips(void* stream, void* const* tips, size_t count);
+// `release` is called when the graph ends.
+Code GraphKeep(void* graph, void (*release)(void*), void* object);
+// Makes another handle.
+Code GraphShare(void** copy, void* graph);
+Code GraphDestroy(void* graph);
+Code GraphLaunch(void* graph, void* stream);
 
 // Words in registered host memory. A wait compares cyclically.
 struct WordStep {
   uintptr_t address;
   uint64_t value;
   bool waits;
+  // It writes the low half alone.
+  bool narrow = false;
 };
 // They take one place in the queue together.
 Code StreamSteps(void* stream, const WordStep* steps, size_t count);
@@ -262,7 +284,10 @@ Code HostUnregister(uintptr_t base);
 //   count_mismatches(u32* data, u64 words, u32 seed, u64* count)   adds to *count
 //   delay(u64 nanoseconds)
 //   scribble(u32* data, u64 nanoseconds)                   keeps incrementing *data
+// and the library's own, peermap_reduce and peermap_copy.
 
+// Loading a module waits for the context's work.
+Code ModuleLoad();
 Code KernelFind(const void** kernel, std::string_view name);
 Code KernelLaunch(const void* kernel, void* stream, void** parameters);
 

@@ -98,9 +98,19 @@ constexpr std::array kKernels{
     Kernel{"count_mismatches", {8, 8, 4, 8}, CountMismatches},
     Kernel{"delay", {8}, Delay},
     Kernel{"scribble", {8, 8}, Scribble},
+    Kernel{"peermap_reduce"},
+    Kernel{"peermap_copy"},
 };
 
 }  // namespace
+
+Code ModuleLoad() {
+  FAKE_GPU_LOCK();
+  Context* context = nullptr;
+  FAKE_GPU_TRY(CurrentContext(&context));
+  AwaitContext(lock, *context);
+  return kOk;
+}
 
 Code KernelFind(const void** kernel, std::string_view name) {
   FAKE_GPU_TRY(CheckInitialized());
@@ -118,6 +128,9 @@ Code KernelLaunch(const void* kernel, void* stream, void** parameters) {
   FAKE_GPU_TRY(FindStream(&on, stream));
   if (kernel == nullptr || parameters == nullptr) return kInvalidValue;
   const auto* found = static_cast<const Kernel*>(kernel);
+  if (found->run == nullptr) {
+    return Enqueue(lock, on, LibraryKernel(found->name, on.get(), parameters));
+  }
   Arguments arguments{};
   for (size_t i = 0; i < arguments.size() && found->sizes[i] != 0; ++i) {
     std::memcpy(&arguments[i], parameters[i], found->sizes[i]);

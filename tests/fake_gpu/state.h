@@ -33,6 +33,7 @@ using Lock = std::unique_lock<std::mutex>;
 using Work = std::function<void(Lock&)>;
 
 struct Stream;
+struct Graph;
 struct Pool;
 
 // Never freed, so that a stale handle gives an error.
@@ -74,6 +75,9 @@ struct Stream {
   CaptureStatus capture = CaptureStatus::kNone;
   CaptureMode capture_mode = CaptureMode::kGlobal;
   std::thread::id capturer;
+  // While it is capturing: the graph, and the nodes on which its next work will depend.
+  std::shared_ptr<Graph> graph;
+  std::vector<void*> tips;
 
   // Whether its context has failed or ended, so that work is skipped.
   bool abandoned() const { return context->id != context_id || context->error != kOk; }
@@ -157,6 +161,9 @@ struct State {
   std::deque<Context> contexts;
   std::map<void*, std::shared_ptr<Stream>> streams;
   std::map<void*, std::shared_ptr<Event>> events;
+  // Their addresses are never used again, so that a stale handle is always noticed.
+  std::map<void*, std::shared_ptr<Stream>> destroyed_streams;
+  std::map<void*, std::shared_ptr<Graph>> graphs;
 
   // Device addresses, which the host cannot touch.
   Reservation arena;
@@ -243,6 +250,13 @@ Code CheckNoCapture();
 Code CheckNoCapture(Stream& stream);
 // kCaptureImplicit if this is a default stream that would wait for a capturing one.
 Code CheckNoImplicitCapture(const Stream& stream);
+
+// graph.cc
+void BeginGraph(const std::shared_ptr<Stream>& stream);
+void AddToGraph(Stream& stream, Work work);
+
+// library_kernels.cc
+Work LibraryKernel(std::string_view name, const Stream* stream, void** parameters);
 
 // memory.cc
 Allocation* FindAllocation(uintptr_t address, Mapping** mapping);

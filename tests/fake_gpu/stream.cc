@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstdio>
+#include <cstdlib>
 #include <utility>
 
 #include "tests/fake_gpu/state.h"
@@ -126,6 +128,11 @@ Code FindStream(std::shared_ptr<Stream>* stream, void* handle) {
     }
     return kOk;
   }
+  if (Gpu().destroyed_streams.contains(handle)) {
+    // A real driver reads freed memory, and only sometimes crashes.
+    std::fputs("fake GPU: a stream was used after it had been destroyed\n", stderr);
+    std::abort();
+  }
   const auto found = Gpu().streams.find(handle);
   if (found == Gpu().streams.end()) return kInvalidHandle;
   *stream = found->second;
@@ -140,7 +147,11 @@ Code Enqueue(Lock& lock, const std::shared_ptr<Stream>& stream, Work work,
   if (stream->destroyed) return kInvalidHandle;
   FAKE_GPU_TRY(CheckNoImplicitCapture(*stream));
   if (stream->capture == CaptureStatus::kInvalidated) return kCaptureInvalidated;
-  if (stream->capture == CaptureStatus::kActive) return kOk;
+  if (stream->capture == CaptureStatus::kActive) {
+    // Only events have such a step, and they have no part in graphs here.
+    if (!on_enqueue) AddToGraph(*stream, std::move(work));
+    return kOk;
+  }
   if (on_enqueue) on_enqueue();
   Marks marks = WaitsInQueue(stream);
   std::ranges::move(ImplicitWaits(stream), std::back_inserter(marks));
@@ -153,7 +164,7 @@ Code Enqueue(Lock& lock, const std::shared_ptr<Stream>& stream, Work work,
 
 Code EnqueueWait(Lock& lock, const std::shared_ptr<Stream>& stream, Work work) {
   FAKE_GPU_TRY(Enqueue(lock, stream, std::move(work)));
-  stream->last_wait = stream->enqueued;
+  if (stream->capture == CaptureStatus::kNone) stream->last_wait = stream->enqueued;
   return kOk;
 }
 
@@ -201,7 +212,7 @@ Code StreamDestroy(void* stream) {
   FAKE_GPU_LOCK();
   const auto found = Gpu().streams.find(stream);
   if (found == Gpu().streams.end()) return kInvalidHandle;
-  RemoveStream(std::shared_ptr(found->second));
+  RemoveStream(Gpu().destroyed_streams[stream] = found->second);
   return kOk;
 }
 

@@ -22,7 +22,11 @@ void Run(Lock& lock, const Stream& stream, const WordStep& step) {
     auto* address = reinterpret_cast<uint64_t*>(pieces->front().data.get());
     const std::atomic_ref word(*address);
     if (!step.waits) {
-      word = step.value;
+      if (step.narrow) {
+        std::atomic_ref(*reinterpret_cast<uint32_t*>(address)) = step.value;
+      } else {
+        word = step.value;
+      }
       syscall(SYS_futex, address, FUTEX_WAKE, INT_MAX);
       return;
     }

@@ -22,9 +22,9 @@ cc_library(
 cc_library(
     name = "raw_cuda",
     srcs = [
-        "kernels_ptx.h",
         "raw_cuda.cc",
     ],
+    hdrs = ["kernels_ptx.h"],
     deps = [
         ":cuda_api",
         "//tests/support:raw_gpu",

@@ -47,6 +47,22 @@ CUcontext MakeGreenContext() {
   return context;
 }
 
+Graph::Graph(void* stream, const std::function<void()>& body) {
+  const CudaApi& cu = Cuda();
+  CUgraph graph = nullptr;
+  CUgraphExec instance = nullptr;
+  CheckCuda(cu.cuStreamBeginCapture(static_cast<CUstream>(stream), CU_STREAM_CAPTURE_MODE_GLOBAL));
+  body();
+  CheckCuda(cu.cuStreamEndCapture(static_cast<CUstream>(stream), &graph));
+  CheckCuda(cu.cuGraphInstantiate(&instance, graph, 0));
+  instance_ = {instance, cu.cuGraphExecDestroy};
+  CheckCuda(cu.cuGraphDestroy(graph));
+}
+
+void Graph::Launch(void* stream) const {
+  CheckCuda(Cuda().cuGraphLaunch(instance_.get(), static_cast<CUstream>(stream)));
+}
+
 void CheckCuda(CUresult result, std::source_location where) {
   if (result == CUDA_SUCCESS) return;
   const char* name = nullptr;

@@ -4,6 +4,8 @@
 
 #include <cuda.h>
 
+#include <functional>
+#include <memory>
 #include <source_location>
 
 namespace peermap::testing {
@@ -92,6 +94,10 @@ namespace peermap::testing {
   X(cuStreamEndCapture)                 \
   X(cuStreamIsCapturing)                \
   X(cuGraphDestroy)                     \
+  X(cuGraphInstantiate)                 \
+  X(cuGraphLaunch)                      \
+  X(cuGraphExecDestroy)                 \
+  X(cuStreamWriteValue32)               \
   X(cuLaunchHostFunc)                   \
   X(cuLaunchKernel)                     \
   X(cuModuleLoadData)                   \
@@ -117,6 +123,17 @@ const CudaApi& Cuda();
 
 // A green context over the whole of the first device, as a context that can be made current.
 CUcontext MakeGreenContext();
+
+// The work that `body` enqueues on the stream, captured in global mode and ready to launch.
+class Graph {
+ public:
+  Graph(void* stream, const std::function<void()>& body);
+  void Launch(void* stream) const;
+  void Destroy() { instance_ = nullptr; }
+
+ private:
+  std::shared_ptr<CUgraphExec_st> instance_;
+};
 
 // Throws std::runtime_error, naming the error and the caller, unless `result` is CUDA_SUCCESS.
 void CheckCuda(CUresult result, std::source_location where = std::source_location::current());

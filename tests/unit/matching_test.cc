@@ -21,7 +21,8 @@ class MatchingTest : public LibraryTest {
   Result<std::shared_ptr<Transfer>> Post(ChannelEnd& end, uintptr_t data, Posting posting) {
     Backend& host = *Host().backend;
     Stream& stream = *streams_.emplace_back(ValueOf(host.CreateStream(ValueOf(host.Resolve(0)))));
-    return end.Post({data, posting}, stream, Soon());
+    PEERMAP_LET(const auto posted, end.Post({data, posting}, stream, Soon()));
+    return std::static_pointer_cast<Transfer>(posted);
   }
   std::shared_ptr<Transfer> Send(char byte, int32_t tag, size_t size = 1) {
     return ValueOf(Post(*sender_, Allocate(byte), {size, tag, 1}));
@@ -100,6 +101,19 @@ TEST_F(MatchingTest, AReceiveEndsWithItsSendersDeath) {
     Skip(60s);
   }
   EXPECT_EQ(receive->Synchronize(Soon()).status().code(), Code::kPeerLost);
+}
+
+// Otherwise the search for a cycle through that wait would stop here, and the streams would hang.
+TEST_F(MatchingTest, ATransferThatWasFailedInADeadlockStillSaysWhatItsStreamWaitsFor) {
+  const auto memory = std::make_unique<ChannelMemory>();
+  Slot slot{};
+  Transfer second({.memory = memory.get()}, {&slot, {1, 0, 0}, Posting{1, 0, 1}});
+  slot.blocked_by = 7;
+  second.EndDeadlock();
+  EXPECT_TRUE(second.Complete());
+  EXPECT_EQ(second.AwaitsLabel(), 7);
+  slot.first = 1;
+  EXPECT_EQ(second.AwaitsLabel(), 0);
 }
 
 using TimelineTest = LibraryTest;

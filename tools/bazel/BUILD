@@ -1,4 +1,5 @@
 exports_files([
+    "compile_kernels.py",
     "environment.BUILD",
     "plain.BUILD",
     "python.BUILD",

@@ -22,19 +22,31 @@ conda_environment = repository_rule(
     environ = ["PEERMAP_DEV_ENV"],
 )
 
-def _python_environment(ctx):
-    name = ctx.attr.file.name.split("/")[-1].removesuffix(".yml")
-
+def _provide(ctx, *arguments):
     # Reading the file makes Bazel come back when it changes.
     ctx.read(ctx.attr.file)
     provided = ctx.execute(
-        ["tools/environment/provide.sh", name],
+        ["tools/environment/provide.sh"] + list(arguments),
         timeout = 3600,
         working_directory = str(ctx.workspace_root),
     )
     if provided.return_code != 0:
         fail(provided.stderr)
-    prefix = provided.stdout.strip()
+    return provided.stdout.strip()
+
+def _kernels_environment(ctx):
+    ctx.symlink(_provide(ctx, "kernels", str(ctx.path(ctx.attr.file))) + "/lib", "lib")
+    ctx.file("BUILD", 'exports_files(["lib/libnvrtc.so.12"])')
+
+kernels_environment = repository_rule(
+    doc = "The compiler of the library's kernels.",
+    implementation = _kernels_environment,
+    attrs = {"file": attr.label(mandatory = True)},
+    environ = ["PEERMAP_DEV_ENV"],
+)
+
+def _python_environment(ctx):
+    prefix = _provide(ctx, ctx.attr.file.name.split("/")[-1].removesuffix(".yml"))
     ctx.symlink(prefix + "/bin", "bin")
     ctx.symlink(prefix + "/include", "include")
     ctx.symlink(prefix + "/lib/python%s/site-packages" % ctx.attr.version, "packages")

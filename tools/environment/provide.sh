@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
-# provide.sh NAME, at the root of the checkout: prints the prefix of python/environments/NAME.yml,
-# which it creates if need be. Bazel and the tools call it, so that C++ work needs none of them.
+# provide.sh NAME [FILE], at the root of the checkout: prints the prefix of FILE's environment, which
+# it creates if need be. FILE is python/environments/NAME.yml by default.
 set -euo pipefail
 source tools/environment/activate.sh
-provide_environment PEERMAP_DEV_PROVIDED "python-$1" "python/environments/$1.yml"
+if (($# == 1)); then name=python-$1; else name=$1; fi
+provide_environment PEERMAP_DEV_PROVIDED "$name" "${2:-python/environments/$1.yml}"
 echo "$PEERMAP_DEV_PROVIDED"

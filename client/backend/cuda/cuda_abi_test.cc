@@ -10,9 +10,15 @@
 #include "client/backend/cuda/abi_testing.h"
 #include "tests/support/process.h"
 
-// Every driver has it, but cuda.h now declares only later forms.
-// NOLINTNEXTLINE(readability-identifier-naming)
+// Every driver has them, but cuda.h now declares only later forms.
+// NOLINTBEGIN(readability-identifier-naming)
 CUresult cuCtxCreate_v2(CUcontext* context, unsigned flags, CUdevice device);
+CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
+                                   CUgraph* graph, const CUgraphNode** nodes, size_t* count);
+#undef cuStreamUpdateCaptureDependencies
+CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode* nodes, size_t count,
+                                           unsigned flags);
+// NOLINTEND(readability-identifier-naming)
 
 namespace peermap::internal {
 
@@ -55,6 +61,22 @@ FIELD(WordOperation, address, CUstreamBatchMemOpParams, writeValue.address);
 FIELD(WordOperation, value, CUstreamBatchMemOpParams, writeValue.value64);
 FIELD(WordOperation, flags, CUstreamBatchMemOpParams, writeValue.flags);
 
+STRUCT(PlaneCopy, CUDA_MEMCPY2D);
+FIELD(PlaneCopy, bytes, CUDA_MEMCPY2D, WidthInBytes);
+FIELD(PlaneCopy, rows, CUDA_MEMCPY2D, Height);
+// STRUCT(Plane, the source's fields of CUDA_MEMCPY2D), which the target's repeat.
+FIELD(Plane, memory_type, CUDA_MEMCPY2D, srcMemoryType);
+FIELD(Plane, address, CUDA_MEMCPY2D, srcDevice);
+FIELD(Plane, stride, CUDA_MEMCPY2D, srcPitch);
+static_assert(offsetof(PlaneCopy, to) == offsetof(CUDA_MEMCPY2D, dstXInBytes));
+
+static_assert(kOperationWriteHalf == CU_STREAM_MEM_OP_WRITE_VALUE_32);
+static_assert(kMemoryTypeUnified == CU_MEMORYTYPE_UNIFIED);
+static_assert(kDeviceComputeMajor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+static_assert(kCaptureActive == CU_STREAM_CAPTURE_STATUS_ACTIVE);
+static_assert(kSetDependencies == CU_STREAM_SET_CAPTURE_DEPENDENCIES);
+static_assert(kUserObjectNoSync == CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+static_assert(kUserObjectMove == CU_GRAPH_USER_OBJECT_MOVE);
 static_assert(kRegisterDeviceMap == CU_MEMHOSTREGISTER_DEVICEMAP);
 static_assert(kOperationWait == CU_STREAM_MEM_OP_WAIT_VALUE_64);
 static_assert(kOperationWrite == CU_STREAM_MEM_OP_WRITE_VALUE_64);

@@ -198,7 +198,8 @@ DriverCode IsCapturing(bool* capturing, void* stream) {
 DriverCode EnqueueSteps(void* stream, const CellStep* steps, size_t count) {
   std::array<WordOperation, kMaxCellSteps> batch{};
   for (size_t i = 0; i < count; ++i) {
-    batch.at(i) = {.operation = steps[i].waits ? kOperationWait : kOperationWrite,
+    const int write = steps[i].narrow ? kOperationWriteHalf : kOperationWrite;
+    batch.at(i) = {.operation = steps[i].waits ? kOperationWait : write,
                    .address = steps[i].address,
                    .value = steps[i].value,
                    .flags = steps[i].waits ? kWaitAtLeast : 0};
@@ -212,6 +213,45 @@ uint64_t StreamId(void* stream) {
   // Before CUDA 12 there is only the handle.
   const auto handle = std::bit_cast<uintptr_t>(stream);
   return handle == kStreamPerThread ? PerThreadStreamId() : handle;
+}
+
+DriverCode CopyRows(void* stream, void* to, size_t to_stride, const void* from, size_t from_stride,
+                    size_t bytes, size_t rows) {
+  const auto plane = [](const void* address, size_t stride) {
+    return Plane{.memory_type = kMemoryTypeUnified,
+                 .address = std::bit_cast<uintptr_t>(address),
+                 .stride = stride};
+  };
+  const PlaneCopy copy{plane(from, from_stride), plane(to, to_stride), bytes, rows};
+  return cuMemcpy2DAsync_v2(&copy, stream);
+}
+
+DriverCode FindCapture(uint64_t* id, void** graph, void* stream) {
+  int state = 0;
+  const DriverCode code = cuStreamGetCaptureInfo_v2(stream, &state, id, graph, nullptr, nullptr);
+  return code != kDriverOk || state == kCaptureActive ? code : kDriverInvalidValue;
+}
+
+DriverCode KeepWithGraph(void* stream, HostFunction release, void* object) {
+  uint64_t id = 0;
+  void* graph = nullptr;
+  void* holder = nullptr;
+  DriverCode code = FindCapture(&id, &graph, stream);
+  if (code == kDriverOk) code = cuUserObjectCreate(&holder, object, release, 1, kUserObjectNoSync);
+  if (code != kDriverOk) {
+    release(object);
+    return code;
+  }
+  code = cuGraphRetainUserObject(graph, holder, 1, kUserObjectMove);
+  if (code != kDriverOk) cuUserObjectRelease(holder, 1);
+  return code;
+}
+
+// The module lasts as long as its context.
+DriverCode LoadKernel(void** kernel, const char* text, const char* name) {
+  void* module = nullptr;
+  const DriverCode code = cuModuleLoadData(&module, text);
+  return code == kDriverOk ? cuModuleGetFunction(kernel, module, name) : code;
 }
 
 DriverCode PinHost(uintptr_t* address, void* memory, size_t size) {
@@ -236,6 +276,10 @@ DeviceFacts FactsOf(int device) {
                     .suits_gdrcopy = true};
   if (ordering >= kScopeOwner) facts.ordered_for = FlushScope::kOwner;
   if (ordering >= kScopeAllDevices) facts.ordered_for = FlushScope::kAllDevices;
+  // The kernels are compiled by CUDA 12.0, for compute capability 7.0.
+  int version = 0;
+  cuDriverGetVersion(&version);
+  facts.runs_kernels = version >= 12000 && attribute(kDeviceComputeMajor) >= 7;
   return facts;
 }
 
@@ -382,12 +426,32 @@ constexpr GpuDriver kDriver{
           return cuMemcpyPeerAsync(std::bit_cast<uintptr_t>(to), to_context,
                                    std::bit_cast<uintptr_t>(from), from_context, size, stream);
         },
+    .stream_copy_rows = CopyRows,
     .stream_call = [](void* stream, HostFunction function,
                       void* argument) { return cuLaunchHostFunc(stream, function, argument); },
     .stream_wait_event = [](void* stream,
                             void* event) { return cuStreamWaitEvent(stream, event, 0); },
     .stream_steps = EnqueueSteps,
     .stream_id = StreamId,
+    .capture_id = [](uint64_t* id, void* stream) { return FindCapture(id, nullptr, stream); },
+    .capture_keep = KeepWithGraph,
+    .capture_get_tips =
+        [](void* const** nodes, size_t* count, void* stream) {
+          int state = 0;
+          return cuStreamGetCaptureInfo_v2(stream, &state, nullptr, nullptr, nodes, count);
+        },
+    .capture_set_tips =
+        [](void* stream, void* const* nodes, size_t count) {
+          return cuStreamUpdateCaptureDependencies(stream, const_cast<void**>(nodes), count,
+                                                   kSetDependencies);
+        },
+
+    .kernel_load = LoadKernel,
+    .kernel_launch =
+        [](void* kernel, unsigned blocks, unsigned threads, void* stream, void** parameters) {
+          return cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, parameters,
+                                nullptr);
+        },
 
     .host_pin = PinHost,
     .host_unpin = [](void* memory) { return cuMemHostUnregister(memory); },

@@ -10,6 +10,7 @@
 
 #include "client/backend/backend.h"
 #include "client/backend/gpu/gpu_driver.h"
+#include "client/backend/gpu/kernels.h"
 #include "common/os/mutex.h"
 
 namespace peermap::internal {
@@ -79,6 +80,7 @@ class Gpu {
   void DestroyEvent(const DeviceContext& place, void* event);
 
   std::atomic<uint64_t> imports = 0;
+  Kernels kernels{*this};
 
  private:
   using Unfinished = std::vector<std::pair<DeviceContext, void*>>;

@@ -211,6 +211,10 @@ class GpuBackend final : public Backend {
     return PinForGpu(gpu_, place, memory, size);
   }
 
+  Status Load(const DeviceContext& place, Module module) override {
+    return gpu_.kernels.Load(place, module).status();
+  }
+
   bool Works(const DeviceContext& place) override {
     if (!gpu_.Exists(place)) return false;
     const Gpu::Scope scope(gpu_, place.context);

@@ -87,6 +87,10 @@ struct CellStep {
   uintptr_t address = 0;
   uint64_t value = 0;
   bool waits = false;
+  // The write changes only the word's low half. Only a driver that can capture graphs has this.
+  bool narrow = false;
+  // No other stream or process waits for the write, so the host may put it off.
+  bool quiet = false;
 };
 inline constexpr size_t kMaxCellSteps = 16;
 
@@ -101,6 +105,8 @@ struct DeviceFacts {
   bool can_flush_in_stream = false;
   // Whether GDRCopy, if it is installed, knows this vendor's memory.
   bool suits_gdrcopy = false;
+  // Whether the device and its driver can run the library's kernels.
+  bool runs_kernels = false;
 };
 
 // No entry is null: a function that the loaded release lacks returns kDriverNotSupported. A driver
@@ -209,6 +215,8 @@ struct GpuDriver {
   // Copies between two devices, which need not have access to each other's memory.
   DriverCode (*stream_copy_peer)(void* stream, void* to, void* to_context, const void* from,
                                  void* from_context, size_t size);
+  DriverCode (*stream_copy_rows)(void* stream, void* to, size_t to_stride, const void* from,
+                                 size_t from_stride, size_t bytes, size_t rows);
   DriverCode (*stream_call)(void* stream, void (*function)(void*), void* argument);
   DriverCode (*stream_wait_event)(void* stream, void* event);
   // At most kMaxCellSteps, in order.
@@ -216,6 +224,18 @@ struct GpuDriver {
   // An id that differs from those of the context's other streams and, where the driver allows, from
   // those of destroyed streams.
   uint64_t (*stream_id)(void* stream);
+  // For a capturing stream. The driver calls `release` once its graph, and every instance and
+  // launch of that graph, has ended. It also does so after a failure.
+  DriverCode (*capture_id)(uint64_t* id, void* stream);
+  DriverCode (*capture_keep)(void* stream, void (*release)(void*), void* object);
+  // The graph nodes that the stream's next operation will depend on.
+  DriverCode (*capture_get_tips)(void* const** nodes, size_t* count, void* stream);
+  DriverCode (*capture_set_tips)(void* stream, void* const* nodes, size_t count);
+
+  // Loads PTX into the current context, after waiting for the context's queued work.
+  DriverCode (*kernel_load)(void** kernel, const char* text, const char* name);
+  DriverCode (*kernel_launch)(void* kernel, unsigned blocks, unsigned threads, void* stream,
+                              void** parameters);
 
   // Gives the address at which the current context reaches the memory.
   DriverCode (*host_pin)(uintptr_t* address, void* memory, size_t size);

@@ -29,6 +29,8 @@ Result<std::unique_ptr<SideContext>> MakeGpuSideContext(Gpu& gpu, const DeviceCo
 // As Backend::Admit and AdmitCopies.
 Status AdmitToKernels(Gpu& gpu, const DeviceContext& place, uintptr_t address, size_t size);
 Status AdmitToCopies(Gpu& gpu, const DeviceContext& place, uintptr_t address, size_t size);
+// Gives kernels access to any memory if that is possible, and says whether they have it.
+bool LetKernelsReach(Gpu& gpu, const DeviceContext& place, uintptr_t address, size_t size);
 
 // The contexts to name in a copy that needs the driver's peer form.
 struct PeerCopy {

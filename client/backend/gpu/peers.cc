@@ -55,6 +55,15 @@ Status AdmitToCopies(Gpu& gpu, const DeviceContext& place, uintptr_t address, si
   return NeedsAccessToCopy(facts) ? Admit(gpu, place, facts, address, size) : Status();
 }
 
+bool LetKernelsReach(Gpu& gpu, const DeviceContext& place, uintptr_t address, size_t size) {
+  using Origin = PointerFacts::Origin;
+  const PointerFacts facts = gpu->describe(address);
+  if (facts.origin == Origin::kUnknown) return false;
+  if (facts.origin == Origin::kManaged || facts.origin == Origin::kPinnedHost) return true;
+  if (facts.origin == Origin::kOther) return facts.context == place.context;
+  return !gpu.HasSeveralDevices() || Admit(gpu, place, facts, address, size).ok();
+}
+
 Result<std::optional<PeerCopy>> PlanCopy(Gpu& gpu, const DeviceContext& place, uintptr_t to,
                                          uintptr_t from, size_t size) {
   Status admitted = AdmitToCopies(gpu, place, to, size);

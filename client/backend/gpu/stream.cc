@@ -195,12 +195,66 @@ class GpuStream final : public Stream {
   }
 
   Status Apply(std::span<const CellStep> steps) override {
-    return DoNext("wait for or write a word",
-                  [&] { return gpu_->stream_steps(stream_, steps.data(), steps.size()); });
+    return DoNext([&] {
+      return gpu_.Check(gpu_->stream_steps(stream_, steps.data(), steps.size()),
+                        "wait for or write a word");
+    });
   }
 
   Status ApplyCopy(void* to, const void* from, size_t size) override {
-    return DoNext("copy", [&] { return gpu_->stream_copy(stream_, to, from, size); });
+    return DoNext([&] { return gpu_.Check(gpu_->stream_copy(stream_, to, from, size), "copy"); });
+  }
+
+  Status ApplyCall(void (*function)(void*), void* argument) override {
+    return DoNext([&] {
+      return gpu_.Check(gpu_->stream_call(stream_, function, argument), "enqueue a call");
+    });
+  }
+
+  Status ApplyStrided(const StridedCopy& copy, uintptr_t guard) override {
+    return DoNext([&] { return gpu_.kernels.Copy(place_, stream_, copy, guard); });
+  }
+
+  Status ApplyReduction(const Reduction& job, uintptr_t guard) override {
+    return DoNext([&] { return gpu_.kernels.Reduce(place_, stream_, job, guard); });
+  }
+
+  Result<uint64_t> IdentifyCapture() override {
+    if (!gpu_.Exists(place_)) return ContextGone().While("cannot use the stream");
+    const Gpu::Scope scope(gpu_, context_);
+    bool capturing = false;
+    PEERMAP_TRY(gpu_.Check(gpu_->stream_is_capturing(&capturing, stream_), "use the stream"));
+    if (!capturing) return 0;
+    if (!gpu_.kernels.RunIn(place_)) {
+      return Fail(Code::kUnsupported, "the stream is capturing a graph, and peermap's operations ",
+                  "can be captured only on CUDA 12 or later; do it outside the capture");
+    }
+    uint64_t id = 0;
+    if (gpu_->capture_id(&id, stream_) == kDriverOk) return id + 1;
+    return Fail(Code::kUnsupported, "the stream's capture has failed, or it is the default stream ",
+                "while another stream is capturing a graph");
+  }
+
+  Status KeepWithGraph(std::shared_ptr<void> kept) override {
+    using Kept = std::shared_ptr<void>;
+    const auto release = [](void* erased) { delete static_cast<Kept*>(erased); };
+    const Gpu::Scope scope(gpu_, context_);
+    return gpu_.Check(gpu_->capture_keep(stream_, release, new Kept(std::move(kept))),
+                      "attach an object to the graph");
+  }
+
+  Status GetTips(GraphTips* tips) override {
+    const Gpu::Scope scope(gpu_, context_);
+    void* const* nodes = nullptr;
+    size_t count = 0;
+    PEERMAP_TRY(gpu_.Check(gpu_->capture_get_tips(&nodes, &count, stream_), "fork the graph"));
+    tips->assign(nodes, nodes + count);
+    return {};
+  }
+
+  Status SetTips(const GraphTips& tips) override {
+    const Gpu::Scope scope(gpu_, context_);
+    return gpu_.Check(gpu_->capture_set_tips(stream_, tips.data(), tips.size()), "fork the graph");
   }
 
   Status Flush() override {
@@ -262,10 +316,13 @@ class GpuStream final : public Stream {
     return gpu_.Check(step(), what);
   }
 
-  // For a step that only enqueues, on a stream that has just been found not to be capturing.
+  // For a step that only enqueues, on a stream that has just been checked.
   template <typename Step>
-  Status DoNext(std::string_view what, Step step) {
-    return gpu_->context_id(nullptr) == context_id_ ? gpu_.Check(step(), what) : Do(what, step);
+  Status DoNext(Step step) {
+    if (gpu_->context_id(nullptr) == context_id_) return step();
+    if (!gpu_.Exists(place_)) return ContextGone().While("cannot use the stream");
+    const Gpu::Scope scope(gpu_, context_);
+    return step();
   }
 
   void* TakeSpare() {

@@ -79,56 +79,57 @@ inline constexpr const char* kFunctionNewIn7 = "hipMemGetHandleForAddressRange";
   X(hipGetStreamDeviceId, void*)
 
 // A failure of one of these becomes the thread's last error.
-#define PEERMAP_HIP_FALLIBLE_FUNCTIONS(X)                                      \
-  X(hipGetDeviceCount, int*)                                                   \
-  X(hipSetDevice, int)                                                         \
-  X(hipDeviceGetUuid, Uuid*, int)                                              \
-  X(hipDeviceGetPCIBusId, char*, int, int)                                     \
-  X(hipDeviceGetName, char*, int, int)                                         \
-  X(hipDeviceCanAccessPeer, int*, int, int)                                    \
-  X(hipDeviceEnablePeerAccess, int, unsigned)                                  \
-  X(hipDevicePrimaryCtxGetState, int, unsigned*, int*)                         \
-  X(hipThreadExchangeStreamCaptureMode, int*)                                  \
-  X(hipMemGetAddressRange, void**, size_t*, void*)                             \
-  X(hipMalloc, void**, size_t)                                                 \
-  X(hipFree, void*)                                                            \
-  X(hipIpcGetMemHandle, IpcHandle*, void*)                                     \
-  X(hipIpcOpenMemHandle, void**, IpcHandle, unsigned)                          \
-  X(hipIpcCloseMemHandle, void*)                                               \
-  X(hipMemGetAllocationGranularity, size_t*, const AllocationProperties*, int) \
-  X(hipMemCreate, void**, size_t, const AllocationProperties*, uint64_t)       \
-  X(hipMemRelease, void*)                                                      \
-  X(hipMemRetainAllocationHandle, void**, void*)                               \
-  X(hipMemGetAllocationPropertiesFromHandle, AllocationProperties*, void*)     \
-  X(hipMemExportToShareableHandle, void*, void*, int, uint64_t)                \
-  X(hipMemImportFromShareableHandle, void**, void*, int)                       \
-  X(hipMemAddressReserve, void**, size_t, size_t, void*, uint64_t)             \
-  X(hipMemAddressFree, void*, size_t)                                          \
-  X(hipMemMap, void*, size_t, size_t, void*, uint64_t)                         \
-  X(hipMemUnmap, void*, size_t)                                                \
-  X(hipMemGetAccess, uint64_t*, const Location*, void*)                        \
-  X(hipMemSetAccess, void*, size_t, const Access*, size_t)                     \
-  X(hipDeviceGetDefaultMemPool, void**, int)                                   \
-  X(hipDeviceGetMemPool, void**, int)                                          \
-  X(hipMemPoolGetAttribute, void*, int, void*)                                 \
-  X(hipStreamCreateWithFlags, void**, unsigned)                                \
-  X(hipStreamDestroy, void*)                                                   \
-  X(hipStreamIsCapturing, void*, int*)                                         \
-  X(hipStreamQuery, void*)                                                     \
-  X(hipStreamSynchronize, void*)                                               \
-  X(hipStreamWaitEvent, void*, void*, unsigned)                                \
-  X(hipStreamAddCallback, void*, StreamCallback, void*, unsigned)              \
-  X(hipStreamWaitValue64, void*, void*, uint64_t, unsigned, uint64_t)          \
-  X(hipStreamWriteValue64, void*, void*, uint64_t, unsigned)                   \
-  X(hipHostRegister, void*, size_t, unsigned)                                  \
-  X(hipHostGetDevicePointer, void**, void*, unsigned)                          \
-  X(hipHostUnregister, void*)                                                  \
-  X(hipMemcpyAsync, void*, const void*, size_t, int, void*)                    \
-  X(hipEventCreateWithFlags, void**, unsigned)                                 \
-  X(hipEventDestroy, void*)                                                    \
-  X(hipIpcGetEventHandle, IpcHandle*, void*)                                   \
-  X(hipIpcOpenEventHandle, void**, IpcHandle)                                  \
-  X(hipEventRecord, void*, void*)                                              \
+#define PEERMAP_HIP_FALLIBLE_FUNCTIONS(X)                                             \
+  X(hipGetDeviceCount, int*)                                                          \
+  X(hipSetDevice, int)                                                                \
+  X(hipDeviceGetUuid, Uuid*, int)                                                     \
+  X(hipDeviceGetPCIBusId, char*, int, int)                                            \
+  X(hipDeviceGetName, char*, int, int)                                                \
+  X(hipDeviceCanAccessPeer, int*, int, int)                                           \
+  X(hipDeviceEnablePeerAccess, int, unsigned)                                         \
+  X(hipDevicePrimaryCtxGetState, int, unsigned*, int*)                                \
+  X(hipThreadExchangeStreamCaptureMode, int*)                                         \
+  X(hipMemGetAddressRange, void**, size_t*, void*)                                    \
+  X(hipMalloc, void**, size_t)                                                        \
+  X(hipFree, void*)                                                                   \
+  X(hipIpcGetMemHandle, IpcHandle*, void*)                                            \
+  X(hipIpcOpenMemHandle, void**, IpcHandle, unsigned)                                 \
+  X(hipIpcCloseMemHandle, void*)                                                      \
+  X(hipMemGetAllocationGranularity, size_t*, const AllocationProperties*, int)        \
+  X(hipMemCreate, void**, size_t, const AllocationProperties*, uint64_t)              \
+  X(hipMemRelease, void*)                                                             \
+  X(hipMemRetainAllocationHandle, void**, void*)                                      \
+  X(hipMemGetAllocationPropertiesFromHandle, AllocationProperties*, void*)            \
+  X(hipMemExportToShareableHandle, void*, void*, int, uint64_t)                       \
+  X(hipMemImportFromShareableHandle, void**, void*, int)                              \
+  X(hipMemAddressReserve, void**, size_t, size_t, void*, uint64_t)                    \
+  X(hipMemAddressFree, void*, size_t)                                                 \
+  X(hipMemMap, void*, size_t, size_t, void*, uint64_t)                                \
+  X(hipMemUnmap, void*, size_t)                                                       \
+  X(hipMemGetAccess, uint64_t*, const Location*, void*)                               \
+  X(hipMemSetAccess, void*, size_t, const Access*, size_t)                            \
+  X(hipDeviceGetDefaultMemPool, void**, int)                                          \
+  X(hipDeviceGetMemPool, void**, int)                                                 \
+  X(hipMemPoolGetAttribute, void*, int, void*)                                        \
+  X(hipStreamCreateWithFlags, void**, unsigned)                                       \
+  X(hipStreamDestroy, void*)                                                          \
+  X(hipStreamIsCapturing, void*, int*)                                                \
+  X(hipStreamQuery, void*)                                                            \
+  X(hipStreamSynchronize, void*)                                                      \
+  X(hipStreamWaitEvent, void*, void*, unsigned)                                       \
+  X(hipStreamAddCallback, void*, StreamCallback, void*, unsigned)                     \
+  X(hipStreamWaitValue64, void*, void*, uint64_t, unsigned, uint64_t)                 \
+  X(hipStreamWriteValue64, void*, void*, uint64_t, unsigned)                          \
+  X(hipHostRegister, void*, size_t, unsigned)                                         \
+  X(hipHostGetDevicePointer, void**, void*, unsigned)                                 \
+  X(hipHostUnregister, void*)                                                         \
+  X(hipMemcpyAsync, void*, const void*, size_t, int, void*)                           \
+  X(hipMemcpy2DAsync, void*, size_t, const void*, size_t, size_t, size_t, int, void*) \
+  X(hipEventCreateWithFlags, void**, unsigned)                                        \
+  X(hipEventDestroy, void*)                                                           \
+  X(hipIpcGetEventHandle, IpcHandle*, void*)                                          \
+  X(hipIpcOpenEventHandle, void**, IpcHandle)                                         \
+  X(hipEventRecord, void*, void*)                                                     \
   X(hipEventQuery, void*)
 
 struct RocrChunk {

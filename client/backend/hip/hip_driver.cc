@@ -252,10 +252,24 @@ constinit GpuDriver driver{
                       size_t size) { return hipMemcpyAsync(to, from, size, kCopyDefault, stream); },
     // hipMemcpyPeerAsync is the plain copy under another name.
     .stream_copy_peer = Lacking,
+    .stream_copy_rows =
+        [](void* stream, void* to, size_t to_stride, const void* from, size_t from_stride,
+           size_t bytes, size_t rows) {
+          return hipMemcpy2DAsync(to, to_stride, from, from_stride, bytes, rows, kCopyDefault,
+                                  stream);
+        },
     .stream_call = CallInStream,
     .stream_wait_event = WaitForEvent,
     .stream_steps = EnqueueSteps,
     .stream_id = StreamId,
+    // The library has no kernels for AMD GPUs, and a captured operation needs them.
+    .capture_id = Lacking,
+    .capture_keep = Lacking,
+    .capture_get_tips = Lacking,
+    .capture_set_tips = Lacking,
+
+    .kernel_load = Lacking,
+    .kernel_launch = Lacking,
 
     .host_pin = PinHost,
     .host_unpin = [](void* memory) { return hipHostUnregister(memory); },

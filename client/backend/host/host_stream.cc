@@ -3,21 +3,22 @@
 
 #include <array>
 #include <atomic>
-#include <bit>
 #include <cstring>
 #include <limits>
 
-#include "client/backend/cell.h"
 #include "client/backend/host/host_backend.h"
+#include "client/backend/host/host_queue.h"
+#include "client/backend/kernels/on_host.h"
 #include "common/os/futex.h"
 #include "common/os/shared_memory.h"
-#include "common/os/worker.h"
 
 namespace peermap::internal {
 namespace {
 
 // How soon a waiter notices that an event's creator has died.
 constexpr auto kLivenessInterval = std::chrono::milliseconds(20);
+// Moving this much takes less time than waking a thread.
+constexpr size_t kBriefBytes = size_t{32} << 10;
 
 // An event's shared page. Records are numbered from 1.
 class Records {
@@ -92,50 +93,53 @@ class HostStream final : public Stream {
   HostStream() = default;
   HostStream(const HostStream&) = delete;
   HostStream& operator=(const HostStream&) = delete;
-  ~HostStream() override { Worker::Dismiss(std::move(worker_)); }
+  ~HostStream() override { queue_->Close(); }
 
   BackendKind backend() const override { return BackendKind::kHost; }
   void* native() const override { return nullptr; }
 
   Status Copy(void* to, const void* from, size_t size) override {
-    worker_->Post([=] { std::memmove(to, from, size); });
+    queue_->Add([=] { std::memmove(to, from, size); }, size <= kBriefBytes);
+    return {};
+  }
+
+  Status ApplyStrided(const StridedCopy& copy, uintptr_t /*guard*/) override {
+    queue_->Add([copy] { CopyOnHost(copy); }, copy.size <= kBriefBytes);
+    return {};
+  }
+
+  Status ApplyReduction(const Reduction& job, uintptr_t /*guard*/) override {
+    queue_->Add([job] { ReduceOnHost(job); },
+                job.count * SizeOf(job.element) * job.sources <= kBriefBytes);
     return {};
   }
 
   Status Call(void (*function)(void*), void* argument) override {
-    worker_->Post([=] { function(argument); });
+    queue_->Add([=] { function(argument); }, false);
     return {};
   }
 
   Status Record(Event& event) override {
     const auto& records = static_cast<HostEvent&>(event).records();
-    worker_->Post([records, record = records->Begin()] { records->Complete(record); });
+    queue_->Add([records, record = records->Begin()] { records->Complete(record); }, true);
     return {};
   }
 
   Status Wait(Event& event, LivenessCheck is_alive) override {
     const auto& records = static_cast<HostEvent&>(event).records();
-    worker_->Post(
+    queue_->Add(
         [records, record = records->latest(), is_alive = std::move(is_alive), lost = lost_] {
           while (!records->IsComplete(record) && is_alive()) {
             records->Doze(record, Deadline::In(kLivenessInterval));
           }
           if (!records->IsComplete(record)) *lost = true;
-        });
+        },
+        false);
     return {};
   }
 
   Status Apply(std::span<const CellStep> steps) override {
-    worker_->Post([steps = std::vector(steps.begin(), steps.end())] {
-      for (const CellStep& step : steps) {
-        Cell& cell = *std::bit_cast<Cell*>(step.address);
-        if (step.waits) {
-          AwaitCell(cell, step.value, Deadline::Never());
-        } else {
-          StoreCell(cell, step.value);
-        }
-      }
-    });
+    queue_->Add(steps);
     return {};
   }
 
@@ -146,12 +150,12 @@ class HostStream final : public Stream {
 
   Result<std::unique_ptr<Marker>> Mark() override {
     auto marker = std::make_unique<HostMarker>();
-    worker_->Post([reached = marker->reached] { *reached = true; });
+    queue_->Add([reached = marker->reached] { *reached = true; }, true);
     return marker;
   }
 
   Status Synchronize(Deadline deadline) override {
-    if (!worker_->Flush(deadline)) return Fail(Code::kTimeout, "the stream's work has not ended");
+    if (!queue_->Finish(deadline)) return Fail(Code::kTimeout, "the stream's work has not ended");
     if (!lost_->exchange(false)) return {};
     return Fail(
         Code::kPeerLost,
@@ -161,7 +165,7 @@ class HostStream final : public Stream {
  private:
   static inline std::atomic<uint64_t> last_id = 0;
   const uint64_t id_ = ++last_id;
-  std::unique_ptr<Worker> worker_ = std::make_unique<Worker>("peermap-stream");
+  const std::shared_ptr<HostQueue> queue_ = std::make_shared<HostQueue>();
   std::shared_ptr<std::atomic<bool>> lost_ = std::make_shared<std::atomic<bool>>(false);
 };
 

@@ -18,6 +18,7 @@
 namespace peermap {
 
 using Device = peermap_device;
+using Layout = peermap_layout;
 using Notice = peermap_notice;
 using Range = peermap_range;
 using Stats = peermap_stats;

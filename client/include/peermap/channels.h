@@ -41,7 +41,7 @@ PEERMAP_API peermap_status peermap_channel_open(peermap_client client, const pee
  * them. Unmatched transfers that the other end has posted fail with PEERMAP_PEER_LOST. */
 PEERMAP_API peermap_status peermap_channel_destroy(peermap_channel channel);
 
-/* A send or a receive that has been posted. Close it with peermap_request_destroy. */
+/* A send, a receive or a collective that has been posted. Close it with peermap_request_destroy. */
 typedef struct peermap_request {
   uint64_t id;
 } peermap_request;
@@ -74,6 +74,21 @@ PEERMAP_API peermap_status peermap_start_receive(peermap_channel channel, void* 
                                                  int32_t tag, peermap_stream stream,
                                                  peermap_timeout timeout, peermap_request* request);
 
+/* Makes a strided call behave as peermap_start_send or peermap_start_receive does. */
+#define PEERMAP_START 1u
+
+/* These two calls send or receive a block of a larger array. The message is the block's bytes, so
+ * the other end may use any layout, or none. `flags` is 0 or PEERMAP_START. */
+PEERMAP_API peermap_status peermap_send_strided(peermap_channel channel, const void* data,
+                                                const peermap_layout* layout, int32_t tag,
+                                                uint32_t flags, peermap_stream stream,
+                                                peermap_timeout timeout, peermap_request* request);
+PEERMAP_API peermap_status peermap_receive_strided(peermap_channel channel, void* data,
+                                                   const peermap_layout* layout, int32_t tag,
+                                                   uint32_t flags, peermap_stream stream,
+                                                   peermap_timeout timeout,
+                                                   peermap_request* request);
+
 /* These two calls make the stream's later work wait until the transfers are complete. */
 PEERMAP_API peermap_status peermap_stream_wait_request(peermap_stream stream,
                                                        peermap_request request);
@@ -96,6 +111,17 @@ typedef struct peermap_transfer_info {
 PEERMAP_API peermap_status peermap_request_synchronize(peermap_request request,
                                                        peermap_timeout timeout,
                                                        peermap_transfer_info* info);
+
+/* Waits on the host until one of the requests is complete or has failed, and returns the index of
+ * the first such request. peermap_request_synchronize then gives its outcome at once. */
+PEERMAP_API peermap_status peermap_request_wait_any(const peermap_request* requests, size_t count,
+                                                    peermap_timeout timeout, size_t* index);
+
+/* Waits until the other end has posted a send that a receive with `tag` would match, and describes
+ * that send without receiving it. `info` may be NULL. */
+PEERMAP_API peermap_status peermap_channel_probe(peermap_channel channel, int32_t tag,
+                                                 peermap_timeout timeout,
+                                                 peermap_transfer_info* info);
 
 /* Closes the handle. The transfer goes on. */
 PEERMAP_API peermap_status peermap_request_destroy(peermap_request request);
@@ -139,8 +165,8 @@ PEERMAP_API peermap_status peermap_group_get_info(peermap_group group, peermap_g
 PEERMAP_API peermap_status peermap_group_get_channel(peermap_group group, int32_t rank,
                                                      peermap_channel* channel);
 
-/* Makes the stream's later work wait until every rank's stream has reached its barrier. A rank's
- * barriers must execute in the order in which the rank enqueued them. */
+/* Makes the stream's later work wait until every rank's stream has reached its barrier. It is a
+ * collective, without a timeout. */
 PEERMAP_API peermap_status peermap_group_barrier(peermap_group group, peermap_stream stream);
 
 PEERMAP_API peermap_status peermap_group_destroy(peermap_group group);

@@ -1,8 +1,7 @@
-// Channels and groups. A part of peermap.hpp.
+// Channels. A part of peermap.hpp.
 #ifndef PEERMAP_CHANNELS_HPP_
 #define PEERMAP_CHANNELS_HPP_
 
-#include <string>
 #include <vector>
 
 #include "memory.hpp"
@@ -10,15 +9,6 @@
 namespace peermap {
 
 struct ChannelOptions {
-  Device device = kDefaultDevice;
-  Timeout timeout = kDefaultTimeout;
-};
-
-struct GroupOptions {
-  // If `size` is 0, the launcher supplies the rank and the size.
-  int32_t rank = 0;
-  int32_t size = 0;
-  std::string job{};
   Device device = kDefaultDevice;
   Timeout timeout = kDefaultTimeout;
 };
@@ -33,7 +23,7 @@ inline peermap_channel_options Plain(const ChannelOptions& options) {
 
 }  // namespace detail
 
-// A posted send or receive. Destroying the request does not stop the transfer.
+// A posted send, receive or collective. Destroying the request does not stop the operation.
 class Request : public detail::Owner<peermap_request, detail::Close> {
  public:
   using Owner::Owner;
@@ -48,12 +38,29 @@ class Request : public detail::Owner<peermap_request, detail::Close> {
   }
 };
 
-// Makes the stream wait for all the transfers.
-inline void WaitAll(StreamRef stream, const std::vector<Request>& requests) {
+namespace detail {
+
+inline std::vector<peermap_request> Plain(const std::vector<Request>& requests) {
   std::vector<peermap_request> plain;
   plain.reserve(requests.size());
   for (const Request& request : requests) plain.push_back(request.get());
+  return plain;
+}
+
+}  // namespace detail
+
+// Makes the stream wait for all the requests.
+inline void WaitAll(StreamRef stream, const std::vector<Request>& requests) {
+  const auto plain = detail::Plain(requests);
   detail::Check(peermap_stream_wait_all(stream.get(), plain.data(), plain.size()));
+}
+
+// Waits on the host, and returns the index of the first request that is complete or has failed.
+inline size_t WaitAny(const std::vector<Request>& requests, Timeout timeout = kForever) {
+  const auto plain = detail::Plain(requests);
+  size_t index = 0;
+  detail::Check(peermap_request_wait_any(plain.data(), plain.size(), timeout.count(), &index));
+  return index;
 }
 
 class Channel : public detail::Owner<peermap_channel, detail::Close> {
@@ -82,6 +89,32 @@ class Channel : public detail::Owner<peermap_channel, detail::Close> {
     return Post(peermap_start_receive, data, size, tag, stream, timeout);
   }
 
+  // The same four for a block of a larger array.
+  Request SendStrided(const void* data, const Layout& layout, int32_t tag, StreamRef stream,
+                      Timeout timeout = kDefaultTimeout) const {
+    return Post(peermap_send_strided, data, layout, tag, 0, stream, timeout);
+  }
+  Request ReceiveStrided(void* data, const Layout& layout, int32_t tag, StreamRef stream,
+                         Timeout timeout = kDefaultTimeout) const {
+    return Post(peermap_receive_strided, data, layout, tag, 0, stream, timeout);
+  }
+  [[nodiscard]] Request StartSendStrided(const void* data, const Layout& layout, int32_t tag,
+                                         StreamRef stream,
+                                         Timeout timeout = kDefaultTimeout) const {
+    return Post(peermap_send_strided, data, layout, tag, PEERMAP_START, stream, timeout);
+  }
+  [[nodiscard]] Request StartReceiveStrided(void* data, const Layout& layout, int32_t tag,
+                                            StreamRef stream,
+                                            Timeout timeout = kDefaultTimeout) const {
+    return Post(peermap_receive_strided, data, layout, tag, PEERMAP_START, stream, timeout);
+  }
+
+  TransferInfo Probe(int32_t tag, Timeout timeout = kForever) const {
+    auto info = detail::Sized<TransferInfo>();
+    detail::Check(peermap_channel_probe(get(), tag, timeout.count(), &info));
+    return info;
+  }
+
  private:
   template <typename Call, typename Data>
   Request Post(Call call, Data data, size_t size, int32_t tag, StreamRef stream,
@@ -90,27 +123,12 @@ class Channel : public detail::Owner<peermap_channel, detail::Close> {
     detail::Check(call(get(), data, size, tag, stream.get(), timeout.count(), &request));
     return Request(request);
   }
-};
-
-class Group : public detail::Owner<peermap_group, detail::Close> {
- public:
-  using Owner::Owner;
-  int32_t rank() const { return GetInfo().rank; }
-  int32_t size() const { return GetInfo().size; }
-  Channel GetChannel(int32_t rank) const {
-    peermap_channel channel{};
-    detail::Check(peermap_group_get_channel(get(), rank, &channel));
-    return Channel(channel);
-  }
-  void Barrier(StreamRef stream) const {
-    detail::Check(peermap_group_barrier(get(), stream.get()));
-  }
-
- private:
-  peermap_group_info GetInfo() const {
-    auto info = detail::Sized<peermap_group_info>();
-    detail::Check(peermap_group_get_info(get(), &info));
-    return info;
+  template <typename Call, typename Data>
+  Request Post(Call call, Data data, const Layout& layout, int32_t tag, uint32_t flags,
+               StreamRef stream, Timeout timeout) const {
+    peermap_request request{};
+    detail::Check(call(get(), data, &layout, tag, flags, stream.get(), timeout.count(), &request));
+    return Request(request);
   }
 };
 

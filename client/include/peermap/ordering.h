@@ -104,6 +104,11 @@ PEERMAP_API peermap_status peermap_stream_signal(peermap_stream stream, peermap_
 PEERMAP_API peermap_status peermap_stream_wait_timeline(peermap_stream stream,
                                                         peermap_timeline timeline, uint64_t value);
 
+/* Lets a CUDA graph capture this handle's signals and waits. The graph's first launch uses the
+ * values that they were captured with, and each later launch adds `step` to those values. */
+PEERMAP_API peermap_status peermap_timeline_set_replay_step(peermap_timeline timeline,
+                                                            uint64_t step);
+
 /* Closes the handle. Its queued signals and waits still take place. */
 PEERMAP_API peermap_status peermap_timeline_destroy(peermap_timeline timeline);
 

@@ -54,6 +54,9 @@ class Timeline : public detail::Owner<peermap_timeline, detail::Close> {
   void Wait(StreamRef stream, uint64_t value) const {
     detail::Check(peermap_stream_wait_timeline(stream.get(), get(), value));
   }
+  void SetReplayStep(uint64_t step) const {
+    detail::Check(peermap_timeline_set_replay_step(get(), step));
+  }
 };
 
 }  // namespace peermap

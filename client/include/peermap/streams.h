@@ -25,8 +25,9 @@ static inline peermap_stream peermap_native_stream(peermap_backend backend, void
 /* Creates a stream that does not synchronise with the default stream. If the calling thread has a
  * green context on the device, the stream is created in that context.
  *
- * Every call that takes a stream returns PEERMAP_UNSUPPORTED while the stream is capturing a
- * graph. */
+ * A CUDA graph can capture sends, receives, waits for their requests, collectives, barriers,
+ * strided copies, and the signals and waits of a timeline that has a replay step. Every other call
+ * that takes a stream returns PEERMAP_UNSUPPORTED while the stream is capturing. */
 PEERMAP_API peermap_status peermap_stream_create(peermap_device device, peermap_stream* stream);
 
 /* Returns a handle on a GPU's default stream. Destroy the handle with peermap_stream_destroy.
@@ -61,6 +62,24 @@ PEERMAP_API peermap_status peermap_stream_get_lost_word(peermap_stream stream,
  * A GPU driver may finish a copy to or from pageable host memory before the call returns. */
 PEERMAP_API peermap_status peermap_stream_copy(peermap_stream stream, void* to, const void* from,
                                                size_t size);
+
+/* A 2D or 3D block of a larger array. Its bytes are taken row by row, and plane by plane. A stride
+ * counts the bytes from the start of one row or plane to the start of the next. For a 2D block, set
+ * `planes` to 1. Rows and planes must not overlap. */
+typedef struct peermap_layout {
+  size_t row_bytes;
+  size_t rows;
+  size_t row_stride;
+  size_t planes;
+  size_t plane_stride;
+} peermap_layout;
+
+/* Like peermap_stream_copy, for blocks that do not overlap. The two layouts may differ, but must
+ * have the same number of bytes. One of them may be NULL, which means contiguous memory. */
+PEERMAP_API peermap_status peermap_stream_copy_strided(peermap_stream stream, void* to,
+                                                       const peermap_layout* to_layout,
+                                                       const void* from,
+                                                       const peermap_layout* from_layout);
 
 /* Enqueues a call on a host thread. The function must call neither a GPU driver nor peermap. */
 PEERMAP_API peermap_status peermap_stream_call(peermap_stream stream, void (*function)(void*),

@@ -10,6 +10,16 @@ struct ihipStream_t;  // NOLINT(readability-identifier-naming)
 
 namespace peermap {
 
+// The layouts of contiguous memory, and of a 2D and a 3D block. Strides are in bytes.
+constexpr Layout Contiguous(size_t bytes) { return {bytes, 1, 0, 1, 0}; }
+constexpr Layout Block2D(size_t row_bytes, size_t rows, size_t row_stride) {
+  return {row_bytes, rows, row_stride, 1, 0};
+}
+constexpr Layout Block3D(size_t row_bytes, size_t rows, size_t row_stride, size_t planes,
+                         size_t plane_stride) {
+  return {row_bytes, rows, row_stride, planes, plane_stride};
+}
+
 class Stream;
 
 // Any stream, borrowed: a peermap::Stream, a cudaStream_t or a hipStream_t.
@@ -24,6 +34,10 @@ class StreamRef {
 
   void Copy(void* to, const void* from, size_t size) const {
     detail::Check(peermap_stream_copy(stream_, to, from, size));
+  }
+  void CopyStrided(void* to, const Layout& to_layout, const void* from,
+                   const Layout& from_layout) const {
+    detail::Check(peermap_stream_copy_strided(stream_, to, &to_layout, from, &from_layout));
   }
   void Call(void (*function)(void*), void* argument) const {
     detail::Check(peermap_stream_call(stream_, function, argument));
@@ -66,6 +80,10 @@ class Stream : public detail::Owner<peermap_stream, detail::Close> {
   ihipStream_t* hip() const noexcept { return static_cast<ihipStream_t*>(native()); }
   void Copy(void* to, const void* from, size_t size) const {
     StreamRef(get()).Copy(to, from, size);
+  }
+  void CopyStrided(void* to, const Layout& to_layout, const void* from,
+                   const Layout& from_layout) const {
+    StreamRef(get()).CopyStrided(to, to_layout, from, from_layout);
   }
   void Call(void (*function)(void*), void* argument) const {
     StreamRef(get()).Call(function, argument);

@@ -1,4 +1,4 @@
-// Channels, their requests, and groups.
+// Channels and requests.
 #include "python/native/binding/client.h"
 #include "python/native/binding/poller.h"
 #include "python/native/tensors/sources.h"
@@ -9,32 +9,35 @@ namespace {
 Handle Post(const Handle& channel, nb::handle memory, bool receives, bool holds_stream, int32_t tag,
             nb::handle stream, nb::handle device, Seconds timeout) {
   const StreamRef queue = ReadStream(stream, ReadDevice(device));
-  const Source buffer = ReadContiguous(memory, stream, receives);
+  const auto [buffer, block] = ReadBlock(memory, stream, receives);
+  const uint32_t flags = holds_stream ? 0 : PEERMAP_START;
   peermap_request posted;
   InterruptibleDeadline(timeout).Await([&, id = channel.As<peermap_channel>()](auto slice) {
-    if (receives) {
-      const auto post = holds_stream ? peermap_receive : peermap_start_receive;
-      return post(id, buffer.data, buffer.size, tag, queue.stream, slice, &posted);
-    }
-    const auto post = holds_stream ? peermap_send : peermap_start_send;
-    return post(id, buffer.data, buffer.size, tag, queue.stream, slice, &posted);
+    if (receives)
+      return peermap_receive_strided(id, buffer.data, &block, tag, flags, queue.stream, slice,
+                                     &posted);
+    return peermap_send_strided(id, buffer.data, &block, tag, flags, queue.stream, slice, &posted);
   });
-  Handle request(posted, peermap_request_destroy);
-  PollOldestTasks();
-  AddPollTask([request, kept = buffer.owner] {
-    return peermap_request_synchronize(request.As<peermap_request>(), 0, nullptr) !=
-           PEERMAP_TIMEOUT;
-  });
-  return request;
+  return KeepUntilComplete(posted, buffer.owner);
+}
+
+std::vector<peermap_request> ToRequests(const std::vector<const Handle*>& handles) {
+  std::vector<peermap_request> requests;
+  requests.reserve(handles.size());
+  for (const Handle* handle : handles) requests.push_back(handle->As<peermap_request>());
+  return requests;
+}
+
+nb::tuple ToTuple(const peermap_transfer_info& info) {
+  return nb::make_tuple(info.size, info.message_size, info.tag,
+                        (info.flags & PEERMAP_TRUNCATED) != 0, (info.flags & PEERMAP_STAGED) != 0);
 }
 
 void BindRequests(nb::module_& module) {
   Define(module, "post", Post);
   Define(module, "requests_hold", [](const std::vector<const Handle*>& handles, nb::handle stream) {
     const StreamRef queue = ReadStream(stream, kUnnamedDevice);
-    std::vector<peermap_request> requests;
-    requests.reserve(handles.size());
-    for (const Handle* handle : handles) requests.push_back(handle->As<peermap_request>());
+    const std::vector<peermap_request> requests = ToRequests(handles);
     Check(Unlocked(
         [&] { return peermap_stream_wait_all(queue.stream, requests.data(), requests.size()); }));
   });
@@ -43,51 +46,41 @@ void BindRequests(nb::module_& module) {
     InterruptibleDeadline(timeout).Await([&, id = request.As<peermap_request>()](auto slice) {
       return peermap_request_synchronize(id, slice, &info);
     });
-    return nb::make_tuple(info.size, info.message_size, info.tag,
-                          (info.flags & PEERMAP_TRUNCATED) != 0,
-                          (info.flags & PEERMAP_STAGED) != 0);
+    return ToTuple(info);
   });
-}
-
-nb::tuple Join(const Client& client, const std::string& name, int32_t rank, int32_t size,
-               const std::optional<std::string>& job, nb::handle device, Seconds timeout) {
-  const peermap_group_options options{.struct_size = sizeof options,
-                                      .rank = rank,
-                                      .size = size,
-                                      .job = job ? ToCString(*job, "a job") : nullptr,
-                                      .device = ReadDevice(device)};
-  peermap_group joined;
-  InterruptibleDeadline(timeout).Await(
-      [&, id = client.id(), text = ToCString(name, "a name")](auto slice) {
-        return peermap_group_join(id, text, &options, slice, &joined);
-      });
-  const Handle group(joined, peermap_group_destroy);
-  peermap_group_info info{.struct_size = sizeof info};
-  Check(peermap_group_get_info(joined, &info));
-  return nb::make_tuple(group, info.rank, info.size);
-}
-
-void BindGroups(nb::module_& module) {
-  Define(module, "group_join", Join);
-  Define(module, "group_channel", [](const Handle& group, int32_t rank) {
-    peermap_channel channel;
-    Check(Unlocked([&, id = group.As<peermap_group>()] {
-      return peermap_group_get_channel(id, rank, &channel);
-    }));
-    return Handle(channel, peermap_channel_destroy);
-  });
-  Define(module, "group_barrier", [](const Handle& group, nb::handle stream, nb::handle device) {
-    const StreamRef queue = ReadStream(stream, ReadDevice(device));
-    Check(Unlocked(
-        [&, id = group.As<peermap_group>()] { return peermap_group_barrier(id, queue.stream); }));
+  Define(module, "requests_wait_any",
+         [](const std::vector<const Handle*>& handles, Seconds timeout) {
+           const std::vector<peermap_request> requests = ToRequests(handles);
+           size_t index = 0;
+           InterruptibleDeadline(timeout).Await([&](auto slice) {
+             return peermap_request_wait_any(requests.data(), requests.size(), slice, &index);
+           });
+           return index;
+         });
+  Define(module, "channel_probe", [](const Handle& channel, int32_t tag, Seconds timeout) {
+    peermap_transfer_info info{.struct_size = sizeof info};
+    InterruptibleDeadline(timeout).Await([&, id = channel.As<peermap_channel>()](auto slice) {
+      return peermap_channel_probe(id, tag, slice, &info);
+    });
+    return ToTuple(info);
   });
 }
 
 }  // namespace
 
+Handle KeepUntilComplete(peermap_request posted, const nb::object& kept) {
+  Handle request(posted, peermap_request_destroy);
+  if (!kept) return request;
+  PollOldestTasks();
+  AddPollTask([request, kept] {
+    return peermap_request_synchronize(request.As<peermap_request>(), 0, nullptr) !=
+           PEERMAP_TIMEOUT;
+  });
+  return request;
+}
+
 void BindChannels(nb::module_& module) {
   BindRequests(module);
-  BindGroups(module);
   Define(module, "channel_create", [](const Client& client, nb::handle device) {
     const peermap_channel_options options{.struct_size = sizeof options,
                                           .device = ReadDevice(device)};

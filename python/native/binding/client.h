@@ -25,12 +25,17 @@ struct Client {
   std::map<uint64_t, std::weak_ptr<Shipment>> shipments;
 };
 
+// Takes over the request, and keeps the object, if there is one, until the request is complete.
+Handle KeepUntilComplete(peermap_request posted, const nb::object& kept);
+
 void BindClient(nb::module_& module);
 void BindMemory(nb::module_& module);
 void BindSending(nb::module_& module);
 void BindReceiving(nb::module_& module);
 void BindOrdering(nb::module_& module);
 void BindChannels(nb::module_& module);
+void BindGroups(nb::module_& module);
+void BindCollectives(nb::module_& module);
 void BindNames(nb::module_& module);
 
 }  // namespace peermap::python

@@ -21,5 +21,7 @@ NB_MODULE(_native, module) {  // NOLINT(readability-identifier-naming)
   python::BindReclaiming(module);
   python::BindOrdering(module);
   python::BindChannels(module);
+  python::BindGroups(module);
+  python::BindCollectives(module);
   python::BindNames(module);
 }

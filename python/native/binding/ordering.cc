@@ -101,6 +101,9 @@ void BindTimelines(nb::module_& module) {
     const StreamRef queue = ReadStream(stream, kUnnamedDevice);
     Check(Unlocked([&] { return peermap_stream_signal(queue.stream, id, value); }));
   });
+  Define(module, "timeline_set_replay_step", [](const Handle& timeline, int64_t step) {
+    Check(peermap_timeline_set_replay_step(timeline.As<peermap_timeline>(), ReadValue(step)));
+  });
   Define(module, "timeline_hold", [](const Handle& timeline, int64_t given, nb::handle stream) {
     const auto id = timeline.As<peermap_timeline>();
     const uint64_t value = ReadValue(given);

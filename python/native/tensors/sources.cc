@@ -156,6 +156,15 @@ Source ReadNarrow(nb::handle object, const Ordering& ordering) {
   return Source::Round(std::bit_cast<char*>(range.first), Layout::OfBytes(range.second));
 }
 
+Source ReadPlain(nb::handle object, const Ordering& ordering, bool written) {
+  Source source = ReadNarrow(object, ordering);
+  if ((source.traits & (kConjugate | kNegated)) != 0) {
+    throw BadArgument("the tensor is lazily conjugated or negated; make a plain copy");
+  }
+  if (written && source.read_only) throw BadArgument("the memory to be written is read-only");
+  return source;
+}
+
 }  // namespace
 
 Source Source::Round(char* first, Layout layout) {
@@ -174,13 +183,38 @@ void Source::Narrow() {
 
 Source ReadTensor(nb::handle object, nb::handle stream) { return Read(object, {stream, true}); }
 
-Source ReadContiguous(nb::handle object, nb::handle stream, bool written) {
-  Source source = ReadNarrow(object, {stream});
-  if (!source.layout.IsContiguous() || (source.traits & (kConjugate | kNegated)) != 0) {
-    throw BadArgument("the memory is not contiguous, or is lazily conjugated; make a plain copy");
-  }
-  if (written && source.read_only) throw BadArgument("the memory to be written is read-only");
+Source ReadElements(nb::handle object, nb::handle stream, bool written) {
+  Source source = ReadPlain(object, {stream, true}, written);
+  if (!source.layout.IsContiguous()) throw BadArgument("the tensor is not contiguous; copy it");
   return source;
+}
+
+std::pair<Source, peermap_layout> ReadBlock(nb::handle object, nb::handle stream, bool written) {
+  Source source = ReadPlain(object, {stream}, written);
+  const Layout& layout = source.layout;
+  if (layout.IsContiguous()) return {source, {source.size, 1, 0, 1, 0}};
+  // Counts and strides in bytes, from the innermost. Dimensions that leave no gap are merged.
+  std::vector<std::pair<int64_t, int64_t>> levels{{layout.dtype->size(), 1}};
+  bool rises = true;
+  for (size_t i = layout.shape.size(); i-- > 0;) {
+    const int64_t stride = layout.strides[i] * layout.dtype->size();
+    auto& [count, step] = levels.back();
+    if (layout.shape[i] == 1) continue;
+    rises &= stride > (count - 1) * step;
+    if (stride == count * step) {
+      count *= layout.shape[i];
+    } else {
+      levels.emplace_back(layout.shape[i], stride);
+    }
+  }
+  if (!rises || levels.size() > 3) {
+    throw BadArgument("the memory is not contiguous, nor a 2D or 3D block; make a plain copy");
+  }
+  levels.resize(3, {1, 0});
+  const auto part = [](int64_t number) { return static_cast<size_t>(number); };
+  return {source,
+          {part(levels[0].first), part(levels[1].first), part(levels[1].second),
+           part(levels[2].first), part(levels[2].second)}};
 }
 
 peermap_range ReadRange(nb::handle object) {

@@ -38,8 +38,15 @@ struct Source {
 // Orders the contents on `stream`, or on the object's own streams if `stream` is None.
 Source ReadTensor(nb::handle object, nb::handle stream);
 
-// Reads the memory for a stream copy or a message. Also accepts an (address, size) pair.
-Source ReadContiguous(nb::handle object, nb::handle stream, bool written);
+// Reads a contiguous tensor for a collective. Also accepts an (address, size) pair.
+Source ReadElements(nb::handle object, nb::handle stream, bool written);
+
+// Reads the memory for a stream copy or a message, which may also be a 2D or 3D block.
+std::pair<Source, peermap_layout> ReadBlock(nb::handle object, nb::handle stream, bool written);
+
+inline size_t BytesIn(const peermap_layout& block) {
+  return block.row_bytes * block.rows * block.planes;
+}
 
 // Reads the memory for an export, with no stream ordering. Also accepts an (address, size) pair.
 peermap_range ReadRange(nb::handle object);

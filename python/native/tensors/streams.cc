@@ -34,6 +34,11 @@ uint64_t ThreadNumber() {
   return kOwn;
 }
 
+// The library's own GPU streams, so that a bare handle of one keeps it alive too.
+struct OwnStreams {
+  std::map<uintptr_t, std::weak_ptr<const peermap_stream>> by_handle;
+};
+
 // Bound as _native.Stream.
 struct OwnStream {
   explicit OwnStream(nb::handle device) {
@@ -41,6 +46,9 @@ struct OwnStream {
     peermap_stream made;
     Check(Unlocked([&] { return peermap_stream_create(chosen, &made); }));
     owned = Own(made, peermap_stream_destroy);
+    auto& all = PerProcess<OwnStreams>().by_handle;
+    std::erase_if(all, [](const auto& known) { return known.second.expired(); });
+    all[std::bit_cast<uintptr_t>(made.native)] = owned;
   }
 
   StreamRef Ref() const {
@@ -73,14 +81,20 @@ bool TryKeepBehind(const StreamRef& wanted, const std::shared_ptr<const void>& k
 
 void Copy(nb::handle stream, nb::handle to, nb::handle from) {
   const StreamRef queue = ReadStream(stream, kUnnamedDevice);
-  const Source target = ReadContiguous(to, stream, true);
-  const Source origin = ReadContiguous(from, stream, false);
-  if (origin.size > target.size) {
-    throw BadArgument("cannot copy " + std::to_string(origin.size) + " bytes into " +
-                      std::to_string(target.size));
+  const auto [target, to_block] = ReadBlock(to, stream, true);
+  const auto [origin, from_block] = ReadBlock(from, stream, false);
+  const size_t size = BytesIn(from_block);
+  if (size > BytesIn(to_block)) {
+    throw BadArgument("cannot copy " + std::to_string(size) + " bytes into " +
+                      std::to_string(BytesIn(to_block)));
   }
-  Check(Unlocked(
-      [&] { return peermap_stream_copy(queue.stream, target.data, origin.data, origin.size); }));
+  Check(Unlocked([&] {
+    if (to_block.rows == 1 && from_block.rows == 1)
+      return peermap_stream_copy(queue.stream, target.data, origin.data, size);
+    return peermap_stream_copy_strided(queue.stream, target.data,
+                                       to_block.rows == 1 ? nullptr : &to_block, origin.data,
+                                       &from_block);
+  }));
   const auto pending = std::make_shared<bool>();
   KeepBehind(queue, pending);
   PollOldestTasks();
@@ -95,7 +109,10 @@ StreamRef NativeStream(uintptr_t native, const peermap_device& device) {
   const bool named = device.backend > PEERMAP_BACKEND_HOST;
   const peermap_backend backend = named ? device.backend : GpuBackend();
   if (native > kPerThreadStream) {
-    return {.stream = peermap_native_stream(backend, std::bit_cast<void*>(native))};
+    const auto& own = PerProcess<OwnStreams>().by_handle;
+    const auto found = own.find(native);
+    return {.stream = peermap_native_stream(backend, std::bit_cast<void*>(native)),
+            .lifeline = found != own.end() ? found->second.lock() : nullptr};
   }
   const peermap_device gpu = named ? device : CurrentDevice();
   auto& known = PerProcess<DefaultStreams>().by_device;

@@ -17,6 +17,8 @@ struct StreamRef {
   // For a per-thread default stream: its thread's unique number, and its device.
   uint64_t thread = 0;
   peermap_device device{};
+  // For the bare handle of a peermap.Stream.
+  std::shared_ptr<const void> lifeline;
 
   bool operator==(const StreamRef& other) const {
     return stream.id == other.stream.id && stream.native == other.stream.native &&

@@ -1,6 +1,8 @@
 #include "python/native/transfer/unwritten.h"
 
 #include <algorithm>
+#include <atomic>
+#include <bit>
 #include <map>
 #include <vector>
 
@@ -22,6 +24,9 @@ struct Alarms {
   // An exception that is to be raised again.
   nb::object dropped;
 };
+
+// The key of the latest group that has lost a collective, or 0. One exception serves for all.
+constinit std::atomic<uintptr_t> lost_group = 0;
 
 uint64_t KeyOf(const ReadyFence& fence) { return fence.timeline.As<peermap_timeline>().id; }
 
@@ -74,6 +79,8 @@ int RaiseAlarm(void* /*nothing*/) try {
   const std::string senders = TakeLosses([](const Awaited&) { return true; });
   if (!senders.empty())
     error = nb::module_::import_("peermap._unwritten").attr("error")(Unwritten(senders));
+  if (const uintptr_t key = lost_group.exchange(0); key != 0 && !error)
+    error = nb::module_::import_("peermap._unwritten").attr("group_error")(key);
   if (!error || error.is_none()) return 0;
   error.attr("_is_alarm") = true;
   CatchDroppedAlarms();
@@ -89,6 +96,14 @@ int RaiseAlarm(void* /*nothing*/) try {
 void AlarmAtEndOf(const Handle& timeline) {
   const auto on_end = [](void* /*nothing*/) { InterruptMainThread(RaiseAlarm); };
   Check(peermap_timeline_on_end(timeline.As<peermap_timeline>(), on_end, nullptr));
+}
+
+void AlarmAtLossOf(const Handle& group, uintptr_t key) {
+  const auto on_loss = [](void* erased) {
+    lost_group = std::bit_cast<uintptr_t>(erased);
+    InterruptMainThread(RaiseAlarm);
+  };
+  Check(peermap_group_on_loss(group.As<peermap_group>(), on_loss, std::bit_cast<void*>(key)));
 }
 
 void AlarmIfNeverReached(const ReadyFence& fence, const StreamRef& stream) {

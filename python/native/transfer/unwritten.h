@@ -13,6 +13,10 @@ namespace peermap::python {
 // Call once for each sender's timeline. Checks for lost fences when the timeline ends.
 void AlarmAtEndOf(const Handle& timeline);
 
+// Raises the alarm before a stream is released from one of the group's collectives. The exception
+// comes from the function that peermap._unwritten.groups has for `key`.
+void AlarmAtLossOf(const Handle& group, uintptr_t key);
+
 // Call on the main thread, just before making the stream wait for the fence.
 void AlarmIfNeverReached(const ReadyFence& fence, const StreamRef& stream);
 

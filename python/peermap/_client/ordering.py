@@ -1,9 +1,10 @@
 """Creating and opening events, timelines, channels and groups."""
 
 from peermap import _native
-from peermap._channels import Channel, Group
+from peermap._channels import Channel
 from peermap._common import DEFAULT_TIMEOUT, DeviceLike
 from peermap._errors import Error
+from peermap._groups import Group
 from peermap._ordering import Event, Timeline
 from peermap._token import Token, TokenLike
 

@@ -3,9 +3,12 @@
     import peermap.torch
     peermap.torch.install()    # torch.multiprocessing now sends CUDA tensors through peermap
 
+Importing this module also makes "peermap" a backend for `torch.distributed.init_process_group`.
+
 The other calls take a `client`, by default one that the process makes when it first needs it.
 """
 
+from peermap.torch import _distributed
 from peermap.torch._connection import default_client
 from peermap.torch._install import install, uninstall
 from peermap.torch._pickling import rebuild_tensor, reduce_tensor
@@ -43,3 +46,5 @@ __all__ = [
 
 # Pickles refer to this function by module, and must stay valid if it moves between private modules.
 rebuild_tensor.__module__ = __name__
+
+_distributed.register()

@@ -2,6 +2,7 @@
 //   FAKE_GPU_MPS=1             The process is a client of MPS.
 //   FAKE_GPU_NO_CONTEXT_IDS=1  As before CUDA 12, there is no cuCtxGetId.
 //   FAKE_GPU_INIT_ERROR        What cuInit gives.
+//   FAKE_GPU_VERSION           What cuDriverGetVersion gives.
 #ifndef PEERMAP_TESTS_FAKE_GPU_CUDA_SHIM_H_
 #define PEERMAP_TESTS_FAKE_GPU_CUDA_SHIM_H_
 

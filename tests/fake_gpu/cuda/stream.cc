@@ -10,9 +10,6 @@
 namespace gpu = peermap::fake_gpu;
 using gpu::cuda::Out;
 
-// Graphs hold nothing, so one serves for all.
-struct CUgraph_st {};
-
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
   SHIM_FORWARD(gpu::StreamCreate(Out<void*>(stream), flags == CU_STREAM_NON_BLOCKING));
 }
@@ -48,11 +45,12 @@ CUresult cuStreamBatchMemOp(CUstream stream, unsigned count, CUstreamBatchMemOpP
   std::vector<gpu::WordStep> steps;
   for (const CUstreamBatchMemOpParams& step : std::span(batch, count)) {
     const bool waits = step.operation == CU_STREAM_MEM_OP_WAIT_VALUE_64;
-    if ((!waits && step.operation != CU_STREAM_MEM_OP_WRITE_VALUE_64) ||
+    const bool narrow = step.operation == CU_STREAM_MEM_OP_WRITE_VALUE_32;
+    if ((!waits && !narrow && step.operation != CU_STREAM_MEM_OP_WRITE_VALUE_64) ||
         step.waitValue.flags != 0) {
       return CUDA_ERROR_INVALID_VALUE;
     }
-    steps.push_back({step.waitValue.address, step.waitValue.value64, waits});
+    steps.push_back({step.waitValue.address, step.waitValue.value64, waits, narrow});
   }
   return static_cast<CUresult>(gpu::StreamSteps(stream, steps.data(), steps.size()));
 }
@@ -69,6 +67,11 @@ CUresult cuStreamWriteValue64(CUstream stream, CUdeviceptr address, cuuint64_t v
   SHIM_FORWARD(gpu::StreamSteps(stream, &step, 1));
 }
 
+CUresult cuStreamWriteValue32(CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned) {
+  const gpu::WordStep step{address, value, false, true};
+  SHIM_FORWARD(gpu::StreamSteps(stream, &step, 1));
+}
+
 CUresult cuStreamQuery(CUstream stream) { SHIM_FORWARD(gpu::StreamQuery(stream)); }
 
 CUresult cuStreamSynchronize(CUstream stream) { SHIM_FORWARD(gpu::StreamSynchronize(stream)); }
@@ -79,19 +82,6 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
   SHIM_FORWARD(gpu::StreamBeginCapture(stream, static_cast<gpu::CaptureMode>(mode)));
-}
-
-CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
-  SHIM_ENTER();
-  static CUgraph_st empty;
-  *graph = nullptr;
-  SHIM_TRY(gpu::StreamEndCapture(stream));
-  *graph = &empty;
-  return CUDA_SUCCESS;
-}
-
-CUresult cuGraphDestroy(CUgraph graph) {
-  SHIM_FORWARD(graph != nullptr ? gpu::kOk : gpu::kInvalidValue);
 }
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
@@ -132,6 +122,15 @@ CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr fro
   return static_cast<CUresult>(gpu::StreamCopy(stream, to, from, size, /*peer_form=*/true));
 }
 
+CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* copy, CUstream stream) {
+  const bool unified =
+      copy->srcMemoryType == CU_MEMORYTYPE_UNIFIED && copy->dstMemoryType == CU_MEMORYTYPE_UNIFIED;
+  SHIM_FORWARD(unified
+                   ? gpu::StreamCopyRows(stream, copy->dstDevice, copy->dstPitch, copy->srcDevice,
+                                         copy->srcPitch, copy->WidthInBytes, copy->Height)
+                   : gpu::kNotSupported);
+}
+
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* argument) {
   SHIM_FORWARD(gpu::StreamCall(stream, function, argument));
 }
@@ -139,8 +138,7 @@ CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* argument) {
 // A module is its PTX text, which has to outlive it.
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   SHIM_ENTER();
-  uint64_t context = 0;
-  SHIM_TRY(gpu::ContextGetId(&context, nullptr));
+  SHIM_TRY(gpu::ModuleLoad());
   *module = static_cast<CUmodule>(const_cast<void*>(image));
   return CUDA_SUCCESS;
 }

@@ -124,6 +124,14 @@ int hipMemcpyAsync(void* to, const void* from, size_t size, int kind, void* stre
   return Finish(StreamCopy(stream, Address(to), Address(from), size));
 }
 
+int hipMemcpy2DAsync(void* to, size_t to_stride, const void* from, size_t from_stride, size_t bytes,
+                     size_t rows, int kind, void* stream) {
+  HIP_ENTER();
+  HIP_TRY(CheckKind(kind));
+  return Finish(
+      StreamCopyRows(stream, Address(to), to_stride, Address(from), from_stride, bytes, rows));
+}
+
 // Whatever the image, a module holds the fake GPU's kernels.
 int hipModuleLoadData(void** module, const void* /*image*/) {
   *module = module;

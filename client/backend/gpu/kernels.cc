@@ -1,0 +1,85 @@
+#include "client/backend/gpu/kernels.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "client/backend/gpu/parts.h"
+#include "client/backend/kernels/on_host.h"
+
+namespace peermap::internal {
+namespace {
+
+constexpr size_t kBlockThreads = 256;
+constexpr size_t kMostBlocks = 16384;
+// Each block reads a guard across the bus.
+constexpr size_t kMostGuardedBlocks = 512;
+constexpr size_t kPackBytes = 16;
+
+}  // namespace
+
+bool Kernels::RunIn(const DeviceContext& place) {
+  const Gpu::Scope scope(gpu_, place.context);
+  int device = 0;
+  return gpu_->context_device(&device) == kDriverOk && gpu_->device_facts(device).runs_kernels;
+}
+
+Result<void*> Kernels::Load(const DeviceContext& place, Module module) {
+  MutexLock lock(mutex_);
+  const std::pair key(place.id, module);
+  if (const auto found = loaded_.find(key); found != loaded_.end()) return found->second;
+  // The load can wait for work that needs another thread's launch.
+  lock.unlock();
+  void* kernel = nullptr;
+  if (RunIn(place)) {
+    const Gpu::Scope scope(gpu_, place.context);
+    const char* name = module == Module::kCopy ? "peermap_copy" : "peermap_reduce";
+    PEERMAP_TRY(
+        gpu_.Check(gpu_->kernel_load(&kernel, kModules.at(static_cast<size_t>(module)), name),
+                   "load the library's kernel"));
+  }
+  lock.lock();
+  return loaded_.emplace(key, kernel).first->second;
+}
+
+Status Kernels::Launch(void* kernel, size_t items, bool guarded, void* stream, void** parameters) {
+  const size_t blocks = std::clamp<size_t>((items + kBlockThreads - 1) / kBlockThreads, 1,
+                                           guarded ? kMostGuardedBlocks : kMostBlocks);
+  return gpu_.Check(gpu_->kernel_launch(kernel, blocks, kBlockThreads, stream, parameters),
+                    "launch the library's kernel");
+}
+
+Status Kernels::Copy(const DeviceContext& place, void* stream, StridedCopy copy, uintptr_t guard) {
+  const auto reaches = [&](const Strided& end) {
+    const uintptr_t first = end.AddressOf(0);
+    return LetKernelsReach(gpu_, place, first, end.AddressOf(copy.size - 1) + 1 - first);
+  };
+  PEERMAP_LET(void* kernel, Load(place, Module::kCopy));
+  if (kernel != nullptr && reaches(copy.to) && reaches(copy.from)) {
+    std::array<void*, 2> parameters{&copy, &guard};
+    return Launch(kernel, copy.size / copy.Unit(), guard != 0, stream, parameters.data());
+  }
+  if (guard != 0) return Fail(Code::kUnsupported, "the stream's GPU has no access to the memory");
+  DriverCode code = kDriverOk;
+  ForEachRows(copy, [&](const Rows& rows) {
+    auto* to = std::bit_cast<void*>(rows.to);
+    const auto* from = std::bit_cast<void*>(rows.from);
+    code = rows.count == 1 ? gpu_->stream_copy(stream, to, from, rows.bytes)
+                           : gpu_->stream_copy_rows(stream, to, rows.to_stride, from,
+                                                    rows.from_stride, rows.bytes, rows.count);
+    return code == kDriverOk;
+  });
+  return gpu_.Check(code, "copy rows");
+}
+
+Status Kernels::Reduce(const DeviceContext& place, void* stream, const Reduction& job,
+                       uintptr_t guard) {
+  PEERMAP_LET(void* kernel, Load(place, ModuleOf(job.element)));
+  bool packed = std::ranges::all_of(std::span(job.arrays).first(job.sources + job.targets),
+                                    [](uintptr_t array) { return array % kPackBytes == 0; });
+  std::array<void*, 3> parameters{const_cast<Reduction*>(&job), &guard, &packed};
+  const size_t items = packed ? job.count * SizeOf(job.element) / kPackBytes : job.count;
+  return Launch(kernel, items, guard != 0, stream, parameters.data());
+}
+
+}  // namespace peermap::internal

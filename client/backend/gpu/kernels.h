@@ -1,0 +1,37 @@
+// Loads and launches the library's kernels.
+#ifndef PEERMAP_CLIENT_BACKEND_GPU_KERNELS_H_
+#define PEERMAP_CLIENT_BACKEND_GPU_KERNELS_H_
+
+#include <map>
+
+#include "client/backend/backend.h"
+#include "common/os/mutex.h"
+
+namespace peermap::internal {
+
+class Gpu;
+
+// Thread-safe. The device context, or a green part of it, must be current for a launch.
+class Kernels {
+ public:
+  explicit Kernels(Gpu& gpu) : gpu_(gpu) {}
+
+  bool RunIn(const DeviceContext& place);
+  // Null if the device runs no kernels.
+  Result<void*> Load(const DeviceContext& place, Module module);
+  // As Stream::ApplyStrided and ApplyReduction.
+  Status Copy(const DeviceContext& place, void* stream, StridedCopy copy, uintptr_t guard);
+  Status Reduce(const DeviceContext& place, void* stream, const Reduction& job, uintptr_t guard);
+
+ private:
+  Status Launch(void* kernel, size_t items, bool guarded, void* stream, void** parameters);
+
+  Gpu& gpu_;
+  Mutex mutex_;
+  // By device context id.
+  std::map<std::pair<uint64_t, Module>, void*> loaded_ PEERMAP_GUARDED_BY(mutex_);
+};
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_CLIENT_BACKEND_GPU_KERNELS_H_

@@ -1,0 +1,184 @@
+#include "client/collectives/poster.h"
+
+#include <algorithm>
+#include <thread>
+
+namespace peermap::internal {
+namespace {
+
+constexpr auto kRoundPoll = std::chrono::microseconds(50);
+// Once a collective is posted, the call cannot be repeated, so its timeout no longer applies.
+constexpr auto kOpeningTime = std::chrono::seconds(30);
+// About what one GPU moves over its links in a nanosecond.
+constexpr size_t kBytesPerNanosecond = 100;
+
+}  // namespace
+
+Poster::Poster(std::shared_ptr<Member> member, const Reach& reach)
+    : member_(std::move(member)),
+      board_(member_->board()),
+      rank_(member_->rank()),
+      setting_(board_, rank_, reach, member_->region().shared_client()) {}
+
+Result<std::shared_ptr<Posted>> Poster::Post(Arguments arguments, Stream& stream, bool awaited,
+                                             Deadline deadline) {
+  const Reach& reach = setting_.reach;
+  PEERMAP_TRY(reach.CheckStream(stream, "the group"));
+  PEERMAP_LET(const Sizes sizes, Measure(arguments, rank_, board_.ranks()));
+  PEERMAP_LET(StreamBatch batch, StreamBatch::For(stream, StreamBatch::Use::kCapturable));
+  const bool captured = batch.capture() != 0;
+  Signature& signature = arguments.signature;
+  signature.captured = captured ? 1 : 0;
+  Part part;
+  if (batch.may_deadlock() && has_copy_kernel_ && signature.verb != Verb::kBarrier) {
+    PEERMAP_LET(part.guard, PerProcess<StreamWords>().Take(stream));
+  }
+  PEERMAP_TRY(LoadKernels(signature, batch));
+
+  PEERMAP_LET(const TimedLock::Held posting, posting_.Take(deadline, &Background()));
+  if (!to_device_) {
+    PEERMAP_LET(const Location board, member_->region().At(reach.backend(), reach.place()));
+    to_device_ = board.device - board.host;
+  }
+  PEERMAP_TRY(AwaitRound(deadline));
+  PEERMAP_LET(part.offering, offerer_.Offer(arguments, sizes, rank_, batch, deadline));
+  Capture capture;
+  if (captured) {
+    PEERMAP_LET(capture, BeginCapture(batch));
+  }
+
+  const bool has_shares = captured || signature.verb != Verb::kBarrier;
+  const auto collective = std::make_shared<Collective>(
+      member_, posted_ + 1, signature, has_shares ? setting_.shares : 0, batch, *to_device_);
+  if (captured) collective->Dismiss();
+  member_->Track(collective);
+  const Round& round = collective->round();
+  BoardMemory::Entry& entry = round.entry(rank_);
+  entry.signature = signature;
+  if (has_shares) {
+    entry.links = capture.links;
+    entry.input = part.offering.input.array;
+    entry.output = part.offering.output.array;
+    entry.counts = part.offering.counts_token;
+  }
+  board_.rank(rank_).posted.store(++posted_, std::memory_order_release);
+  const Result<Shares> shares =
+      Arrive(*collective, signature, sizes.input + sizes.output, part.work);
+  if (!shares.ok()) {
+    for (size_t share = 0; captured && share < setting_.shares; ++share)
+      *LinkOf(round, rank_, share).state |= Link::kOffererLeft;
+    collective->Leave();
+    return shares.status();
+  }
+  part.shares = *shares;
+  if (part.shares != 0 &&
+      !part.work.Open(setting_, round, signature, rank_, part.offering, Deadline::In(kOpeningTime))
+           .ok()) {
+    round.Fail(Round::Fault::kUnopened, rank_);
+    Forgo(round, std::exchange(part.shares, 0));
+  }
+
+  std::shared_ptr<Posted> request = capture.replay;
+  Status status;
+  if (captured) {
+    status = EndCapture(capture, round, signature, std::move(part), batch);
+    collective->Leave();
+  } else {
+    status = collective->Start(batch, setting_, std::move(part), awaited);
+    request = collective;
+  }
+  // Only now, since the other ranks have been waiting for this post.
+  member_->RetireFinished();
+  PEERMAP_TRY(std::move(status));
+  return request;
+}
+
+// Any rank may turn out to be a worker, and it is too late then to wait for the driver. Guarded
+// work needs the copy kernel, which cannot be loaded behind waits that hold all the queues.
+Status Poster::LoadKernels(const Signature& signature, const StreamBatch& batch) {
+  const Reach& reach = setting_.reach;
+  if (signature.verb == Verb::kBarrier || board_.rank(rank_).runs_kernels == 0) return {};
+  if (!has_copy_kernel_ && !batch.may_deadlock()) {
+    PEERMAP_TRY(reach.backend().Load(reach.place(), Module::kCopy));
+    has_copy_kernel_ = true;
+  }
+  if (!signature.Reduces() || setting_.reduces_by_call) return {};
+  return reach.backend().Load(reach.place(), ModuleOf(signature.Arithmetic().first));
+}
+
+Status Poster::AwaitRound(Deadline deadline) {
+  for (bool last_try = false;; last_try = deadline.passed()) {
+    PEERMAP_TRY(member_->LossAt(posted_ + 1));
+    if (posted_ < retired_ + board_.rounds()) return {};
+    member_->RetireFinished();
+    int slowest = 0;
+    retired_ = posted_;
+    for (int rank = 0; rank < board_.ranks(); ++rank) {
+      const uint64_t retired = board_.rank(rank).retired;
+      if (retired < retired_) std::tie(slowest, retired_) = std::pair(rank, retired);
+    }
+    if (posted_ < retired_ + board_.rounds()) return {};
+    if (last_try) {
+      return Fail(Code::kTimeout, "this rank has posted ", board_.rounds(),
+                  " collectives that rank ", slowest, " has not finished");
+    }
+    std::this_thread::sleep_for(std::min<Deadline::Duration>(deadline.remaining(), kRoundPoll));
+  }
+}
+
+Result<Shares> Poster::Arrive(Collective& collective, const Signature& signature, size_t bytes,
+                              Work& work) {
+  const Round& round = collective.round();
+  const bool captured = signature.captured != 0;
+  const size_t share = setting_.share_of[rank_];
+  const bool volunteers = setting_.leads && (captured || signature.verb != Verb::kBarrier) &&
+                          !round.AwaitsOne() && patience_.Begin();
+  if (volunteers) round.Volunteer(share, rank_);
+  if (round.Arrive()) {
+    if (volunteers) patience_.Await({}, [] { return true; });
+    return AssignShares(collective, signature, work);
+  }
+  if (!volunteers) return 0;
+  // With several GPUs, waiting is worth the time that another GPU would need for this share.
+  const std::chrono::nanoseconds saved(
+      setting_.shares > 1 ? bytes * board_.ranks() / setting_.shares / kBytesPerNanosecond : 0);
+  patience_.Await(Patience::For(captured) + saved, [&] { return !round.IsUndecided(share); });
+  return round.Withdraw(share, rank_) ? 1U << share : 0;
+}
+
+Result<Shares> Poster::AssignShares(Collective& collective, const Signature& signature,
+                                    Work& work) {
+  const Round& round = collective.round();
+  Status agreed = round.FindDissenter() ? Status(Code::kInvalidArgument, {}) : Status();
+  if (agreed.ok() && signature.verb == Verb::kUnevenAllToAll) {
+    agreed = work.ReadCounts(setting_, round, Deadline::In(kOpeningTime));
+  }
+  if (!agreed.ok()) {
+    const bool disagreed = agreed.code() == Code::kInvalidArgument;
+    collective.Dismiss();
+    round.Fail(disagreed ? Round::Fault::kDisagreed : Round::Fault::kUnopened, rank_);
+    for (size_t share = 0; share < setting_.shares; ++share) round.Cancel(share);
+    Forgo(round, (1U << setting_.shares) - 1);
+    return Status(disagreed ? Code::kInvalidArgument : Code::kPeerLost, round.Failure().message());
+  }
+  Shares own = 0;
+  if (signature.verb == Verb::kBarrier && signature.captured == 0) return own;
+  for (size_t share = 0; share < setting_.shares; ++share) {
+    const std::optional<int> worker = round.Assign(share, rank_);
+    if (worker == rank_) own |= 1U << share;
+    if (!worker) Forgo(round, 1U << share);
+  }
+  return own;
+}
+
+void Poster::Forgo(const Round& round, Shares shares) const {
+  for (size_t share = 0; share < setting_.shares; ++share) {
+    if ((shares >> share & 1U) == 0) continue;
+    StoreCell(round.shared().done.at(share), round.number());
+    for (int rank = 0; rank < board_.ranks(); ++rank) {
+      if (round.entry(rank).signature.captured != 0) LinkOf(round, rank, share).Refuse();
+    }
+  }
+}
+
+}  // namespace peermap::internal

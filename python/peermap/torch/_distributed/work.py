@@ -1,0 +1,127 @@
+"""What an asynchronous call returns, and the thread that completes it."""
+
+import contextlib
+import datetime
+import queue
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from peermap._errors import Error
+
+
+@contextlib.contextmanager
+def as_backend_error() -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise dist.DistBackendError(f"peermap: {error}") from None
+
+
+def _serve(tasks: "queue.SimpleQueue[Callable[[], object] | None]") -> None:
+    while (task := tasks.get()) is not None:
+        task()
+        del task
+
+
+class Helper:
+    """Runs tasks in order, on a thread that does not delay the exit of the process."""
+
+    def __init__(self) -> None:
+        self._tasks: queue.SimpleQueue[Callable[[], object] | None] | None = None
+
+    def submit(self, task: Callable[[], object]) -> None:
+        if self._tasks is None:
+            self._tasks = queue.SimpleQueue()
+            weakref.finalize(self, self._tasks.put, None)
+            threading.Thread(target=_serve, args=[self._tasks], name="peermap", daemon=True).start()
+        self._tasks.put(task)
+
+
+class HostWork(dist.Work):
+    """An operation that the host waits for.
+
+    `finish` waits at most for the given seconds, and is not called again once it has succeeded.
+    """
+
+    def __init__(
+        self, finish: Callable[[float], object], result: list[torch.Tensor], timeout: float
+    ) -> None:
+        super().__init__()
+        self._finish: Callable[[float], object] | None = finish
+        self._result = result
+        self._deadline = time.monotonic() + timeout
+        self._lock = threading.Lock()
+        self._future: torch.futures.Future[Any] = torch.futures.Future()
+        self._error: Exception | None = None
+        self._followed = False
+        self.sender = -1
+
+    def _try(self, finish: Callable[[float], object], seconds: float | None) -> bool:
+        left = max(self._deadline - time.monotonic(), 0)
+        try:
+            finish(left if seconds is None else min(seconds, left))
+        except Error as error:
+            if error.code == "TIMEOUT" and seconds is not None and seconds < left:
+                return False
+            self._error = dist.DistBackendError(f"peermap: {error}")
+        except RuntimeError as error:
+            self._error = error
+        self._finish = None
+        return True
+
+    def _advance(self, seconds: float | None = None) -> bool:
+        """Returns whether it has ended. It fails when its own deadline passes."""
+        if not self._lock.acquire(timeout=-1 if seconds is None else seconds):
+            return self._finish is None
+        try:
+            if self._finish is None:
+                return True
+            if not self._try(self._finish, seconds):
+                return False
+        finally:
+            self._lock.release()
+        if self._error is None:
+            self._future.set_result(self._result)
+        else:
+            self._future.set_exception(self._error)
+        return True
+
+    def follow(self, helper: Helper) -> None:
+        """Has it completed even if nobody waits for it."""
+        if not self._followed:
+            self._followed = True
+            helper.submit(self._advance)
+
+    def wait(self, timeout: datetime.timedelta | None = None) -> bool:
+        if not self._advance(timeout.total_seconds() if timeout else None):
+            raise dist.DistBackendError(f"peermap: the operation has not ended after {timeout}")
+        if self._error is not None:
+            raise self._error
+        return True
+
+    def is_completed(self) -> bool:
+        return self._advance(0)
+
+    def is_success(self) -> bool:
+        return self._error is None
+
+    def exception(self) -> Exception | None:
+        return self._error
+
+    def result(self) -> list[torch.Tensor]:
+        return self._result
+
+    def get_future(self) -> "torch.futures.Future[Any]":
+        self.follow(Helper())
+        # C++ would take an exception that was set from Python for the result. One that a callback
+        # raises is an error there too.
+        return self._future.then(lambda done: done.value())  # type: ignore[no-untyped-call,no-any-return]
+
+    def _source_rank(self) -> int:
+        return self.sender

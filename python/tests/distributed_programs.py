@@ -1,0 +1,229 @@
+"""The ranks' parts in the tests of the torch.distributed backend. They are ordinary programs."""
+
+import datetime
+import itertools
+import os
+import random
+import signal
+import time
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.distributed import ReduceOp
+
+DEVICE = "cuda" if os.environ.get("PEERMAP_TEST_REAL_GPU") == "1" else "cpu"
+# All that gloo has.
+DTYPES = [
+    torch.uint8,
+    torch.int8,
+    torch.int32,
+    torch.int64,
+    torch.float16,
+    torch.bfloat16,
+    torch.float32,
+    torch.float64,
+]
+
+
+def _random_call(dice, group, device):
+    """Returns the call's work and its outputs. The values are small, so any order is exact."""
+    rank, size = dist.get_rank(group), dist.get_world_size(group)
+    dtype, count, root = dice.choice(DTYPES), dice.choice([0, 1, 3, 64, 1001]), dice.randrange(size)
+    ops = [ReduceOp.SUM, ReduceOp.MIN, ReduceOp.MAX, ReduceOp.PRODUCT]
+    op = dice.choice(
+        ops if dtype.is_floating_point else [*ops, ReduceOp.BAND, ReduceOp.BOR, ReduceOp.BXOR]
+    )
+    generator = torch.Generator().manual_seed(dice.randrange(10**6) + rank)
+    rows = [[dice.randrange(4) for _ in range(size)] for _ in range(size)]
+    given = {"group": group, "async_op": dice.random() < 0.5}
+    source = dist.get_global_rank(group, root)
+
+    def make(*shape):
+        return torch.randint(1, 3, shape, generator=generator).to(device, dtype)
+
+    tensor, whole, parts = make(count), make(size * count), [make(count) for _ in range(size)]
+    own_parts = parts if rank == root else None
+    uneven = make(sum(row[rank] for row in rows), 3)
+    calls = [
+        lambda: (dist.all_reduce(tensor, op, **given), [tensor]),
+        lambda: (dist.reduce(tensor, source, op, **given), [tensor] if rank == root else []),
+        lambda: (dist.broadcast(tensor, source, **given), [tensor]),
+        lambda: (dist.all_gather(parts, tensor, **given), parts),
+        lambda: (dist.all_gather_into_tensor(whole, tensor, **given), [whole]),
+        lambda: (dist.reduce_scatter_tensor(tensor, whole, op, **given), [tensor]),
+        lambda: (dist.gather(tensor, own_parts, source, **given), parts),
+        lambda: (dist.scatter(tensor, own_parts, source, **given), [tensor]),
+        lambda: (dist.all_to_all_single(whole, make(size * count), **given), [whole]),
+        lambda: (
+            dist.all_to_all_single(
+                uneven, make(sum(rows[rank]), 3), [row[rank] for row in rows], rows[rank], **given
+            ),
+            [uneven],
+        ),
+    ]
+    return dice.choice(calls)()
+
+
+def random_calls_agree_with_gloo(_rank, size):
+    for members in (list(range(size)), [size - 1], [0, size - 1]):
+        groups = dist.new_group(members), dist.new_group(members, backend="gloo")
+        for seed in range(80 if len(members) == size else 15) if dist.get_rank() in members else ():
+            results = []
+            for group, device in zip(groups, (DEVICE, "cpu"), strict=True):
+                work, outputs = _random_call(random.Random(seed), group, device)
+                if work is not None:
+                    work.wait()
+                results.append([output.tolist() for output in outputs])
+            assert results[0] == results[1], seed
+
+
+def forms_that_gloo_lacks(rank, size):
+    def full(value, *shape):
+        return torch.full(shape, float(value), device=DEVICE)
+
+    total = size * (size - 1) // 2
+    transposed = (torch.arange(6.0, device=DEVICE) * rank).view(2, 3).t()
+    dist.all_reduce(transposed, ReduceOp.AVG)
+    assert transposed.t().flatten().tolist() == [i * total / size for i in range(6)]
+    scaled = full(rank, 1)
+    dist.all_reduce(scaled, dist._make_nccl_premul_sum(2.0))
+    assert scaled.item() == 2 * total
+    uneven = [full(-1, other + 1) for other in range(size)]
+    dist.all_gather(uneven, full(rank, rank + 1))
+    assert [part.tolist() for part in uneven] == [[other] * (other + 1) for other in range(size)]
+    dist.reduce_scatter(out := full(0, rank + 1), uneven)
+    assert out.tolist() == [size * rank] * (rank + 1)
+    dist.all_to_all(
+        parts := [full(0, rank + 1) for _ in range(size)], [part + 10 * rank for part in uneven]
+    )
+    assert [part[0].item() for part in parts] == [rank + 10 * other for other in range(size)]
+    dist.all_gather_object(objects := [None] * size, {"rank": rank})
+    assert objects == [{"rank": other} for other in range(size)]
+    flags = torch.tensor([rank == 0, False], device=DEVICE)
+    doubled = (
+        dist.all_reduce(flags, async_op=True).get_future().then(lambda done: done.value()[0] * 2)
+    )
+    assert doubled.wait().tolist() == [2, 0]
+
+
+def messages(rank, size):
+    after, before = (rank + 1) % size, (rank - 1) % size
+    for tag in range(3):
+        out, into = (
+            torch.full([5], rank + tag, device=DEVICE),
+            torch.zeros(5, 2, dtype=torch.int64, device=DEVICE),
+        )
+        works = [dist.isend(out, after, tag=tag), dist.irecv(into[:, 1], before, tag=tag)]
+        for work in works:
+            work.wait()
+        assert into.tolist() == [[0, before + tag]] * 5
+    exchange = [dist.P2POp(dist.isend, out, before), dist.P2POp(dist.irecv, into := out * 0, after)]
+    for work in dist.batch_isend_irecv(exchange):
+        work.wait()
+    assert into[0].item() == after + 2
+    if rank != 0:
+        dist.send(torch.tensor([rank]), 0)
+    for _ in range(size - 1) if rank == 0 else ():
+        assert dist.recv(number := torch.tensor([0])) == number.item()
+    # Rank 1 calls the collective only after a message that rank 0 sends behind its own call.
+    dist.all_reduce(count := torch.ones(1, device=DEVICE))
+    if rank == 1:
+        dist.recv(torch.empty(1, device=DEVICE), 0)
+    work = dist.all_reduce(count, async_op=True)
+    if rank == 0:
+        assert not work.is_completed()
+        dist.send(torch.empty(1, device=DEVICE), 1)
+    work.wait()
+    assert count.item() == size * size
+
+
+def _losses(wrap, rank):
+    torch.manual_seed(0)
+    layers = torch.nn.Linear(9, 33), torch.nn.LayerNorm(33), torch.nn.Tanh(), torch.nn.Linear(33, 1)
+    model = wrap(torch.nn.Sequential(*layers).to(DEVICE))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
+    torch.manual_seed(rank)
+    inputs = torch.randn(64, 9).to(DEVICE)
+    losses = []
+    for _ in range(12):
+        loss = (model(inputs) - inputs[:, :1].sin()).square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    assert losses[-1] < losses[0] / 2
+    return losses, model
+
+
+def training_gives_gloos_losses(rank, _size):
+    from torch.distributed.device_mesh import DeviceMesh
+    from torch.distributed.fsdp import fully_shard
+
+    def shard(model):
+        mesh = DeviceMesh.from_group(dist.group.WORLD, DEVICE)
+        for part in (model[0], model[3], model):
+            fully_shard(part, mesh=mesh)
+        return model
+
+    gloo = dist.new_group(backend="gloo")
+    parallel = torch.nn.parallel.DistributedDataParallel
+    expected, reference = _losses(lambda model: parallel(model, process_group=gloo), rank)
+    assert _losses(lambda model: parallel(model, bucket_cap_mb=1e-4), rank)[0] == expected
+    sharded, model = _losses(shard, rank)
+    assert sharded == pytest.approx(expected, rel=1e-4)
+    torch.testing.assert_close(model[0].weight.full_tensor(), reference.module[0].weight)
+
+
+def a_graph_replays_collectives_and_messages(rank, size):
+    tensor, got = torch.ones(4, device=DEVICE), torch.zeros(4, device=DEVICE)
+
+    def step():
+        dist.all_reduce(tensor.add_(1), ReduceOp.AVG)
+        for work in [dist.isend(tensor, (rank + 1) % size), dist.irecv(got, (rank - 1) % size)]:
+            work.wait()
+        dist.all_reduce(got, async_op=True).wait()
+
+    step()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        step()
+    for _ in range(5):
+        graph.replay()
+    assert got.tolist() == [7 * size] * 4
+
+
+def a_timeout_names_the_absent_rank(rank, _size):
+    group = dist.new_group(timeout=datetime.timedelta(seconds=30))
+    dist.all_reduce(tensor := torch.ones(1, device=DEVICE), group=group)
+    if rank == 0:
+        options = dist.AllreduceOptions()
+        options.timeout = datetime.timedelta(seconds=0.3)
+        with pytest.raises(dist.DistBackendError, match="has not been called by rank 1"):
+            group.allreduce([tensor], options).wait()
+            tensor.item()
+        with pytest.raises(dist.DistBackendError, match="has not ended after"):
+            dist.irecv(torch.ones(1), 1, tag=4).wait(datetime.timedelta(seconds=0.1))
+    dist.barrier()
+
+
+def a_death_in_training_is_an_exception_before_any_step(rank, _size):
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1).to(DEVICE))
+    steps = 0
+    with pytest.raises(RuntimeError, match="rank 1 has died"):
+        for step in itertools.count():
+            loss = model(torch.ones(2, device=DEVICE)).sum()
+            if (rank, step) == (1, 3):
+                time.sleep(0.2)
+                os.kill(os.getpid(), signal.SIGKILL)
+            loss.backward()
+            model.module.bias.grad.item()
+            steps += 1
+    assert steps == 3
+
+
+def ranks_that_disagree_are_told_so(rank, _size):
+    with pytest.raises(
+        dist.DistBackendError, match="rank 0 called an all-reduce of 1 float32.* 2 float32"
+    ):
+        dist.all_reduce(tensor := torch.ones(rank + 1, device=DEVICE))
+        tensor.tolist()

@@ -1,0 +1,117 @@
+"""The torch.distributed backend, beside gloo."""
+
+import datetime
+import os
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support import PATIENCE, daemon, need, needs_real_gpu
+
+torch = need("torch")
+
+import distributed_programs as programs  # noqa: E402
+import torch.distributed as dist  # noqa: E402
+
+import peermap.torch  # noqa: E402
+
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+
+
+def rank_main(program, rank, size, store, backend="peermap"):
+    timeout = datetime.timedelta(seconds=3 * PATIENCE)
+    dist.init_process_group(backend, f"file://{store}", timeout, size, rank)
+    result = program(rank, size)
+    dist.destroy_process_group()
+    return result
+
+
+def run_ranks(peers, folder, program):
+    """Returns each rank's future."""
+    size = len(peers)
+
+    def run(rank):
+        return peers[rank](lambda: rank_main(program, rank, size, f"{folder}/store"))
+
+    with ThreadPoolExecutor(size) as pool:
+        return [pool.submit(run, rank) for rank in range(size)]
+
+
+@pytest.mark.parametrize(
+    ("program", "size"),
+    [
+        (programs.random_calls_agree_with_gloo, 3),
+        (programs.forms_that_gloo_lacks, 2),
+        (programs.messages, 3),
+        (programs.training_gives_gloos_losses, 2),
+        pytest.param(programs.a_graph_replays_collectives_and_messages, 2, marks=needs_real_gpu),
+        (programs.a_timeout_names_the_absent_rank, 2),
+        (programs.ranks_that_disagree_are_told_so, 2),
+    ],
+    ids=lambda value: getattr(value, "__name__", None),
+)
+def test_program(spawn, folder, program, size):
+    ranks = run_ranks([spawn(LOOPBACK) for _ in range(size)], folder, program)
+    assert [error for rank in ranks if (error := rank.exception())] == []
+
+
+def test_a_death_in_training_is_an_exception_before_any_step(spawn, folder):
+    program = programs.a_death_in_training_is_an_exception_before_any_step
+    survivor, victim = run_ranks([spawn(LOOPBACK), spawn(LOOPBACK)], folder, program)
+    survivor.result()
+    assert isinstance(victim.exception(), EOFError | OSError)
+
+
+def test_a_group_that_spans_daemons_is_refused_with_advice(spawn, folder):
+    with daemon(f"{folder}/other.sock"):
+        peers = [spawn(), spawn({"PEERMAP_SOCKET": f"{folder}/other.sock"})]
+        for rank in run_ranks(peers, folder, programs.messages):
+            assert "use NCCL" in str(rank.exception())
+
+
+def default_backend(_rank, _size):
+    return dist.group.WORLD.name()
+
+
+def test_importing_it_leaves_other_backends_as_they_were(spawn, folder):
+    assert peermap.torch.default_client
+    store = f"{folder}/store"
+    assert spawn(LOOPBACK)(lambda: rank_main(default_backend, 0, 1, store, "cpu:gloo")) == "gloo"
+
+
+def test_torchrun_restarts_its_ranks_after_a_death(folder):
+    script = f"""
+        import os, signal, torch, torch.distributed as dist
+        import peermap.torch
+        dist.init_process_group("peermap")
+        dist.all_reduce(tensor := torch.ones(1, device={programs.DEVICE!r}))
+        if (os.environ["TORCHELASTIC_RESTART_COUNT"], dist.get_rank()) == ("0", 1):
+            os.kill(os.getpid(), signal.SIGKILL)
+        dist.all_reduce(tensor)
+        os.write(1, f"attempt {{os.environ['TORCHELASTIC_RESTART_COUNT']}}: {{tensor.item()}};".encode())
+    """
+    command = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--max-restarts=1",
+    ]
+    command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    command += ["--no-python", sys.executable, "-c", textwrap.dedent(script)]
+    # torchrun's store listens on every address, so it gets a network with only a loopback.
+    alone = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    if subprocess.run([*alone, "true"], check=False).returncode != 0:
+        pytest.skip("a network namespace cannot be made, or iproute2 is not installed")
+    done = subprocess.run(
+        alone + command,
+        env=os.environ | LOOPBACK,
+        cwd=folder,
+        capture_output=True,
+        text=True,
+        timeout=100,
+        check=False,
+    )
+    assert (done.returncode, done.stdout) == (0, "attempt 1: 4.0;" * 2), done.stderr
