@@ -20,6 +20,22 @@ Poster::Poster(std::shared_ptr<Member> member, const Reach& reach)
       rank_(member_->rank()),
       setting_(board_, rank_, reach, member_->region().shared_client()) {}
 
+// Loading a kernel waits for the context's queued work, and holds up its other threads. A
+// collective of one thread's may be waiting for another thread of this process, so then all are
+// loaded now.
+Status Poster::Prepare() const {
+  bool shares_process = false;
+  for (int rank = 0; rank < board_.ranks(); ++rank) {
+    shares_process |=
+        rank != rank_ && board_.rank(rank).facts.client == board_.rank(rank_).facts.client;
+  }
+  const Reach& reach = setting_.reach;
+  for (size_t module = 0; shares_process && module < kModules.size(); ++module) {
+    PEERMAP_TRY(reach.backend().Load(reach.place(), static_cast<Module>(module)));
+  }
+  return {};
+}
+
 Result<std::shared_ptr<Posted>> Poster::Post(Arguments arguments, Stream& stream, bool awaited,
                                              Deadline deadline) {
   const Reach& reach = setting_.reach;

@@ -14,6 +14,9 @@ class Poster {
   // Every rank must have joined the board.
   Poster(std::shared_ptr<Member> member, const Reach& reach);
 
+  // Call this before any rank can post.
+  Status Prepare() const;
+
   // The deadline bounds the waits for the daemon and for a free round. With `awaited`, somebody may
   // wait for the request.
   Result<std::shared_ptr<Posted>> Post(Arguments arguments, Stream& stream, bool awaited,

@@ -155,11 +155,11 @@ Status Group::Advance(Deadline deadline) {
     PEERMAP_TRY(AwaitAll(kMetAll, deadline));
     card_ = nullptr;
   }
-  PEERMAP_TRY(client_->Ping(deadline));
-  PEERMAP_TRY(AwaitAll(kCardGone, deadline));
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): it was set with the seat
   poster_ = std::make_unique<Poster>(member_, *reach_);
-  return {};
+  PEERMAP_TRY(poster_->Prepare());
+  PEERMAP_TRY(client_->Ping(deadline));
+  return AwaitAll(kCardGone, deadline);
 }
 
 Status Group::Present(Deadline deadline) {

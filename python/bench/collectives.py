@@ -17,7 +17,8 @@ from .report import Row, Sample
 
 _SIZES = {"4 KiB": 4 << 10, "1 MiB": 1 << 20, "64 MiB": 64 << 20}
 _SUM = r"""extern "C" __global__ void sum(float4** ranks, int count, long n) {
-  for (long i = blockIdx.x * (long)blockDim.x + threadIdx.x; i < n; i += (long)gridDim.x * blockDim.x) {
+  const long threads = (long)gridDim.x * blockDim.x;
+  for (long i = blockIdx.x * (long)blockDim.x + threadIdx.x; i < n; i += threads) {
     float4 s = ranks[0][i];
     for (int r = 1; r < count; ++r) {
       const float4 v = ranks[r][i];

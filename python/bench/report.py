@@ -16,6 +16,8 @@ def _show(seconds: float) -> str:
 
 def _describe(samples: Sequence[Sample]) -> str:
     sender, receiver = (statistics.median(side) for side in zip(*samples, strict=True))
+    if sender == 0:
+        return _show(receiver)
     return f"{_show(_total(samples))} ({_show(sender)} + {_show(receiver)})"
 
 

@@ -242,7 +242,7 @@ def measure(subjects: list[str], rounds: int) -> tuple[str, list[Row]]:
     rows += pipelines.measure(rounds) if "pipelines" in subjects else []
     if "collectives" in subjects:
         # Only it needs CuPy.
-        from . import collectives  # noqa: PLC0415
+        from . import collectives
 
         rows += collectives.measure(rounds)
     return f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}", rows

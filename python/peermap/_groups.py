@@ -102,7 +102,7 @@ class Group(HandleOwner):
         op: str = "sum",
         timeout: float | None = None,
     ) -> Request:
-        """`tensor` has a block for each rank, and `out` gets the reduction of this rank's blocks."""
+        """`tensor` has a block for each rank. `out` gets the reduction of this rank's blocks."""
         return self._post(Verb.REDUCE_SCATTER, tensor, out, stream, op=op, timeout=timeout)
 
     def broadcast(
@@ -131,7 +131,7 @@ class Group(HandleOwner):
         *,
         timeout: float | None = None,
     ) -> Request:
-        """Like `all_gather`, but only `root` gets the result. Other ranks may pass None as `out`."""
+        """Like `all_gather`, but only `root` gets the result. Others may pass None as `out`."""
         return self._post(Verb.GATHER, tensor, out, stream, root=root, timeout=timeout)
 
     def scatter(
@@ -143,7 +143,7 @@ class Group(HandleOwner):
         *,
         timeout: float | None = None,
     ) -> Request:
-        """`out` gets this rank's block of the root's tensor. Other ranks may pass None as `tensor`."""
+        """`out` gets this rank's block of the root's tensor. Others may pass None as `tensor`."""
         return self._post(Verb.SCATTER, tensor, out, stream, root=root, timeout=timeout)
 
     def all_to_all(

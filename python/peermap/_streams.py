@@ -42,7 +42,7 @@ class Stream(_native.Stream):
     def copy(self, destination: MemoryLike, source: MemoryLike) -> None:
         """Enqueues a copy of all of `source`.
 
-        Each is contiguous, or a 2D or 3D block of an array. Both are kept alive until the copy ends.
+        Each is contiguous, or a 2D or 3D block of an array. Both are kept alive meanwhile.
         """
         _native.stream_copy(self, destination, source)
 

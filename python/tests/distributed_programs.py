@@ -51,7 +51,8 @@ def _random_call(dice, group, device):
         lambda: (dist.broadcast(tensor, source, **given), [tensor]),
         lambda: (dist.all_gather(parts, tensor, **given), parts),
         lambda: (dist.all_gather_into_tensor(whole, tensor, **given), [whole]),
-        lambda: (dist.reduce_scatter_tensor(tensor, whole, op, **given), [tensor]),
+        # In older releases, gloo sums here whatever the operation is.
+        lambda: (dist.reduce_scatter_tensor(tensor, whole, **given), [tensor]),
         lambda: (dist.gather(tensor, own_parts, source, **given), parts),
         lambda: (dist.scatter(tensor, own_parts, source, **given), [tensor]),
         lambda: (dist.all_to_all_single(whole, make(size * count), **given), [whole]),
@@ -223,7 +224,7 @@ def a_death_in_training_is_an_exception_before_any_step(rank, _size):
 
 def ranks_that_disagree_are_told_so(rank, _size):
     with pytest.raises(
-        dist.DistBackendError, match="rank 0 called an all-reduce of 1 float32.* 2 float32"
+        dist.DistBackendError, match=r"rank 0 called an all-reduce of 1 float32.* 2 float32"
     ):
         dist.all_reduce(tensor := torch.ones(rank + 1, device=DEVICE))
         tensor.tolist()

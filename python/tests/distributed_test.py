@@ -18,6 +18,12 @@ import torch.distributed as dist  # noqa: E402
 import peermap.torch  # noqa: E402
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+# Brings the interface up with SIOCSIFFLAGS, and runs a command.
+WITH_LOOPBACK = """
+import fcntl, os, socket, struct, sys
+fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 1))
+os.execvp(sys.argv[1], sys.argv[1:])
+"""
 
 
 def rank_main(program, rank, size, store, backend="peermap"):
@@ -87,10 +93,11 @@ def test_torchrun_restarts_its_ranks_after_a_death(folder):
         import peermap.torch
         dist.init_process_group("peermap")
         dist.all_reduce(tensor := torch.ones(1, device={programs.DEVICE!r}))
-        if (os.environ["TORCHELASTIC_RESTART_COUNT"], dist.get_rank()) == ("0", 1):
+        attempt = os.environ["TORCHELASTIC_RESTART_COUNT"]
+        if (attempt, dist.get_rank()) == ("0", 1):
             os.kill(os.getpid(), signal.SIGKILL)
         dist.all_reduce(tensor)
-        os.write(1, f"attempt {{os.environ['TORCHELASTIC_RESTART_COUNT']}}: {{tensor.item()}};".encode())
+        os.write(1, f"attempt {{attempt}}: {{tensor.item()}};".encode())
     """
     command = [
         sys.executable,
@@ -102,9 +109,9 @@ def test_torchrun_restarts_its_ranks_after_a_death(folder):
     command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     command += ["--no-python", sys.executable, "-c", textwrap.dedent(script)]
     # torchrun's store listens on every address, so it gets a network with only a loopback.
-    alone = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    alone = ["unshare", "--net", sys.executable, "-c", WITH_LOOPBACK]
     if subprocess.run([*alone, "true"], check=False).returncode != 0:
-        pytest.skip("a network namespace cannot be made, or iproute2 is not installed")
+        pytest.skip("a network namespace cannot be made, or unshare is not installed")
     done = subprocess.run(
         alone + command,
         env=os.environ | LOOPBACK,

@@ -329,6 +329,15 @@ def test_a_frameworks_stream_goes_on_without_a_tensor_only_behind_an_exception(c
 
 
 @needs_gpu
+def test_a_streams_bare_handle_keeps_the_stream_for_a_tensor_that_used_it(client, peer):
+    envelope = peer(lambda: here.client.share(filled(here.client, b"data")))
+    tensor, stream = client.receive(envelope), peermap.Stream(DEVICE)
+    tensor.record_stream(stream.native)
+    del stream, tensor
+    assert peer(lambda: eventually(lambda: not here.client.outstanding()))
+
+
+@needs_gpu
 def test_that_exception_is_not_lost_in_a_finalizer(client, spawn):
     class Killer:
         def __del__(self):

@@ -34,6 +34,30 @@ TEST_F(Collectives, OneToEightRanksAgreeWithASerialLoop) {
   });
 }
 
+// The first rank is a whole collective ahead, of another type, when the second begins.
+TEST_F(Collectives, TwoThreadsOfOneProcessCanBeRanks) {
+  RunAlone([] {
+    const Client client = Attach();
+    const auto join = [&](int32_t rank) {
+      return client.JoinGroup("threads",
+                              {.rank = rank, .size = 2, .job = "test", .device = FirstDevice()});
+    };
+    std::future<Group> second = std::async(std::launch::async, join, 1);
+    const std::array groups{join(0), second.get()};
+    const std::array streams{MakeStream(), MakeStream()};
+    const std::array memory{Memory(), Memory()};
+    for (const size_t rank : {0, 1}) Fill(memory.at(rank).data(), kPage, rank);
+    for (const size_t rank : {0, 1}) {
+      auto* halves = static_cast<int16_t*>(memory.at(rank).data());
+      groups.at(rank).AllReduce(halves, halves, 2, PEERMAP_MAX, streams.at(rank));
+      uint32_t* words = WordsOf(memory.at(rank));
+      groups.at(rank).AllReduce(words, words, kPage / 4, PEERMAP_MAX, streams.at(rank));
+    }
+    for (const Stream& stream : streams) stream.Synchronize(kPatience);
+    EXPECT_TRUE(Holds(memory[0].data(), kPage, 1));
+  });
+}
+
 TEST_F(GpuCollectives, RanksOnTheHostAndOnAGpuAgree) {
   const auto member = [](Rank& rank) {
     const Party party(rank, rank.index() == 1 ? kHost : FirstDevice());

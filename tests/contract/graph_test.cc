@@ -34,14 +34,20 @@ TEST(Graphs, AHalfWriteLeavesTheHighHalfToHoldOrReleaseEveryLaunch) {
   });
 }
 
-TEST(Modules, LoadingOneWaitsForTheQueuedWork) {
+TEST(Modules, LoadingOneWaitsForTheQueuedWorkAndHoldsUpLaunches) {
   OnGpu([] {
+    CUstream idle = NewStream();
     Gate gate;
     std::future<CUresult> load = OnAnotherThread([] {
       CUmodule module = nullptr;
       return Cuda().cuModuleLoadData(&module, kKernelsPtx);
     });
     EXPECT_EQ(load.wait_for(5 * kWatch), std::future_status::timeout);
+    std::future<CUresult> launch = OnAnotherThread([idle] {
+      Gpu().LaunchDelay(idle, {});
+      return CUDA_SUCCESS;
+    });
+    EXPECT_EQ(launch.wait_for(3 * kWatch), std::future_status::timeout);
     gate.Open();
     EXPECT_EQ(load.get(), CUDA_SUCCESS);
   });

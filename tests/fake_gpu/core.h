@@ -92,6 +92,8 @@ struct Traits {
   bool query_touches_stream = false;
   // MemMap and MemUnmap wait for the default streams, and so for all blocking ones.
   bool mapping_waits = false;
+  // A destroyed stream gives an error. Otherwise using it ends the process, as it may on CUDA.
+  bool checks_streams = false;
 };
 
 // Each of a shim's entry points starts with this, under its exported name. It counts the call and
@@ -286,7 +288,7 @@ Code HostUnregister(uintptr_t base);
 //   scribble(u32* data, u64 nanoseconds)                   keeps incrementing *data
 // and the library's own, peermap_reduce and peermap_copy.
 
-// Loading a module waits for the context's work.
+// Loading a module waits for the context's work, as a free does.
 Code ModuleLoad();
 Code KernelFind(const void** kernel, std::string_view name);
 Code KernelLaunch(const void* kernel, void* stream, void** parameters);

@@ -108,7 +108,7 @@ Code ModuleLoad() {
   FAKE_GPU_LOCK();
   Context* context = nullptr;
   FAKE_GPU_TRY(CurrentContext(&context));
-  AwaitContext(lock, *context);
+  Drain(lock, *context, *context);
   return kOk;
 }
 

@@ -128,7 +128,7 @@ Code FindStream(std::shared_ptr<Stream>* stream, void* handle) {
     }
     return kOk;
   }
-  if (Gpu().destroyed_streams.contains(handle)) {
+  if (!Gpu().traits.checks_streams && Gpu().destroyed_streams.contains(handle)) {
     // A real driver reads freed memory, and only sometimes crashes.
     std::fputs("fake GPU: a stream was used after it had been destroyed\n", stderr);
     std::abort();

@@ -23,6 +23,7 @@ cc_binary(
     srcs = ["layouts.cc"],
     deps = [
         "//client/channels",
+        "//client/collectives",
         "//client/tracked",
         "//common:http2",
     ],

@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "client/channels/channel_memory.h"
+#include "client/collectives/board.h"
 #include "client/connection/ledger.h"
 #include "client/sync/timeline_memory.h"
 #include "client/tracked/tracked_memory.h"
@@ -92,6 +93,9 @@ void PrintOrdering() {
   FIELD(Slot, offers_ring);
   FIELD(Slot, staged);
   FIELD(Slot, blocked_by);
+  FIELD(Slot, captured);
+  FIELD(Slot, shape);
+  FIELD(Slot, link_state);
 
   VALUE(sizeof(EndFacts));
   FIELD(EndFacts, backend);
@@ -113,8 +117,66 @@ void PrintOrdering() {
   VALUE(sizeof(ChannelMemory));
   FIELD(ChannelMemory, layout);
   FIELD(ChannelMemory, lock);
+  FIELD(ChannelMemory, revisions);
   FIELD(ChannelMemory, seats);
   FIELD(ChannelMemory, ends);
+}
+
+void PrintBoards() {
+  VALUE(sizeof(Signature));
+  FIELD(Signature, verb);
+  FIELD(Signature, type);
+  FIELD(Signature, operation);
+  FIELD(Signature, captured);
+  FIELD(Signature, root);
+  FIELD(Signature, count);
+
+  VALUE(sizeof(Shape));
+  FIELD(Shape, row_bytes);
+  FIELD(Shape, plane_rows);
+  FIELD(Shape, row_stride);
+  FIELD(Shape, plane_stride);
+
+  VALUE(sizeof(BoardMemory::Header));
+  FIELD(BoardMemory::Header, layout);
+  FIELD(BoardMemory::Header, aborted);
+
+  VALUE(sizeof(BoardMemory::Rank));
+  FIELD(BoardMemory::Rank, posted);
+  FIELD(BoardMemory::Rank, retired);
+  FIELD(BoardMemory::Rank, facts);
+  FIELD(BoardMemory::Rank, runs_kernels);
+
+  VALUE(sizeof(BoardMemory::Array));
+  FIELD(BoardMemory::Array, token);
+  FIELD(BoardMemory::Array, offset);
+  FIELD(BoardMemory::Array, staged);
+
+  VALUE(sizeof(BoardMemory::Entry));
+  FIELD(BoardMemory::Entry, signature);
+  FIELD(BoardMemory::Entry, ready);
+  FIELD(BoardMemory::Entry, finished);
+  FIELD(BoardMemory::Entry, links);
+  FIELD(BoardMemory::Entry, input);
+  FIELD(BoardMemory::Entry, output);
+  FIELD(BoardMemory::Entry, counts);
+
+  VALUE(sizeof(BoardMemory::Round));
+  FIELD(BoardMemory::Round, arrivals);
+  FIELD(BoardMemory::Round, fault);
+  FIELD(BoardMemory::Round, workers);
+  FIELD(BoardMemory::Round, blocked_by);
+  FIELD(BoardMemory::Round, dispute);
+  FIELD(BoardMemory::Round, done);
+
+  VALUE(sizeof(BoardMemory::LinkCells));
+  FIELD(BoardMemory::LinkCells, ready);
+  FIELD(BoardMemory::LinkCells, done);
+  FIELD(BoardMemory::LinkCells, state);
+
+  VALUE(Board(0, 2).bytes());
+  VALUE(Board(0, 250).bytes());
+  VALUE(BoardMemory::kLayout);
 }
 
 void PrintTracked() {
@@ -165,6 +227,7 @@ void PrintTracked() {
 int main() {
   PrintPages();
   PrintOrdering();
+  PrintBoards();
   PrintTracked();
   VALUE(kSessionOnlySetting);
   VALUE(Page::kDead);

@@ -47,7 +47,8 @@ Code Start(const char* function) {
                .event_destroy_waits = true,
                .event_close_spoils = !Before(7, 0),
                .query_touches_stream = !Before(6, 2),
-               .mapping_waits = true});
+               .mapping_waits = true,
+               .checks_streams = true});
 }
 
 Code Finish(Code code) {

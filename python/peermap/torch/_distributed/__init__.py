@@ -19,7 +19,7 @@ class _Plugins(dict[str, Any]):
 
 
 def _create(options: Any, _backend_options: object) -> object:
-    from peermap.torch._distributed.process_group import ProcessGroup  # noqa: PLC0415
+    from peermap.torch._distributed.process_group import ProcessGroup
 
     return ProcessGroup(options)
 

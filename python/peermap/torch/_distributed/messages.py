@@ -10,7 +10,6 @@ import torch.distributed as dist
 from peermap._channels import Channel, Request
 from peermap._errors import Error
 from peermap._streams import Stream
-from peermap.torch._distributed.lanes import StreamWork
 from peermap.torch._distributed.rendezvous import Rendezvous
 from peermap.torch._distributed.work import Helper, HostWork
 
@@ -62,7 +61,7 @@ class _GpuPair:
         if self.channel is not None and (self._last is None or self._last.done()):
             posted.set_result(message.post(self.channel, stream, timeout))
             return posted
-        written = stream.record_event()
+        written = stream.record_event()  # type: ignore[no-untyped-call]
 
         def post_later() -> None:
             try:
@@ -77,13 +76,13 @@ class _GpuPair:
         return posted
 
 
-class _CapturedMessage(StreamWork):
+class _CapturedMessage(dist.Work):
     def __init__(self, message: _Message, request: Request) -> None:
-        super().__init__([request], torch.cuda.current_stream(), [message.tensor])
-        self._message = message
+        super().__init__()
+        self._message, self._request = message, request
 
-    def wait(self, _timeout: object = None) -> bool:  # type: ignore[override]
-        self._requests[0].wait(torch.cuda.current_stream())
+    def wait(self, timeout: object = None) -> bool:
+        self._request.wait(torch.cuda.current_stream())
         self._message.copy_out()
         return True
 

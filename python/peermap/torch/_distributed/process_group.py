@@ -3,18 +3,24 @@
 PyTorch's C++ calls some of these methods by name, and has renamed some between its releases.
 """
 
+# PyTorch's stubs add short forms of the methods, and its C++ uses names in camel case.
+# mypy: disable-error-code=override
+# ruff: noqa: N802
+
 import datetime
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
+from peermap._errors import Error
 from peermap._groups import Verb
 from peermap.torch._distributed import NAME, steps
-from peermap.torch._distributed.lanes import GpuLane, HostLane, Step
+from peermap.torch._distributed.gpu_lane import GpuLane
+from peermap.torch._distributed.lanes import HostLane, Step
 from peermap.torch._distributed.messages import Messages, gpu_name
 from peermap.torch._distributed.rendezvous import Rendezvous
-from peermap.torch._distributed.work import as_backend_error
+from peermap.torch._distributed.work import backend_error
 
 Tensors = list[torch.Tensor]
 
@@ -23,37 +29,42 @@ class ProcessGroup(dist.ProcessGroup):
     def __init__(self, options: Any) -> None:
         super().__init__(options.group_rank, options.group_size)  # type: ignore[call-arg]
         self._name, self._description = options.group_id, ""
-        with as_backend_error():
+        try:
             self._ranks = Rendezvous(options)
+        except Error as error:
+            raise backend_error(error) from None
         self._on_host = HostLane(self._ranks.on_host)
         self._on_gpu: GpuLane | None = None
         self._messages = Messages(self._ranks)
 
     def _lane(self, device: torch.device) -> HostLane | GpuLane:
+        if self._on_gpu is not None and device == self._on_gpu.device:
+            return self._on_gpu
         if device.type == "cpu":
             return self._on_host
         if device.type != "cuda":
             raise dist.DistBackendError(f"the peermap backend cannot use tensors on {device}")
-        if self._on_gpu is None:
-            ranks = self._ranks
-            group = ranks.join("all", ranks.rank, ranks.size, gpu_name(device))
-            self._on_gpu = GpuLane(group, device)
-        if device != self._on_gpu.device:
+        if self._on_gpu is not None:
             raise dist.DistBackendError(
                 f"this rank of the group uses {self._on_gpu.device}, and cannot use {device} too"
             )
+        ranks = self._ranks
+        group = ranks.join("all", ranks.rank, ranks.size, gpu_name(device))
+        self._on_gpu = GpuLane(group, device, ranks.timeout)
         return self._on_gpu
 
     def _run(self, plan: list[Step], result: Tensors, opts: Any) -> dist.Work:
         known = plan[0].out if plan[0].tensor is None else plan[0].tensor
         given = getattr(opts, "timeout", datetime.timedelta()).total_seconds()
-        with as_backend_error():
+        try:
             return self._lane(known.device if known is not None else result[0].device).run(
                 plan,
                 result,
                 given if given > 0 else self._ranks.timeout,
                 is_async=getattr(opts, "asyncOp", True),
             )
+        except Error as error:
+            raise backend_error(error) from None
 
     # ---- Reductions ----
 
@@ -103,8 +114,10 @@ class ProcessGroup(dist.ProcessGroup):
 
     # ---- Copies ----
 
-    def broadcast(self, tensors: Tensors, opts: Any) -> dist.Work:
-        plan = [steps.broadcast(one, opts.rootRank, self._ranks.rank) for one in tensors]
+    def broadcast(self, tensors: Any, opts: Any = 0) -> dist.Work:
+        tensors = [tensors] if isinstance(tensors, torch.Tensor) else tensors
+        root = getattr(opts, "rootRank", opts)
+        plan = [steps.broadcast(one, root, self._ranks.rank) for one in tensors]
         return self._run(plan, tensors, opts)
 
     def allgather(self, outputs: list[Tensors], inputs: Tensors, opts: Any = None) -> dist.Work:
@@ -178,13 +191,17 @@ class ProcessGroup(dist.ProcessGroup):
 
     # ---- Messages ----
 
+    def _post(self, tensor: torch.Tensor, peer: int, tag: int, *, sends: bool) -> dist.Work:
+        try:
+            return self._messages.post(tensor, peer, tag, sends=sends)
+        except Error as error:
+            raise backend_error(error) from None
+
     def send(self, tensors: Tensors, peer: int, tag: int) -> dist.Work:
-        with as_backend_error():
-            return self._messages.post(tensors[0], peer, tag, sends=True)
+        return self._post(tensors[0], peer, tag, sends=True)
 
     def recv(self, tensors: Tensors, peer: int, tag: int) -> dist.Work:
-        with as_backend_error():
-            return self._messages.post(tensors[0], peer, tag, sends=False)
+        return self._post(tensors[0], peer, tag, sends=False)
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> dist.Work:
         return self._messages.receive_from_any(tensors[0], tag)

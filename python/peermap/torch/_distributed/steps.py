@@ -11,15 +11,14 @@ from peermap._groups import Verb
 from peermap.torch._distributed.lanes import Step
 
 _OPS = {
-    "SUM": "sum",
-    "PRODUCT": "product",
-    "MIN": "min",
-    "MAX": "max",
-    "AVG": "average",
-    "BAND": "and",
-    "BOR": "or",
-    "BXOR": "xor",
-    "PREMUL_SUM": "sum",
+    dist.ReduceOp.SUM: "sum",
+    dist.ReduceOp.PRODUCT: "product",
+    dist.ReduceOp.MIN: "min",
+    dist.ReduceOp.MAX: "max",
+    dist.ReduceOp.AVG: "average",
+    dist.ReduceOp.BAND: "and",
+    dist.ReduceOp.BOR: "or",
+    dist.ReduceOp.BXOR: "xor",
 }
 
 Tensors = Sequence[torch.Tensor]
@@ -43,7 +42,7 @@ def make(verb: Verb, inputs: Tensors, outputs: Tensors, **options: Any) -> Step:
     tensor = _read(inputs)
     if not outputs:
         return Step(verb, tensor, None, options, [])
-    if len(outputs) == 1 and _is_plain(outputs[0]):
+    if len(outputs) == 1 and (outputs[0] is tensor or _is_plain(outputs[0])):
         return Step(verb, tensor, outputs[0], options, [])
     lengths = [output.numel() for output in outputs]
     out = outputs[0].new_empty(sum(lengths))
@@ -51,10 +50,11 @@ def make(verb: Verb, inputs: Tensors, outputs: Tensors, **options: Any) -> Step:
 
 
 def reduction(verb: Verb, inputs: Tensors, outputs: Tensors, op: Any, root: int = 0) -> Step:
-    name = op.op.name
-    if name == "PREMUL_SUM":
+    name = _OPS.get(op.op)
+    if name is None:
+        # The one that remains multiplies before it sums.
         inputs = [tensor.detach() * op.__getstate__()[1] for tensor in inputs]
-    return make(verb, inputs, outputs, op=_OPS[name], root=root)
+    return make(verb, inputs, outputs, op=name or "sum", root=root)
 
 
 def broadcast(tensor: torch.Tensor, root: int, rank: int) -> Step:

@@ -1,12 +1,11 @@
 """What an asynchronous call returns, and the thread that completes it."""
 
-import contextlib
 import datetime
 import queue
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,12 +14,8 @@ import torch.distributed as dist
 from peermap._errors import Error
 
 
-@contextlib.contextmanager
-def as_backend_error() -> Iterator[None]:
-    try:
-        yield
-    except Error as error:
-        raise dist.DistBackendError(f"peermap: {error}") from None
+def backend_error(error: Error) -> Exception:
+    return dist.DistBackendError(f"peermap: {error}")
 
 
 def _serve(tasks: "queue.SimpleQueue[Callable[[], object] | None]") -> None:
@@ -69,7 +64,7 @@ class HostWork(dist.Work):
         except Error as error:
             if error.code == "TIMEOUT" and seconds is not None and seconds < left:
                 return False
-            self._error = dist.DistBackendError(f"peermap: {error}")
+            self._error = backend_error(error)
         except RuntimeError as error:
             self._error = error
         self._finish = None
@@ -121,7 +116,7 @@ class HostWork(dist.Work):
         self.follow(Helper())
         # C++ would take an exception that was set from Python for the result. One that a callback
         # raises is an error there too.
-        return self._future.then(lambda done: done.value())  # type: ignore[no-untyped-call,no-any-return]
+        return self._future.then(lambda done: done.value())
 
     def _source_rank(self) -> int:
         return self.sender
