@@ -14,15 +14,18 @@ using namespace peermap::internal;  // NOLINT(google-build-using-namespace): C n
 
 namespace {
 
-peermap_status AddStream(peermap_device device,
-                         Result<std::unique_ptr<Stream>> (Backend::*make)(const DeviceContext&),
-                         peermap_stream* stream) {
+enum class Which : uint8_t { kNew, kDefault, kPerThread };
+
+peermap_status AddStream(peermap_device device, Which which, peermap_stream* stream) {
   return Guarded([&]() -> Status {
     PEERMAP_TRY(CheckGiven(stream, "the output"));
     PEERMAP_LET(const auto chosen, ReadDevice(device));
     PEERMAP_LET(const DeviceContext place, chosen.backend->Resolve(chosen.ordinal));
+    const auto make = which == Which::kNew       ? &Backend::CreateCallersStream
+                      : which == Which::kDefault ? &Backend::BorrowDefaultStream
+                                                 : &Backend::BorrowPerThreadStream;
     PEERMAP_LET(const std::shared_ptr<Stream> made, (chosen.backend->*make)(place));
-    if (make == &Backend::CreateCallersStream) PerProcess<StreamMonitor>().Welcome(*made);
+    if (which == Which::kNew) PerProcess<StreamMonitor>().Welcome(*made);
     *stream = {.id = PerProcess<Handles<Stream>>().Add(made),
                .native = made->native(),
                .backend = static_cast<peermap_backend>(made->backend())};
@@ -55,15 +58,15 @@ peermap_status peermap_device_get_info(peermap_device device, peermap_device_inf
 }
 
 peermap_status peermap_stream_create(peermap_device device, peermap_stream* stream) {
-  return AddStream(device, &Backend::CreateCallersStream, stream);
+  return AddStream(device, Which::kNew, stream);
 }
 
 peermap_status peermap_stream_get_default(peermap_device device, peermap_stream* stream) {
-  return AddStream(device, &Backend::BorrowDefaultStream, stream);
+  return AddStream(device, Which::kDefault, stream);
 }
 
 peermap_status peermap_stream_get_per_thread(peermap_device device, peermap_stream* stream) {
-  return AddStream(device, &Backend::BorrowPerThreadStream, stream);
+  return AddStream(device, Which::kPerThread, stream);
 }
 
 peermap_status peermap_stream_destroy(peermap_stream stream) {

@@ -31,7 +31,8 @@ Result<std::shared_ptr<Posted>> CaptureTransfer(StreamBatch& batch, const Moorin
     slot.users &= ~(first ? Slot::kFirst : Slot::kSecond);
   });
   const Result<std::shared_ptr<Replay>> begun =
-      Replay::Begin(batch, {.loss = [&slot, end = mooring.end] { return end->LossOf(slot); }});
+      Replay::Begin(batch, {.loss = [&slot, end = mooring.end] { return end->LossOf(slot); },
+                            .on_failure = mooring.end->on_graph_failure()});
   if (!begun.ok()) {
     *link.state |= Link::kFailed | (first ? Link::kOffererLeft : Link::kWorkerLeft);
     return begun.status();

@@ -58,6 +58,9 @@ class ChannelEnd final : public Watched, public std::enable_shared_from_this<Cha
   // For a transfer in a graph: its link, and why the other end will never run its side again.
   Link LinkOf(Slot& slot) const;
   Status LossOf(const Slot& slot) const;
+  // It is called when such a transfer fails. Set it before anything is posted.
+  void OnGraphFailure(std::function<void()> callback) { on_graph_failure_ = std::move(callback); }
+  const std::function<void()>& on_graph_failure() const { return on_graph_failure_; }
 
   // ---- posting.cc ----
 
@@ -123,6 +126,7 @@ class ChannelEnd final : public Watched, public std::enable_shared_from_this<Cha
   uintptr_t device_base_ = 0;
   HandlePolicy policy_;
   std::shared_ptr<void> death_flag_;
+  std::function<void()> on_graph_failure_;
 
   // Lets one thread at a time match. It is released before the transfer is enqueued.
   TimedLock posting_;

@@ -24,6 +24,9 @@ Status CopyStreams::Prepare(Backend& backend, const DeviceContext& place) {
     if (backend.kind() != BackendKind::kHost) count = std::max(count, stream->queues() - 1);
     set.streams.push_back({std::move(stream)});
   }
+  // Like making a stream, a load waits for the queued work, which a transfer must not do. If it
+  // fails, the transfers that need the kernel say so.
+  static_cast<void>(backend.Load(place, Module::kCopy));
   lock.lock();
   sets_.try_emplace(key, std::move(set));
   return {};

@@ -76,7 +76,7 @@ Result<std::shared_ptr<Posted>> ChannelEnd::Post(const Message& message, Stream&
   auto& counts = PerProcess<TransferCounts>();
   ++(matched->route.ring || matched->route.scratch_region ? counts.staged : counts.direct);
   if (checked.captured) return CaptureTransfer(batch, Moor(), std::move(*matched), message.blocks);
-  const auto transfer = std::make_shared<Transfer>(Moor(), std::move(*matched));
+  auto transfer = std::make_shared<Transfer>(Moor(), std::move(*matched));
   Track(transfer);
   PEERMAP_TRY(transfer->Start(std::move(batch), message.blocks));
   // Only now, since the peer has been waiting for this post.
@@ -152,7 +152,9 @@ bool ChannelEnd::AwaitOffer(uint32_t seen, bool captured) {
 std::optional<size_t> ChannelEnd::FindFreeSlot() {
   for (size_t tried = 0; tried < ChannelMemory::kSlots; ++tried) {
     const size_t index = next_slot_++ % ChannelMemory::kSlots;
-    if (own().slots.at(index).users == 0) return index;
+    const Slot& slot = own().slots.at(index);
+    // The offer of a graph that has been destroyed stays listed until it is taken.
+    if ((slot.captured == 0 || slot.taken != 0) && slot.users == 0) return index;
   }
   return std::nullopt;
 }

@@ -137,7 +137,7 @@ class Round {
   uint64_t number() const { return number_; }
   BoardMemory::Round& shared() const { return shared_; }
   BoardMemory::Entry& entry(int rank) const {
-    return std::bit_cast<BoardMemory::Entry*>(&shared_ + 1)[rank];
+    return reinterpret_cast<BoardMemory::Entry*>(&shared_ + 1)[rank];
   }
 
   // Whether all other ranks have arrived.

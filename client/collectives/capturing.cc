@@ -21,11 +21,14 @@ Result<Poster::Capture> Poster::BeginCapture(StreamBatch& batch) {
     return Fail(Code::kExhausted, "the group's graphs may hold at most ",
                 board_.links_each() / setting_.shares, " collectives; destroy some graphs");
   }
-  PEERMAP_LET(
-      capture.replay,
-      Replay::Begin(batch, {.loss = [member = member_,
-                                     number = posted_ + 1] { return member->LossAt(number); },
-                            .on_failure = [member = member_] { member->NoteLoss(); }}));
+  Replay::Terms terms{
+      .loss = [member = member_, number = posted_ + 1] { return member->LossAt(number); },
+      .on_failure = [member = member_] { member->NoteLoss(); },
+      .lives =
+          [member = member_](int rank) {
+            return rank < member->board().ranks() && !member->board().seats()[rank].Dead();
+          }};
+  PEERMAP_LET(capture.replay, Replay::Begin(batch, std::move(terms)));
   for (size_t share = 0; share < found; ++share)
     board_.LinkOf(rank_, capture.links.at(share), 0).Reset();
   return capture;
@@ -47,7 +50,9 @@ Status Poster::EndCapture(const Capture& capture, const Round& round, const Sign
     }
     *own.state = Link::kOffererLeft | Link::kWorkerLeft;
     for (int rank = 0; rank < board_.ranks(); ++rank) {
-      if (rank != rank_) worked.push_back(LinkOf(round, rank, share));
+      if (rank == rank_) continue;
+      worked.push_back(LinkOf(round, rank, share));
+      *worked.back().state |= (rank_ + uint64_t{1}) << Link::kWorkerShift;
     }
   }
   const auto kept = std::make_shared<Part>(std::move(part));

@@ -38,6 +38,11 @@ Status Collective::Start(StreamBatch& batch, const Setting& setting, Part part, 
                           !batch.stream().Synchronize(Deadline::Passed()).ok();
   if (!says_ready) StoreCell(entry().ready, number());
   guard_ = std::move(part_.guard);
+  if (round_.failed()) {
+    // This rank's gate may have opened again since the failure.
+    member_->NoteLoss();
+    CloseGates(member_->board().seats());
+  }
 
   batch.Begin(
       shared_from_this(),

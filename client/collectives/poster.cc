@@ -1,6 +1,7 @@
 #include "client/collectives/poster.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <thread>
 
 namespace peermap::internal {
@@ -22,39 +23,44 @@ Poster::Poster(std::shared_ptr<Member> member, const Reach& reach)
 
 // Loading a kernel waits for the context's queued work, and holds up its other threads. A
 // collective of one thread's may be waiting for another thread of this process, so then all are
-// loaded now.
-Status Poster::Prepare() const {
-  bool shares_process = false;
+// loaded now, as they are when the program asks CUDA to load its own kernels at once.
+void Poster::Prepare() const {
+  const char* loading = std::getenv("CUDA_MODULE_LOADING");
+  bool eager = loading != nullptr && std::string_view(loading) == "EAGER";
   for (int rank = 0; rank < board_.ranks(); ++rank) {
-    shares_process |=
-        rank != rank_ && board_.rank(rank).facts.client == board_.rank(rank_).facts.client;
+    eager |= rank != rank_ && board_.rank(rank).facts.client == board_.rank(rank_).facts.client;
   }
   const Reach& reach = setting_.reach;
-  for (size_t module = 0; shares_process && module < kModules.size(); ++module) {
-    PEERMAP_TRY(reach.backend().Load(reach.place(), static_cast<Module>(module)));
+  // A kernel that cannot be loaded fails only the collectives that need it.
+  for (size_t module = 0; eager && module < kModules.size(); ++module) {
+    static_cast<void>(reach.backend().Load(reach.place(), static_cast<Module>(module)));
   }
-  return {};
 }
 
 Result<std::shared_ptr<Posted>> Poster::Post(Arguments arguments, Stream& stream, bool awaited,
                                              Deadline deadline) {
-  const Reach& reach = setting_.reach;
-  PEERMAP_TRY(reach.CheckStream(stream, "the group"));
   PEERMAP_LET(const Sizes sizes, Measure(arguments, rank_, board_.ranks()));
   PEERMAP_LET(StreamBatch batch, StreamBatch::For(stream, StreamBatch::Use::kCapturable));
   const bool captured = batch.capture() != 0;
   Signature& signature = arguments.signature;
   signature.captured = captured ? 1 : 0;
+  const bool has_shares = captured || signature.verb != Verb::kBarrier;
+  // A barrier outside a graph uses no buffer or link, so a stream of any device can wait at it.
+  const Status at_home = setting_.reach.CheckStream(stream, "the group");
+  if (has_shares) PEERMAP_TRY(at_home);
   Part part;
-  if (batch.may_deadlock() && has_copy_kernel_ && signature.verb != Verb::kBarrier) {
+  if (batch.may_deadlock() && signature.verb != Verb::kBarrier) {
     PEERMAP_LET(part.guard, PerProcess<StreamWords>().Take(stream));
   }
-  PEERMAP_TRY(LoadKernels(signature, batch));
+  PEERMAP_TRY(LoadKernels(signature));
 
   PEERMAP_LET(const TimedLock::Held posting, posting_.Take(deadline, &Background()));
-  if (!to_device_) {
-    PEERMAP_LET(const Location board, member_->region().At(reach.backend(), reach.place()));
-    to_device_ = board.device - board.host;
+  std::optional<uintptr_t> elsewhere;
+  std::optional<uintptr_t>& to_device = at_home.ok() ? to_device_ : elsewhere;
+  if (!to_device) {
+    Backend& backend = *PerProcess<Backends>().Loaded(stream.backend());
+    PEERMAP_LET(const Location board, member_->region().At(backend, stream.place()));
+    to_device = board.device - board.host;
   }
   PEERMAP_TRY(AwaitRound(deadline));
   PEERMAP_LET(part.offering, offerer_.Offer(arguments, sizes, rank_, batch, deadline));
@@ -63,9 +69,8 @@ Result<std::shared_ptr<Posted>> Poster::Post(Arguments arguments, Stream& stream
     PEERMAP_LET(capture, BeginCapture(batch));
   }
 
-  const bool has_shares = captured || signature.verb != Verb::kBarrier;
   const auto collective = std::make_shared<Collective>(
-      member_, posted_ + 1, signature, has_shares ? setting_.shares : 0, batch, *to_device_);
+      member_, posted_ + 1, signature, has_shares ? setting_.shares : 0, batch, *to_device);
   if (captured) collective->Dismiss();
   member_->Track(collective);
   const Round& round = collective->round();
@@ -109,15 +114,10 @@ Result<std::shared_ptr<Posted>> Poster::Post(Arguments arguments, Stream& stream
   return request;
 }
 
-// Any rank may turn out to be a worker, and it is too late then to wait for the driver. Guarded
-// work needs the copy kernel, which cannot be loaded behind waits that hold all the queues.
-Status Poster::LoadKernels(const Signature& signature, const StreamBatch& batch) {
+// Any rank may turn out to be a worker, and it is too late then to wait for the driver.
+Status Poster::LoadKernels(const Signature& signature) const {
   const Reach& reach = setting_.reach;
-  if (signature.verb == Verb::kBarrier || board_.rank(rank_).runs_kernels == 0) return {};
-  if (!has_copy_kernel_ && !batch.may_deadlock()) {
-    PEERMAP_TRY(reach.backend().Load(reach.place(), Module::kCopy));
-    has_copy_kernel_ = true;
-  }
+  if (board_.rank(rank_).runs_kernels == 0) return {};
   if (!signature.Reduces() || setting_.reduces_by_call) return {};
   return reach.backend().Load(reach.place(), ModuleOf(signature.Arithmetic().first));
 }

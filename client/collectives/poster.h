@@ -15,7 +15,7 @@ class Poster {
   Poster(std::shared_ptr<Member> member, const Reach& reach);
 
   // Call this before any rank can post.
-  Status Prepare() const;
+  void Prepare() const;
 
   // The deadline bounds the waits for the daemon and for a free round. With `awaited`, somebody may
   // wait for the request.
@@ -30,7 +30,7 @@ class Poster {
   };
 
   // ---- poster.cc ----
-  Status LoadKernels(const Signature& signature, const StreamBatch& batch);
+  Status LoadKernels(const Signature& signature) const;
   Status AwaitRound(Deadline deadline);
   // Returns the shares that fall to this rank. Fails if this rank finds that the ranks disagree.
   Result<Shares> Arrive(Collective& collective, const Signature& signature, size_t bytes,
@@ -49,7 +49,6 @@ class Poster {
   const Board& board_;
   const int rank_;
   const Setting setting_;
-  std::atomic<bool> has_copy_kernel_ = false;
 
   // Held for a whole call, so that the collectives are enqueued in the order of their numbers. It
   // guards the rest.

@@ -155,9 +155,14 @@ Status Group::Advance(Deadline deadline) {
     PEERMAP_TRY(AwaitAll(kMetAll, deadline));
     card_ = nullptr;
   }
-  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): it was set with the seat
   poster_ = std::make_unique<Poster>(member_, *reach_);
-  PEERMAP_TRY(poster_->Prepare());
+  poster_->Prepare();
+  for (const auto& channel : channels_) {
+    for (const auto& end : {channel->sender, channel->receiver})
+      end->OnGraphFailure([member = std::weak_ptr(member_)] {
+        if (const auto living = member.lock()) living->NoteLoss();
+      });
+  }
   PEERMAP_TRY(client_->Ping(deadline));
   return AwaitAll(kCardGone, deadline);
 }

@@ -5,9 +5,26 @@
 #include "client/sync/replay.h"
 
 namespace peermap::internal {
+namespace {
 
-void Graphs::Add(const ContextKey& context, std::shared_ptr<Replay> replay) {
+bool IsOver(const std::shared_ptr<Replay>& replay) {
+  return replay->failed() || replay->destroyed();
+}
+
+}  // namespace
+
+void Graphs::Add(const ContextKey& context, const DeviceContext& place,
+                 std::shared_ptr<Replay> replay) {
+  contexts_[context].place = place;
   contexts_[context].replays.push_back(std::move(replay));
+}
+
+std::vector<std::pair<ContextKey, DeviceContext>> Graphs::InUse() const {
+  std::vector<std::pair<ContextKey, DeviceContext>> found;
+  for (const auto& [key, context] : contexts_) {
+    if (!std::ranges::all_of(context.replays, IsOver)) found.emplace_back(key, context.place);
+  }
+  return found;
 }
 
 void Graphs::Retire() {
@@ -24,7 +41,7 @@ std::vector<std::pair<ContextKey, Status>> Graphs::Check() {
   std::vector<std::pair<ContextKey, Status>> failures;
   for (auto& [key, context] : contexts_) {
     for (const std::shared_ptr<Replay>& replay : context.replays) {
-      Status why = replay->failed() || replay->destroyed() ? Status() : replay->Check();
+      Status why = IsOver(replay) ? Status() : replay->Check();
       if (why.ok()) continue;
       failures.emplace_back(key, std::move(why));
       break;
@@ -36,11 +53,10 @@ std::vector<std::pair<ContextKey, Status>> Graphs::Check() {
 bool Graphs::Fail(const ContextKey& context, const Status& why) {
   const auto found = contexts_.find(context);
   if (found == contexts_.end()) return false;
-  auto& [replays, loss, acknowledged] = found->second;
-  const auto is_over = [](const auto& replay) { return replay->failed() || replay->destroyed(); };
-  if (std::ranges::all_of(replays, is_over)) return false;
+  auto& [replays, loss, acknowledged, place] = found->second;
+  if (std::ranges::all_of(replays, IsOver)) return false;
   for (const std::shared_ptr<Replay>& replay : replays) {
-    if (!is_over(replay)) replay->Fail();
+    if (!IsOver(replay)) replay->Fail();
   }
   loss = internal::Fail(Code::kPeerLost,
                         "the operations in this GPU's graphs have failed: ", why.message(),

@@ -11,6 +11,7 @@
 #include <set>
 #include <vector>
 
+#include "client/backend/backend.h"
 #include "common/base/status.h"
 #include "common/protocol/protocol.h"
 
@@ -24,7 +25,9 @@ using ContextKey = std::pair<BackendKind, uint64_t>;
 // Its owner must lock it. It never blocks or calls a driver.
 class Graphs {
  public:
-  void Add(const ContextKey& context, std::shared_ptr<Replay> replay);
+  void Add(const ContextKey& context, const DeviceContext& place, std::shared_ptr<Replay> replay);
+  // The device contexts that have an operation which can still run.
+  std::vector<std::pair<ContextKey, DeviceContext>> InUse() const;
   // Drops the operations whose graphs have ended.
   void Retire();
   // The device contexts in which an operation must fail now, each with the reason.
@@ -46,6 +49,7 @@ class Graphs {
     std::vector<std::shared_ptr<Replay>> replays;
     Status loss;
     std::set<uint64_t> acknowledged;
+    DeviceContext place;
   };
 
   std::map<ContextKey, Context> contexts_;

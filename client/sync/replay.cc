@@ -8,15 +8,24 @@
 namespace peermap::internal {
 namespace {
 
-constexpr uint32_t kHeld = 1U << 31U;
+constexpr uint32_t kHeld = 3U << 30U;
 constexpr uint32_t kReleased = 1;
+
+// The GPU compares by the sign of a difference, which wraps round.
+constexpr bool Holds(uint64_t baton) { return static_cast<int64_t>(baton - 1) < 0; }
+static_assert(Holds(uint64_t{kHeld} << 32U) && Holds((uint64_t{kHeld} << 32U) + 1));
+static_assert(!Holds(uint64_t{kReleased} << 32U));
 
 // Only this half is written, since a stream may be writing the other.
 std::atomic<uint32_t>& HighHalf(Cell& baton) {
   return reinterpret_cast<std::atomic<uint32_t>*>(&baton)[1];
 }
 
-bool Holds(const Cell& baton) { return static_cast<int64_t>(baton.load() - 1) < 0; }
+void Hold(Cell& baton) {
+  uint32_t normal = 0;
+  HighHalf(baton).compare_exchange_strong(normal, kHeld);
+}
+
 uint64_t PhaseOf(bool works) { return works ? 2 : 1; }
 uint64_t LeftBit(bool works) { return works ? Link::kWorkerLeft : Link::kOffererLeft; }
 
@@ -42,7 +51,7 @@ Result<std::shared_ptr<Replay>> Replay::Begin(StreamBatch& batch, Terms terms) {
       new Replay(batch, std::move(terms), std::move(waiting), std::move(failed)));
   PEERMAP_TRY(stream.KeepWithGraph(
       {nullptr, [destroyed = replay->destroyed_](void* /*none*/) { *destroyed = true; }}));
-  PerProcess<StreamMonitor>().Add(batch.context(), replay);
+  PerProcess<StreamMonitor>().Add(batch.context(), stream.place(), replay);
   return replay;
 }
 
@@ -50,7 +59,9 @@ void Replay::Add(std::span<const Link> links, bool works) {
   const MutexLock lock(mutex_);
   for (const Link& link : links) {
     sides_.push_back({link, works});
-    if (failed()) *link.state |= Link::kFailed | LeftBit(works);
+    if (!failed()) continue;
+    Hold(sides_.back().given());
+    *link.state |= Link::kFailed | LeftBit(works);
   }
 }
 
@@ -72,6 +83,7 @@ void Replay::Await(StreamBatch& batch, bool works) {
 
 void Replay::Offer(StreamBatch& batch, std::span<const Link> links, bool unawaited) {
   Add(links, false);
+  unawaited_ = unawaited;
   // The previous launch may not have waited for its work.
   if (unawaited) AwaitWork(batch);
   for (const Side& side : Sides(false)) {
@@ -99,10 +111,8 @@ void Replay::Keep(std::shared_ptr<void> kept) {
 }
 
 Status Replay::End(StreamBatch& batch) {
-  if (fork_) {
-    branch_ = batch.GetTips();
-    batch.SetTips(*fork_);
-  }
+  last_steps_ = batch.GetTips();
+  if (fork_) batch.SetTips(*fork_);
   Status status = batch.End();
   const MutexLock lock(mutex_);
   broken_ = !status.ok();
@@ -110,12 +120,12 @@ Status Replay::End(StreamBatch& batch) {
 }
 
 void Replay::EnqueueWait(StreamBatch& batch) {
-  if (!fork_) return AwaitWork(batch);
   GraphTips tips = batch.GetTips();
-  for (void* tip : branch_) {
+  for (void* tip : last_steps_) {
     if (std::ranges::count(tips, tip) == 0) tips.push_back(tip);
   }
   batch.SetTips(tips);
+  if (unawaited_) AwaitWork(batch);
 }
 
 bool Replay::IsAtRest(Side& side, const Status& loss) {
@@ -147,11 +157,12 @@ Status Replay::Check() {
 
 void Replay::Fail() {
   const MutexLock lock(mutex_);
-  if (failed_word_.cell().exchange(1) != 0) return;
+  if (failed()) return;
+  // In this order, or a launch could skip its work and still hand the batons on.
+  for (const Side& side : sides_) Hold(side.given());
+  failed_word_.cell() = 1;
   if (terms_.on_failure) terms_.on_failure();
   for (Side& side : sides_) {
-    uint32_t normal = 0;
-    HighHalf(side.given()).compare_exchange_strong(normal, kHeld);
     *side.link.state |= Link::kFailed | LeftBit(side.works);
     side.at_rest.reset();
   }
@@ -161,7 +172,11 @@ void Replay::Release() {
   const MutexLock lock(mutex_);
   const Status loss = terms_.loss();
   for (Side& side : sides_) {
-    if (side.works || IsAtRest(side, loss)) HighHalf(side.awaited()) = kReleased;
+    // A living worker may be paused, and so know nothing of the loss.
+    const uint64_t worker = *side.link.state >> Link::kWorkerShift;
+    const bool may_work = worker != 0 && terms_.lives(static_cast<int>(worker - 1));
+    if (side.works || IsAtRest(side, may_work ? Status() : loss))
+      HighHalf(side.awaited()) = kReleased;
   }
 }
 

@@ -26,6 +26,8 @@ struct Link {
   static constexpr uint64_t kWorkerLeft = 2;
   static constexpr uint64_t kFailed = 4;
   static constexpr uint64_t kRefused = 8;
+  // From this bit on, a collective's worker notes its rank plus one.
+  static constexpr int kWorkerShift = 8;
 
   // The batons from the offerer to the worker, and back.
   Cell* ready = nullptr;
@@ -48,6 +50,8 @@ class Replay final : public Posted, public std::enable_shared_from_this<Replay> 
     std::function<Status()> loss;
     // Called once when it fails, before any stream is released.
     std::function<void()> on_failure;
+    // For a collective: whether that rank is alive.
+    std::function<bool(int)> lives = [](int /*rank*/) { return false; };
   };
 
   // The batch must be capturing. The result lasts as long as the graph.
@@ -111,7 +115,8 @@ class Replay final : public Posted, public std::enable_shared_from_this<Replay> 
   const std::shared_ptr<std::atomic<bool>> destroyed_ = std::make_shared<std::atomic<bool>>();
   Mover mover_;
   std::optional<GraphTips> fork_;
-  GraphTips branch_;
+  GraphTips last_steps_;
+  bool unawaited_ = false;
 
   // Never held while calling a driver.
   Mutex mutex_;

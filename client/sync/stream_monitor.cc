@@ -87,9 +87,10 @@ void StreamMonitor::Add(const StreamKey& key, const DeviceContext& place, Entry 
   }
 }
 
-void StreamMonitor::Add(const ContextKey& context, std::shared_ptr<Replay> replay) {
+void StreamMonitor::Add(const ContextKey& context, const DeviceContext& place,
+                        std::shared_ptr<Replay> replay) {
   const MutexLock lock(mutex_);
-  graphs_.Add(context, std::move(replay));
+  graphs_.Add(context, place, std::move(replay));
 }
 
 void StreamMonitor::Harvest() {
@@ -215,6 +216,15 @@ void StreamMonitor::Tick() {
         track.entries.empty() && (track.destroyed || (track.lost.ok() && !track.lost_word));
     next = idle ? tracks_.erase(next) : std::next(next);
   }
+  if (++ticks_ % kStalledTicks != 0) return;
+  for (const auto& [context, place] : graphs_.InUse())
+    Background().Post([this, context, place] { CheckGraphs(context, place); });
+}
+
+void StreamMonitor::CheckGraphs(const ContextKey& context, const DeviceContext& place) {
+  if (PerProcess<Backends>().Loaded(context.first)->Works(place)) return;
+  const MutexLock lock(mutex_);
+  FailGraphs(context, Fail(Code::kPeerLost, "the GPU's context has failed or been reset"));
 }
 
 void StreamMonitor::CheckPlace(const StreamKey& key, const DeviceContext& place) {

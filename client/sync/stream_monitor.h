@@ -85,7 +85,7 @@ class StreamMonitor {
   bool Awaits(const StreamKey& key, const Cell& cell, uint64_t value);
   // Call this before any step of the operation is enqueued.
   void Add(const StreamKey& key, const DeviceContext& place, Entry entry);
-  void Add(const ContextKey& context, std::shared_ptr<Replay> replay);
+  void Add(const ContextKey& context, const DeviceContext& place, std::shared_ptr<Replay> replay);
   // Drops the entries that the streams have passed.
   void Harvest();
 
@@ -136,11 +136,14 @@ class StreamMonitor {
   // Runs on the background thread. Abandons the stream's operations if its device context has
   // failed.
   void CheckPlace(const StreamKey& key, const DeviceContext& place);
+  // The same for the operations in the device context's graphs.
+  void CheckGraphs(const ContextKey& context, const DeviceContext& place);
 
   Mutex mutex_;
   std::vector<std::weak_ptr<Watched>> watched_ PEERMAP_GUARDED_BY(mutex_);
   Tracks tracks_ PEERMAP_GUARDED_BY(mutex_);
   Graphs graphs_ PEERMAP_GUARDED_BY(mutex_);
+  uint64_t ticks_ PEERMAP_GUARDED_BY(mutex_) = 0;
   uint64_t last_sequence_ PEERMAP_GUARDED_BY(mutex_) = Random<uint64_t>() >> 1;
 };
 

@@ -5,6 +5,8 @@ import itertools
 import os
 import random
 import signal
+import tempfile
+import threading
 import time
 
 import pytest
@@ -228,3 +230,75 @@ def ranks_that_disagree_are_told_so(rank, _size):
     ):
         dist.all_reduce(tensor := torch.ones(rank + 1, device=DEVICE))
         tensor.tolist()
+    # The stream still serves other groups.
+    dist.all_reduce(tensor := torch.ones(1, device=DEVICE), group=dist.new_group())
+    assert tensor.item() == 2
+
+
+def a_death_before_the_first_call_ends_the_wait(rank, _size):
+    if rank == 1:
+        time.sleep(0.3)
+        os.kill(os.getpid(), signal.SIGKILL)
+    for call in (dist.all_reduce, lambda tensor: dist.recv(tensor, 1)):
+        with pytest.raises(dist.DistBackendError, match="has died"):
+            call(torch.ones(1, device=DEVICE))
+
+
+def a_death_fails_a_graph_of_messages(rank, _size):
+    tensor = torch.ones(1, device=DEVICE)
+    move = dist.recv if rank == 0 else dist.send
+    move(tensor, 1 - rank)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        move(tensor, 1 - rank)
+    dist.barrier()
+    if rank == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+    with pytest.raises(dist.DistBackendError, match="a rank was lost"):
+        graph.replay()
+        tensor.item()
+
+
+def what_frameworks_do_beyond_the_plain_calls(rank, size):
+    import torch.distributed._functional_collectives as functional
+    from torch.distributed import checkpoint
+    from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook
+
+    class Tagged(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, *arguments, **options):
+            return super().__torch_function__(*arguments, **options)
+
+    ones = torch.ones(2, device=DEVICE)
+    dist.all_reduce(pending := functional.all_reduce(ones, "sum", dist.group.WORLD))
+    dist.all_reduce(tagged := ones.clone().as_subclass(Tagged))
+    assert (pending.tolist(), tagged.tolist()) == ([size * size] * 2, [size] * 2)
+
+    # This hook waits for collectives inside a future's callback.
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(16, 16).to(DEVICE))
+    state = powerSGD_hook.PowerSGDState(None, start_powerSGD_iter=2)
+    model.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
+    for _ in range(4):
+        model.zero_grad()
+        model(torch.full([16], float(rank), device=DEVICE)).sum().backward()
+    torch.testing.assert_close(model.module.weight.grad.cpu(), torch.full([16, 16], 0.5))
+
+    with tempfile.TemporaryDirectory() as folder:
+        dist.broadcast_object_list(shared := [folder])
+        checkpoint.async_save({"ones": ones}, checkpoint_id=shared[0]).result()
+        checkpoint.load(loaded := {"ones": ones * 0}, checkpoint_id=shared[0])
+        dist.barrier()
+    assert loaded["ones"].tolist() == [1, 1]
+
+
+def more_unawaited_messages_than_a_channel_has_slots(rank, _size):
+    numbers = torch.arange(600) * (rank == 0)
+    if rank == 0:
+        for work in [dist.isend(number, 1, tag=tag) for tag, number in enumerate(numbers)]:
+            work.wait()
+        return
+    time.sleep(0.5)
+    threads = threading.active_count()
+    for tag, number in enumerate(numbers):
+        dist.recv(number, tag=tag)
+    assert numbers.tolist() == list(range(600))
+    assert threading.active_count() < threads + 100

@@ -55,6 +55,8 @@ def run_ranks(peers, folder, program):
         pytest.param(programs.a_graph_replays_collectives_and_messages, 2, marks=needs_real_gpu),
         (programs.a_timeout_names_the_absent_rank, 2),
         (programs.ranks_that_disagree_are_told_so, 2),
+        (programs.what_frameworks_do_beyond_the_plain_calls, 2),
+        (programs.more_unawaited_messages_than_a_channel_has_slots, 2),
     ],
     ids=lambda value: getattr(value, "__name__", None),
 )
@@ -63,11 +65,39 @@ def test_program(spawn, folder, program, size):
     assert [error for rank in ranks if (error := rank.exception())] == []
 
 
-def test_a_death_in_training_is_an_exception_before_any_step(spawn, folder):
-    program = programs.a_death_in_training_is_an_exception_before_any_step
+@pytest.mark.parametrize(
+    "program",
+    [
+        programs.a_death_in_training_is_an_exception_before_any_step,
+        programs.a_death_before_the_first_call_ends_the_wait,
+        pytest.param(programs.a_death_fails_a_graph_of_messages, marks=needs_real_gpu),
+    ],
+    ids=lambda program: program.__name__,
+)
+def test_the_survivor(spawn, folder, program):
     survivor, victim = run_ranks([spawn(LOOPBACK), spawn(LOOPBACK)], folder, program)
     survivor.result()
     assert isinstance(victim.exception(), EOFError | OSError)
+
+
+def join_again(rank, folder):
+    """A group of the same name has other members each time, and the store is kept."""
+    store = dist.FileStore(f"{folder}/store", 3)
+    for members in ([0, 1], [0, 2]):
+        device = torch.device("cuda", 0) if programs.DEVICE == "cuda" else None
+        dist.init_process_group("peermap", store=store, rank=rank, world_size=3, device_id=device)
+        group = dist.new_group(members)
+        if rank in members:
+            dist.all_reduce(tensor := torch.tensor([rank], device=programs.DEVICE), group=group)
+            assert tensor.item() == members[1]
+        dist.barrier()
+        dist.distributed_c10d._abort_process_group() if rank == 0 else dist.destroy_process_group()
+
+
+def test_ranks_can_start_again_with_other_groups(spawn, folder):
+    peers = [spawn() for _ in range(3)]
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda rank: peers[rank](lambda: join_again(rank, folder)), range(3)))
 
 
 def test_a_group_that_spans_daemons_is_refused_with_advice(spawn, folder):

@@ -125,6 +125,27 @@ TEST_F(CollectiveLoss, ARankWhoseStreamHasLostAPeerDoesNotPassOnItsData) {
   });
 }
 
+TEST_F(CollectiveLoss, ARankThatCallsLongAfterTheFailureIsToldBeforeItsStreamGoesOn) {
+  RunParties(2, [](Rank& rank, Party& party) {
+    const Memory memory(kPage);
+    ExpectASum(party, memory);
+    std::atomic<bool> told = false;
+    const auto tell = [](void* flag) { *static_cast<std::atomic<bool>*>(flag) = true; };
+    detail::Check(peermap_group_on_loss(party.group.get(), tell, &told));
+    InTurn(rank, [&] {
+      Timeline signaller = party.client.CreateTimeline();
+      const Timeline waiter = party.client.OpenTimeline(signaller.Export());
+      if (rank.index() == 0) waiter.Wait(party.stream, 1);
+      if (rank.index() == 1) std::this_thread::sleep_for(4 * kMoment);
+      Sum(party, memory);
+      signaller.Close();
+      EXPECT_REFUSED(PEER_LOST, "no signaller|lost a peer", party.stream.Synchronize(kPatience));
+    });
+    EXPECT_TRUE(told || rank.index() == 0);
+    party.group.Close();
+  });
+}
+
 TEST_F(CollectiveLoss, ARankThatLeavesOrAbortsEndsTheWaitForIt) {
   for (const bool aborts : {false, true}) {
     RunParties(2, [&](Rank& rank, Party& party) {

@@ -1,4 +1,6 @@
 // Transfers, collectives, signals and waits that are captured in CUDA graphs.
+#include <atomic>
+#include <bit>
 #include <thread>
 
 #include "tests/conformance/collective_model.h"
@@ -114,6 +116,33 @@ TEST_F(Graphs, AStartedSendThatIsNeverWaitedForIsNotLost) {
       });
 }
 
+TEST_F(Graphs, AnotherStreamOfTheCaptureCanWaitForARequest) {
+  RunParties(2, [](Rank& rank, Party& party) {
+    const Memory memory(kPage);
+    const Memory copy(kPage);
+    const Stream other = MakeStream();
+    uint32_t* words = WordsOf(memory);
+    CUevent event = nullptr;
+    CheckCuda(Cuda().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+    const auto follow = [&](const Stream& follower, const Stream& leader) {
+      CheckCuda(Cuda().cuEventRecord(event, static_cast<CUstream>(leader.native())));
+      CheckCuda(Cuda().cuStreamWaitEvent(static_cast<CUstream>(follower.native()), event, 0));
+    };
+    const Graph graph(party.stream.native(), [&] {
+      follow(other, party.stream);
+      EnqueueDelay(party.stream);
+      party.group.AllReduce(words, words, kPage / 4, PEERMAP_MAX, party.stream).Wait(other);
+      other.CopyStrided(copy.data(), Contiguous(kPage), words, Contiguous(kPage));
+      follow(party.stream, other);
+    });
+    Fill(words, kPage, rank.index() + 1);
+    graph.Launch(party.stream.native());
+    party.stream.Synchronize(kPatience);
+    EXPECT_TRUE(Holds(copy.data(), kPage, 2));
+    rank.Barrier();
+  });
+}
+
 TEST_F(Graphs, SignalsAndWaitsRiseByTheReplayStep) {
   RunAlone([] {
     const Client client = Attach();
@@ -203,6 +232,75 @@ TEST_F(Graphs, ADeathReleasesEveryLaunchAndNoWorkerTouchesABufferAgain) {
       ExpectToRecover(party.stream);
     });
   }
+}
+
+TEST_F(Graphs, ARankThatAbortsIsHeldForAsLongAsAPausedWorkerCouldTouchItsBuffer) {
+  RunParties(2, [](Rank& rank, Party& party) {
+    const Memory memory(kPage);
+    if (rank.index() == 1) rank.Barrier();
+    const Graph graph(party.stream.native(), [&] {
+      party.group.AllReduce(WordsOf(memory), WordsOf(memory), 1, PEERMAP_SUM, party.stream);
+    });
+    if (rank.index() == 0) rank.Barrier();
+    rank.Barrier();
+    if (rank.index() == 0) {
+      rank.peer(1).Pause();
+      graph.Launch(party.stream.native());
+      party.group.Abort();
+      EXPECT_REFUSED(TIMEOUT, "", party.stream.Synchronize(std::chrono::milliseconds(600)));
+      rank.peer(1).Resume();
+      EXPECT_REFUSED(PEER_LOST, "aborted", party.stream.Synchronize(kPatience));
+    }
+    rank.Barrier();
+  });
+}
+
+TEST_F(Graphs, AContextThatFailsReleasesItsPeersAndTheirGroupsAreTold) {
+  RunParties(2, [](Rank& rank, Party& party) {
+    const Memory memory(kPage);
+    const Channel channel = party.group.GetChannel(1 - rank.index());
+    const Graph graph(party.stream.native(), [&] {
+      rank.index() == 0 ? channel.Receive(memory.data(), kPage, 0, party.stream)
+                        : channel.Send(memory.data(), kPage, 0, party.stream);
+    });
+    rank.Barrier();
+    if (rank.index() == 1) {
+      EnqueueAdd(party.stream, std::bit_cast<void*>(kPage), kPage, 1);
+      EXPECT_REFUSED(DRIVER_ERROR, "", party.stream.Synchronize(kPatience));
+      rank.Barrier();
+      DieNow();
+    }
+    std::atomic<bool> told = false;
+    const auto tell = [](void* flag) { *static_cast<std::atomic<bool>*>(flag) = true; };
+    detail::Check(peermap_group_on_loss(party.group.get(), tell, &told));
+    graph.Launch(party.stream.native());
+    EXPECT_REFUSED(PEER_LOST, "has failed", party.stream.Synchronize(kPatience));
+    EXPECT_EVENTUALLY(told.load());
+    party.group.Close();
+    rank.Barrier();
+  });
+}
+
+TEST_F(Graphs, AnUnmatchedOfferOfADestroyedGraphIsNotMistakenForALaterMessage) {
+  constexpr int kMoreThanTheSlots = 520;
+  const auto rank = [](bool sends) {
+    return [sends](Peer& other, End& end) {
+      const Memory memory(kPage);
+      if (sends) {
+        Graph(end.stream.native(), [&] { end.channel.Send(memory.data(), 8, 1, end.stream); });
+        std::this_thread::sleep_for(4 * kMoment);
+      }
+      for (int i = 0; i < kMoreThanTheSlots; ++i) {
+        PostInTurn(other, !sends, [&] {
+          return sends ? end.channel.Send(memory.data(), 8, 0, end.stream)
+                       : end.channel.Receive(memory.data(), 8, 0, end.stream);
+        }).Synchronize(kPatience);
+      }
+      if (!sends) EXPECT_REFUSED(TIMEOUT, "", end.channel.Probe(0, {}));
+      other.Sync();
+    };
+  };
+  RunEnds(rank(true), rank(false));
 }
 
 TEST_F(Graphs, APeerThatHasGoneMattersOnlyToALaunchThatWaitsForIt) {

@@ -43,6 +43,20 @@ TEST_F(Groups, EveryRankReachesEveryRankAndTheNameCanBeUsedAgain) {
   RunRanks(std::vector<RankSpec>(3, {member}));
 }
 
+TEST_F(Groups, AStreamOfAnotherDeviceCanWaitAtTheBarrier) {
+  RunParties(2, [](Rank& rank, Party& party) {
+    const Stream on_host = Stream::Create(kHost);
+    const Stream& stream = rank.index() == 0 ? on_host : party.stream;
+    if (rank.index() == 1) rank.Barrier();
+    party.group.Barrier(stream);
+    if (rank.index() == 0) {
+      EXPECT_REFUSED(TIMEOUT, "", stream.Synchronize(kMoment));
+      rank.Barrier();
+    }
+    stream.Synchronize(kPatience);
+  });
+}
+
 TEST_F(Groups, TheBarrierHoldsEveryStreamForTheSlowest) {
   const auto member = [](Rank& rank) {
     const Client client = Attach();

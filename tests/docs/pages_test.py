@@ -57,6 +57,11 @@ size_t frame_bytes, room;
 uint32_t readers;
 uint64_t step;
 int tag, peer;
+peermap::Channel channel;
+peermap::Group group;
+float* sums;
+size_t count, rows, row_stride;
+CUgraph graph;
 std::string index_text;
 #define index index_text
 #else

@@ -61,7 +61,13 @@ Code StreamEndCapture(void* stream, void** graph) {
   FAKE_GPU_TRY(FindStream(&found, stream));
   const CaptureStatus status = std::exchange(found->capture, CaptureStatus::kNone);
   if (status == CaptureStatus::kNone) return kIllegalState;
-  void* handle = std::exchange(found->graph, nullptr).get();
+  void* handle = found->graph.get();
+  for (const auto& [other, joined] : Gpu().streams) {
+    if (joined->graph.get() != handle) continue;
+    joined->graph = nullptr;
+    joined->capture = CaptureStatus::kNone;
+  }
+  found->graph = nullptr;
   if (status == CaptureStatus::kActive && graph != nullptr) {
     *graph = handle;
   } else {

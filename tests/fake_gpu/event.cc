@@ -33,6 +33,9 @@ struct Event {
   std::shared_ptr<Block> block;
   Counters local{};
   std::weak_ptr<Stream> recorded_on;
+  // If its latest record was captured: the graph, and the nodes that came before the record.
+  std::weak_ptr<Graph> graph;
+  std::vector<void*> tips;
 
   Counters& counters() { return block ? CountersIn(*block) : local; }
 };
@@ -169,6 +172,9 @@ Code EventRecord(void* event, void* stream) {
   FAKE_GPU_TRY(FindStream(&on, stream));
   if (found->context != on->context) return kInvalidHandle;
   found->recorded_on = on;
+  found->graph = on->graph;
+  found->tips = on->tips;
+  if (on->capture == CaptureStatus::kActive) return kOk;
   const auto record = std::make_shared<uint32_t>();
   return Enqueue(
       lock, on,
@@ -205,6 +211,14 @@ Code StreamWaitEvent(void* stream, void* event) {
   uint32_t record = 0;
   FAKE_GPU_TRY(FindLatestRecord(&found, &record, event));
   FAKE_GPU_TRY(FindStream(&on, stream));
+  if (const auto graph = found->graph.lock()) {
+    // The stream joins the capture.
+    if (on->graph != graph) on->tips.clear();
+    on->graph = graph;
+    on->capture = CaptureStatus::kActive;
+    on->tips.insert(on->tips.end(), found->tips.begin(), found->tips.end());
+    return kOk;
+  }
   return EnqueueWait(lock, on, [found, record, on = on.get()](Lock& held) {
     AwaitRecord(held, *found, record, [on] { return on->abandoned(); });
   });

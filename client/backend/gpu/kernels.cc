@@ -59,7 +59,8 @@ Status Kernels::Copy(const DeviceContext& place, void* stream, StridedCopy copy,
     std::array<void*, 2> parameters{&copy, &guard};
     return Launch(kernel, copy.size / copy.Unit(), guard != 0, stream, parameters.data());
   }
-  if (guard != 0) return Fail(Code::kUnsupported, "the stream's GPU has no access to the memory");
+  if (guard != 0 && kernel != nullptr)
+    return Fail(Code::kUnsupported, "the stream's GPU has no access to the memory");
   DriverCode code = kDriverOk;
   ForEachRows(copy, [&](const Rows& rows) {
     auto* to = std::bit_cast<void*>(rows.to);

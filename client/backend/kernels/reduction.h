@@ -5,7 +5,6 @@
 
 #include <cstdint>
 
-// NOLINTBEGIN(modernize-avoid-c-arrays,performance-no-int-to-ptr)
 namespace peermap::internal {
 
 // X(enumerator, stored type, type in which the elements are combined, type of an average's sum)
@@ -91,13 +90,22 @@ struct Bfloat16 {
 template <typename T>
 inline constexpr bool kIsInteger = T(1) / 2 == 0;
 
+template <typename T>
+bool IsNan(T value) {
+  if constexpr (kIsInteger<T>) {
+    return false;
+  } else {
+    return value != value;
+  }
+}
+
 // Integers wrap round, and a NaN wins every comparison.
 template <Operator kOperator, typename T>
 T Combine(T a, T b) {
   if constexpr (kOperator == Operator::kMin) {
-    return a < b || a != a ? a : b;
+    return a < b || IsNan(a) ? a : b;
   } else if constexpr (kOperator == Operator::kMax) {
-    return a > b || a != a ? a : b;
+    return a > b || IsNan(a) ? a : b;
   } else if constexpr (kOperator == Operator::kAverage) {
     return a + b;
   } else if constexpr (!kIsInteger<T>) {
@@ -185,6 +193,5 @@ void Reduce(const Reduction& job, bool packed, uint64_t thread, uint64_t threads
 }
 
 }  // namespace peermap::internal
-// NOLINTEND(modernize-avoid-c-arrays,performance-no-int-to-ptr)
 
 #endif  // PEERMAP_CLIENT_BACKEND_KERNELS_REDUCTION_H_

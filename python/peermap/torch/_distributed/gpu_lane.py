@@ -17,19 +17,18 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from peermap import _native, _pytorch, _unwritten
+from peermap import _pytorch
 from peermap._channels import Request
 from peermap._errors import Error
 from peermap._groups import Group
 from peermap._ordering import Timeline
+from peermap._streams import synchronize
 from peermap.torch._connection import default_client
+from peermap.torch._distributed.alarm import GRACE, Alarm
 from peermap.torch._distributed.lanes import Step
 from peermap.torch._distributed.work import backend_error
 
 _WATCH_INTERVAL = 0.1
-# How long a stream may stay blocked after its group has been aborted.
-_GRACE = 10
-_keys = itertools.count(1)
 
 
 class StreamWork(dist.Work):
@@ -40,16 +39,20 @@ class StreamWork(dist.Work):
     ) -> None:
         super().__init__()
         self._lane, self._request, self._stream, self._result = lane, request, stream, result
-        # For asynchronous work: the tensors that it uses, and the end of any copies behind it.
-        self.kept: object = None
+        # For asynchronous work: the caller's stream, the tensors that are kept until that stream
+        # has waited, and the end of any copies behind the work.
+        self.caller = stream
+        self.kept: list[Step] = []
         self.copied: Any = None
 
     def wait(self, timeout: datetime.timedelta | None = None) -> bool:
+        self._lane.alarm.check()
         current = self._lane.current_stream()
         try:
             if current != self._stream:
-                self._request.wait(current or self._lane.default)
-                self.kept = None
+                self._request.wait(self._lane.use(current))
+            if current == self.caller:
+                self.kept.clear()
             if self.copied is not None:
                 self.copied.wait(torch.cuda.current_stream(self._lane.device))
             if timeout:
@@ -66,7 +69,7 @@ class StreamWork(dist.Work):
         return self.copied is None or bool(self.copied.query())
 
     def is_success(self) -> bool:
-        return not self._lane.failure
+        return not self._lane.alarm.failure
 
     def result(self) -> list[torch.Tensor]:
         return self._result
@@ -89,9 +92,7 @@ class GpuLane:
     def __init__(self, group: Group, device: torch.device, timeout: float) -> None:
         self.group, self.device = group, device
         self.side = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
-        # Its handle, 0, does not say which GPU it is on.
-        self.default = torch.cuda.default_stream(device)
-        self.failure = ""
+        self._default = torch.cuda.default_stream(device)
         own = str(torch.cuda.get_device_properties(device).uuid).encode()
         everyones = bytearray(len(own) * group.size)
         group.all_gather(own, everyones, self.side).synchronize(timeout)
@@ -102,9 +103,8 @@ class GpuLane:
         # Each request that may be unfinished, with its deadline and what must outlive it.
         self._pending: collections.deque[tuple[Request, float, object]] = collections.deque()
         self._closed = threading.Event()
-        self._key = next(_keys)
-        _unwritten.groups[self._key] = self._explain
-        _native.group_alarm(group._handle, self._key)
+        self.alarm = Alarm(group, lambda: bool(self._pending))
+        self.use(self.side.cuda_stream)
         threading.Thread(target=self._watch, name="peermap-watchdog", daemon=True).start()
 
     def current_stream(self) -> int:
@@ -112,29 +112,33 @@ class GpuLane:
             return int(torch.cuda.current_stream(self.device).cuda_stream)
         return _pytorch.current_stream(self.device.index)
 
+    def use(self, handle: int) -> object:
+        """Notes that the group uses the stream, and returns it in a form that names its GPU."""
+        return self.alarm.streams.setdefault(handle, handle or self._default)
+
     def run(
         self, steps: list[Step], result: list[torch.Tensor], timeout: float, *, is_async: bool
     ) -> dist.Work:
-        if self.failure:
-            raise dist.DistBackendError(self.failure)
-        stream = self.current_stream()
+        self.alarm.check()
+        stream = caller = self.current_stream()
+        named = self.use(caller)
         captured = torch.cuda.is_current_stream_capturing()
         on_side = is_async and not captured
         if on_side:
-            stream = self._follow(stream)
+            stream = self._follow(caller)
         elif self._last_on_side is not None and not captured:
-            self._last_on_side.wait(stream or self.default)
+            self._last_on_side.wait(named)
         requests = [step.post(self.group, stream, timeout, keeps=False) for step in steps]
         work = StreamWork(self, requests[-1], stream, result)
         if on_side:
-            work.kept, work.copied = steps, self._copy_on_side(steps)
+            work.caller, work.kept, work.copied = caller, list(steps), self._copy_on_side(steps)
         else:
             for step in steps:
                 step.copy_out()
         if not captured:
             self._last_on_side = requests[-1] if on_side else None
             deadline = time.monotonic() + timeout
-            self._pending.extend([(one, deadline, work if on_side else None) for one in requests])
+            self._pending.extend([(one, deadline, work.kept) for one in requests])
         return work
 
     def _follow(self, stream: int) -> int:
@@ -143,7 +147,7 @@ class GpuLane:
             self._timelines[stream] = default_client().create_timeline(), itertools.count(1)
         timeline, values = self._timelines[stream]
         value, side = next(values), int(self.side.cuda_stream)
-        timeline.signal(value, stream=stream or self.default)
+        timeline.signal(value, stream=self.use(stream))
         timeline.wait(value, stream=side)
         return side
 
@@ -159,17 +163,31 @@ class GpuLane:
 
     def drain(self) -> None:
         """Waits on the host for the current stream and for the asynchronous collectives."""
-        self.side.synchronize()
-        torch.cuda.current_stream(self.device).synchronize()
+        try:
+            synchronize(self.side)
+            synchronize(self.use(self.current_stream()))
+        except Error as error:
+            self.alarm.note(error)
+        self.alarm.check()
 
     def close(self) -> None:
-        self.drain()
+        if not self.alarm.failure:
+            self.side.synchronize()
+            torch.cuda.current_stream(self.device).synchronize()
+        self.alarm.close()
         self._closed.set()
-        _unwritten.groups.pop(self._key, None)
         self.group.close()
 
+    def abort(self) -> None:
+        self.alarm.note("the group has been aborted")
+        if threading.current_thread() is threading.main_thread():
+            self.alarm.disarm()
+        self.group.abort()
+
     def _watch(self) -> None:
-        while not self._closed.wait(_WATCH_INTERVAL):
+        # Work that is still pending keeps its tensors, even after the group has been closed.
+        while not self._closed.is_set() or self._pending:
+            time.sleep(_WATCH_INTERVAL)
             while self._pending and self._check(*self._pending[0][:2]):
                 self._pending.popleft()
 
@@ -181,20 +199,14 @@ class GpuLane:
             late = time.monotonic() - deadline
             if error.code == "TIMEOUT" and late < 0:
                 return False
-            self.failure = self.failure or f"peermap: {error}"
+            self.alarm.note(error)
             if error.code != "TIMEOUT":
                 return True
-            self.group.abort()
-            if late > _GRACE:
+            if not self._closed.is_set():
+                self.group.abort()
+            if late > GRACE:
                 # Nothing can free the main thread from the driver. NCCL's watchdog does the same.
-                print(self.failure, file=sys.stderr, flush=True)
+                print(self.alarm.failure, file=sys.stderr, flush=True)
                 os._exit(1)
             return False
         return True
-
-    def _explain(self) -> Exception:
-        patience = time.monotonic() + 2
-        while not self.failure and self._pending and time.monotonic() < patience:
-            time.sleep(0.01)
-        self.failure = self.failure or "peermap: a collective has failed, since a rank was lost"
-        return dist.DistBackendError(self.failure)

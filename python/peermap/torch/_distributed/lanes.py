@@ -6,8 +6,10 @@ import torch
 import torch.distributed as dist
 
 from peermap._channels import Request
+from peermap._errors import Error
 from peermap._groups import Group, Verb
 from peermap._streams import Stream
+from peermap.torch._distributed.alarm import acknowledge
 from peermap.torch._distributed.work import Helper, HostWork
 
 
@@ -43,8 +45,13 @@ class HostLane:
         requests = [step.post(self.group, self._stream, timeout, keeps=True) for step in steps]
 
         def finish(seconds: float) -> None:
-            for request in requests:
-                request.synchronize(seconds)
+            try:
+                for request in requests:
+                    request.synchronize(seconds)
+            except Error as error:
+                if error.code == "PEER_LOST":
+                    acknowledge(self._stream)
+                raise
             for step in steps:
                 step.copy_out()
 

@@ -1,37 +1,64 @@
 """A process group's sends and receives."""
 
 import concurrent.futures
+import contextlib
 import time
-from collections.abc import Callable
+import weakref
 
 import torch
 import torch.distributed as dist
 
-from peermap._channels import Channel, Request
+from peermap._channels import Channel, Request, Transfer
 from peermap._errors import Error
+from peermap._groups import Group
 from peermap._streams import Stream
+from peermap.torch._distributed.alarm import Alarm
 from peermap.torch._distributed.rendezvous import Rendezvous
+from peermap.torch._distributed.steps import unwrap
 from peermap.torch._distributed.work import Helper, HostWork
 
 _ANY_SOURCE_POLL = 1e-4
+_POSTING_SLICE = 0.01
 
 
 class _Message:
-    def __init__(self, tensor: torch.Tensor, tag: int, *, sends: bool) -> None:
-        self.tensor, self.tag, self.sends = tensor, tag, sends
-        self.plain = tensor.detach().resolve_conj().resolve_neg().contiguous()
+    # The messages that have a request. Each request keeps one of its channel's slots.
+    _unsettled: "weakref.WeakValueDictionary[int, _Message]" = weakref.WeakValueDictionary()
 
-    def post(self, channel: Channel, stream: object, timeout: float) -> Request:
+    def __init__(self, tensor: torch.Tensor, tag: int, *, sends: bool) -> None:
+        self.tensor, self.tag, self.sends = unwrap(tensor), tag, sends
+        self.plain = self.tensor.detach().resolve_conj().resolve_neg().contiguous()
+        self.request: Request | None = None
+        self._moved: Transfer | None = None
+
+    def post(self, channel: Channel, stream: object, timeout: float) -> None:
         start = channel.start_send if self.sends else channel.start_receive
-        return start(self.plain, stream, tag=self.tag, timeout=timeout)
+        deadline = time.monotonic() + timeout
+        while self.request is None:
+            try:
+                self.request = start(self.plain, stream, tag=self.tag, timeout=_POSTING_SLICE)
+            except Error as error:
+                if error.code != "TIMEOUT" or time.monotonic() >= deadline:
+                    raise
+                for reference in self._unsettled.valuerefs():
+                    if (other := reference()) is not None:
+                        with contextlib.suppress(Error):
+                            other._settle(0)
+        self._unsettled[id(self)] = self
+
+    def _settle(self, seconds: float) -> None:
+        if (request := self.request) is not None:
+            self._moved = request.synchronize(seconds)
+            self.request = None
+            self._unsettled.pop(id(self), None)
 
     def copy_out(self) -> None:
         if not self.sends and self.plain.data_ptr() != self.tensor.data_ptr():
             self.tensor.detach().copy_(self.plain)
 
-    def finish(self, request: Request, seconds: float) -> None:
-        moved = request.synchronize(seconds)
-        if moved.truncated:
+    def finish(self, seconds: float) -> None:
+        self._settle(seconds)
+        if (moved := self._moved) is not None and moved.truncated:
             raise dist.DistBackendError(
                 f"peermap: a message of {moved.message_size} bytes was received into {moved.size}"
             )
@@ -44,30 +71,43 @@ class _GpuPair:
     A thread waits for the other rank meanwhile, so that the calls do not.
     """
 
-    def __init__(self, join: Callable[[], Channel], device: torch.device) -> None:
-        self.channel: Channel | None = None
-        self._join = join
+    def __init__(self, ranks: Rendezvous, peer: int, device: torch.device) -> None:
+        self._ranks, self._peer, self._device = ranks, peer, device
+        self._group: Group | None = None
+        self._channel: Channel | None = None
+        self._alarm: Alarm | None = None
         self._helper = Helper()
         self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
-        self._last: concurrent.futures.Future[Request] | None = None
+        self._last: concurrent.futures.Future[None] | None = None
 
-    def post(self, message: _Message, timeout: float) -> "concurrent.futures.Future[Request]":
-        posted: concurrent.futures.Future[Request] = concurrent.futures.Future()
+    def _open(self) -> Channel:
+        if self._channel is None:
+            members = sorted({self._ranks.rank, self._peer})
+            self._group = self._ranks.join(f"ranks {members}", members, gpu_name(self._device))
+            # Nothing on the host waits for a message in a graph.
+            self._alarm = Alarm(self._group, lambda: False)
+            self._channel = self._group.channel(members.index(self._peer))
+        return self._channel
+
+    def post(self, message: _Message, timeout: float) -> "concurrent.futures.Future[None]":
+        posted: concurrent.futures.Future[None] = concurrent.futures.Future()
         stream = torch.cuda.current_stream(message.tensor.device)
         if torch.cuda.is_current_stream_capturing():
             if self._last is not None:
                 self._last.result()
-            self.channel = self.channel or self._join()
-        if self.channel is not None and (self._last is None or self._last.done()):
-            posted.set_result(message.post(self.channel, stream, timeout))
+            self._open()
+        if self._channel is not None and (self._last is None or self._last.done()):
+            message.post(self._channel, stream, timeout)
+            posted.set_result(None)
             return posted
         written = stream.record_event()  # type: ignore[no-untyped-call]
 
         def post_later() -> None:
             try:
-                self.channel = self.channel or self._join()
+                channel = self._open()
                 self._stream.wait_event(written)
-                posted.set_result(message.post(self.channel, self._stream, timeout))
+                message.post(channel, self._stream, timeout)
+                posted.set_result(None)
             except Exception as error:
                 posted.set_exception(error)
 
@@ -75,14 +115,19 @@ class _GpuPair:
         self._helper.submit(post_later)
         return posted
 
+    def close(self) -> None:
+        if self._alarm is not None:
+            self._alarm.disarm()
+
 
 class _CapturedMessage(dist.Work):
-    def __init__(self, message: _Message, request: Request) -> None:
+    def __init__(self, message: _Message) -> None:
         super().__init__()
-        self._message, self._request = message, request
+        self._message = message
 
     def wait(self, timeout: object = None) -> bool:
-        self._request.wait(torch.cuda.current_stream())
+        if (request := self._message.request) is not None:
+            request.wait(torch.cuda.current_stream())
         self._message.copy_out()
         return True
 
@@ -94,22 +139,26 @@ class Messages:
         self._on_host = [ranks.on_host.channel(rank) for rank in range(ranks.size)]
         self._on_gpu: dict[int, _GpuPair] = {}
         # By tag, so that receives with one tag are matched in order, and hold up no others.
-        self._any_source: dict[int, Helper] = {}
+        self._any_source = weakref.WeakValueDictionary[int, Helper]()
 
     def post(self, tensor: torch.Tensor, peer: int, tag: int, *, sends: bool) -> dist.Work:
         message, timeout = _Message(tensor, tag, sends=sends), self._ranks.timeout
         if tensor.is_cuda:
-            posted = self._pair(peer, tensor.device).post(message, timeout)
+            if peer not in self._on_gpu:
+                self._on_gpu[peer] = _GpuPair(self._ranks, peer, tensor.device)
+            posted = self._on_gpu[peer].post(message, timeout)
             if torch.cuda.is_current_stream_capturing():
-                return _CapturedMessage(message, posted.result())
+                return _CapturedMessage(message)
         else:
+            message.post(self._on_host[peer], self._stream, timeout)
             posted = concurrent.futures.Future()
-            posted.set_result(message.post(self._on_host[peer], self._stream, timeout))
+            posted.set_result(None)
 
         def finish(seconds: float) -> None:
             if not concurrent.futures.wait([posted], seconds).done:
                 raise Error("TIMEOUT", f"rank {peer} has not begun to send or receive on its GPU")
-            message.finish(posted.result(), seconds)
+            posted.result()
+            message.finish(seconds)
 
         work = HostWork(finish, [tensor], timeout)
         work.sender = peer
@@ -119,28 +168,30 @@ class Messages:
         """The sender is chosen by a thread, since a send does not end until it is received."""
         if tensor.is_cuda:
             raise dist.DistBackendError("peermap: a receive on a GPU must name its source rank")
-        message, requests = _Message(tensor, tag, sends=False), list[Request]()
+        message = _Message(tensor, tag, sends=False)
+        helper = self._any_source.setdefault(tag, Helper())
 
-        def finish(seconds: float) -> None:
+        def finish(seconds: float, _kept_until_the_end: Helper = helper) -> None:
             deadline = time.monotonic() + seconds
-            while not requests:
+            while work.sender < 0:
                 sender = self._find_sender(tag)
                 if sender is not None:
-                    requests.append(message.post(self._on_host[sender], self._stream, seconds))
+                    message.post(self._on_host[sender], self._stream, seconds)
                     work.sender = sender
                 elif time.monotonic() >= deadline:
                     raise Error("TIMEOUT", f"no rank has sent a message with tag {tag}")
                 else:
                     time.sleep(_ANY_SOURCE_POLL)
-            message.finish(requests[0], max(deadline - time.monotonic(), 0))
+            message.finish(max(deadline - time.monotonic(), 0))
 
         work = HostWork(finish, [tensor], self._ranks.timeout)
-        work.follow(self._any_source.setdefault(tag, Helper()))
+        work.follow(helper)
         return work
 
     def close(self) -> None:
         self._on_host.clear()
-        self._on_gpu.clear()
+        while self._on_gpu:
+            self._on_gpu.popitem()[1].close()
 
     def _find_sender(self, tag: int) -> int | None:
         lost = 0
@@ -154,19 +205,6 @@ class Messages:
         if lost >= self._ranks.size - 1:
             raise Error("PEER_LOST", "every other rank has died or left")
         return None
-
-    def _pair(self, peer: int, device: torch.device) -> _GpuPair:
-        ranks = self._ranks
-        members = sorted({ranks.rank, peer})
-
-        def join() -> Channel:
-            own = members.index(ranks.rank)
-            pair = ranks.join(f"ranks {members}", own, len(members), gpu_name(device))
-            return pair.channel(members.index(peer))
-
-        if peer not in self._on_gpu:
-            self._on_gpu[peer] = _GpuPair(join, device)
-        return self._on_gpu[peer]
 
 
 def gpu_name(device: torch.device) -> str:

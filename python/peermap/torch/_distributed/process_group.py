@@ -25,6 +25,18 @@ from peermap.torch._distributed.work import backend_error
 Tensors = list[torch.Tensor]
 
 
+class _NoExtras:
+    """What PyTorch asks a group's backend for a device, before it uses NCCL's extra features."""
+
+    supports_splitting = supports_coalescing = supports_time_estimate = False
+
+    def name(self) -> str:
+        return NAME
+
+    def supports_tensor_alloc(self, _device: torch.device) -> bool:
+        return False
+
+
 class ProcessGroup(dist.ProcessGroup):
     def __init__(self, options: Any) -> None:
         super().__init__(options.group_rank, options.group_size)  # type: ignore[call-arg]
@@ -49,7 +61,7 @@ class ProcessGroup(dist.ProcessGroup):
                 f"this rank of the group uses {self._on_gpu.device}, and cannot use {device} too"
             )
         ranks = self._ranks
-        group = ranks.join("all", ranks.rank, ranks.size, gpu_name(device))
+        group = ranks.join("all", range(ranks.size), gpu_name(device))
         self._on_gpu = GpuLane(group, device, ranks.timeout)
         return self._on_gpu
 
@@ -215,9 +227,19 @@ class ProcessGroup(dist.ProcessGroup):
             self._on_gpu.close()
 
     def abort(self) -> None:
-        for lane in (self._on_host, self._on_gpu):
-            if lane is not None and not lane.group.closed:
-                lane.group.abort()
+        if self._on_host.group.closed:
+            return
+        self._on_host.group.abort()
+        if self._on_gpu is not None:
+            self._on_gpu.abort()
+        self.shutdown()
+
+    @property
+    def _device_types(self) -> list[torch.device]:
+        return [torch.device("cpu"), torch.device("cuda")]
+
+    def _get_backend(self, _device: torch.device) -> Any:
+        return _NoExtras()
 
     def getBackendName(self) -> str:
         return NAME

@@ -1,8 +1,9 @@
 """How the ranks of a process group find each other."""
 
-import collections
 import hashlib
 import os
+import time
+from collections.abc import Sequence
 from typing import Any
 
 import torch.distributed as dist
@@ -11,8 +12,8 @@ from peermap._errors import Error
 from peermap._groups import Group
 from peermap.torch._connection import default_client
 
-# How often this process has made a group of each name. torchrun's store outlives its groups.
-_made: collections.Counter[str] = collections.Counter()
+_JOIN_SLICE = 0.2
+_UNUSED_TAG = 2**31 - 1
 
 
 class Rendezvous:
@@ -23,16 +24,16 @@ class Rendezvous:
         self.size: int = options.group_size
         self.timeout: float = options.timeout.total_seconds()
         self._client = default_client()
-        _made[options.group_id] += 1
-        restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        prefix = f"peermap/{restarts}/{_made[options.group_id]}"
+        # A store can outlive its groups, and a later group may have the same name.
+        prefix = f"peermap/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}/{self.size}"
+        prefix += f"/{options.store.add(f'{prefix}/joins of {self.rank}', 1)}"
         with self._client.alloc(1, "host") as sample:
             options.store.set(f"{prefix}/{self.rank}", str(self._client.export(sample)))
             tokens = [options.store.get(f"{prefix}/{rank}") for rank in range(self.size)]
             for rank, token in enumerate(tokens):
                 self._check(rank, token.decode())
             self._job = hashlib.sha256(tokens[0]).hexdigest()
-            self.on_host = self.join("all", self.rank, self.size, "host")
+            self.on_host = self._join("all", range(self.size), "host", self.timeout)
 
     def _check(self, rank: int, token: str) -> None:
         try:
@@ -47,12 +48,32 @@ class Rendezvous:
                 f"nodes ({error})"
             ) from None
 
-    def join(self, name: str, rank: int, size: int, device: str) -> Group:
+    def join(self, name: str, members: Sequence[int], device: str) -> Group:
+        """Joins a group of these ranks. It gives up as soon as one of them has died or left."""
+        deadline = time.monotonic() + self.timeout
+        while True:
+            gone = [rank for rank in members if self._is_gone(rank)]
+            try:
+                return self._join(name, members, device, _JOIN_SLICE)
+            except Error as error:
+                if error.code != "TIMEOUT" or time.monotonic() >= deadline:
+                    raise
+            if gone:
+                raise Error("PEER_LOST", f"rank {gone[0]} has died or left the group")
+
+    def _is_gone(self, rank: int) -> bool:
+        try:
+            self.on_host.channel(rank).probe(tag=_UNUSED_TAG, timeout=0)
+        except Error as error:
+            return error.code != "TIMEOUT"
+        return False
+
+    def _join(self, name: str, members: Sequence[int], device: str, timeout: float) -> Group:
         return self._client.join_group(
             f"{name} on {device.partition(':')[0]}",
-            rank=rank,
-            size=size,
+            rank=members.index(self.rank),
+            size=len(members),
             job=self._job,
             device=device,
-            timeout=self.timeout,
+            timeout=timeout,
         )

@@ -24,6 +24,16 @@ _OPS = {
 Tensors = Sequence[torch.Tensor]
 
 
+def unwrap(tensor: torch.Tensor) -> torch.Tensor:
+    """The plain tensor behind a subclass, as PyTorch's dispatcher gives it to its own backends."""
+    if type(tensor) is torch.Tensor:
+        return tensor
+    if hasattr(tensor, "trigger_wait"):
+        return unwrap(tensor.trigger_wait())
+    with torch._C.DisableTorchFunctionSubclass():
+        return tensor.detach().as_subclass(torch.Tensor)
+
+
 def _is_plain(tensor: torch.Tensor) -> bool:
     if tensor.layout is not torch.strided:
         raise dist.DistBackendError("the peermap backend takes only dense tensors")
@@ -39,7 +49,7 @@ def _read(tensors: Tensors) -> torch.Tensor | None:
 
 
 def make(verb: Verb, inputs: Tensors, outputs: Tensors, **options: Any) -> Step:
-    tensor = _read(inputs)
+    tensor, outputs = _read([unwrap(one) for one in inputs]), [unwrap(one) for one in outputs]
     if not outputs:
         return Step(verb, tensor, None, options, [])
     if len(outputs) == 1 and (outputs[0] is tensor or _is_plain(outputs[0])):

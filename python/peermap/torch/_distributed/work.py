@@ -18,7 +18,11 @@ def backend_error(error: Error) -> Exception:
     return dist.DistBackendError(f"peermap: {error}")
 
 
+_thread = threading.local()
+
+
 def _serve(tasks: "queue.SimpleQueue[Callable[[], object] | None]") -> None:
+    _thread.is_helper = True
     while (task := tasks.get()) is not None:
         task()
         del task
@@ -113,6 +117,9 @@ class HostWork(dist.Work):
         return self._result
 
     def get_future(self) -> "torch.futures.Future[Any]":
+        if hasattr(_thread, "is_helper"):
+            # This is another future's callback. If it waited, nothing would complete this future.
+            self._advance()
         self.follow(Helper())
         # C++ would take an exception that was set from Python for the result. One that a callback
         # raises is an error there too.
