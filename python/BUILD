@@ -21,6 +21,7 @@ site(
 WITHOUT_FRAMEWORKS = [
     "collectives",
     "envelope",
+    "envelope_order",
     "memory",
     "names",
     "ordering",

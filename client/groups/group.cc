@@ -50,7 +50,7 @@ struct Group::Card {
   Token board;
 };
 
-// Joins that have timed out, by client, size and rendezvous.
+// Joins that have timed out or found no daemon, by client, size and rendezvous.
 struct Group::Joining {
   using Key = std::tuple<Client*, int, std::string>;
 
@@ -95,7 +95,8 @@ Result<std::shared_ptr<Group>> Group::Join(std::shared_ptr<Client> client, const
   if (auto earlier = PerProcess<Joining>().Resume(key)) group = std::move(earlier);
   const Status status = group->Advance(deadline);
   if (status.ok()) return group;
-  if (status.code() == Code::kTimeout) PerProcess<Joining>().Park(key, std::move(group));
+  if (status.code() == Code::kTimeout || status.code() == Code::kUnavailable)
+    PerProcess<Joining>().Park(key, std::move(group));
   return status.While("cannot join the group \"", Printable(terms.name), "\" as rank ", rank,
                       " of ", size);
 }

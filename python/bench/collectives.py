@@ -116,14 +116,14 @@ def _all_reduce(group: peermap.Group, gloo: Any, label: str, rounds: int) -> lis
     ]
 
 
-def _ddp(gloo: Any, rounds: int) -> Row:
+def _ddp(gloo: Any, depth: int, width: int, rounds: int) -> Row:
     def trainer(group: Any) -> _Step:
-        layers = [torch.nn.Linear(2048, 2048, device="cuda") for _ in range(24)]
+        layers = [torch.nn.Linear(width, width, device="cuda") for _ in range(depth)]
         model = torch.nn.parallel.DistributedDataParallel(
             torch.nn.Sequential(*layers), process_group=group
         )
         optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
-        batch = torch.randn(32, 2048, device="cuda")
+        batch = torch.randn(32, width, device="cuda")
 
         def step() -> None:
             optimizer.zero_grad()
@@ -133,7 +133,9 @@ def _ddp(gloo: Any, rounds: int) -> Row:
         return step
 
     times = _take_turns({"own": (trainer(None), 20), "gloo": (trainer(gloo), 3)}, rounds)
-    return Row("DDP step, 100M parameters, 2 ranks", times["own"], "gloo", times["gloo"], 40)
+    return Row(
+        f"DDP step, 100M parameters in {depth} layers", times["own"], "gloo", times["gloo"], 40
+    )
 
 
 def _rank_main(rank: int, size: int, folder: str, rounds: int) -> None:
@@ -143,7 +145,7 @@ def _rank_main(rank: int, size: int, folder: str, rounds: int) -> None:
     group = peermap.torch.default_client().join_group(folder, rank=rank, size=size, device="cuda:0")
     rows = [row for label in _SIZES for row in _all_reduce(group, gloo, label, rounds)]
     if size == 2:
-        rows.append(_ddp(gloo, rounds))
+        rows += [_ddp(gloo, 6, 4096, rounds), _ddp(gloo, 24, 2048, rounds)]
     if rank == 0:
         torch.save(rows, f"{folder}/rows")
     dist.barrier()

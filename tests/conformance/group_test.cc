@@ -43,6 +43,29 @@ TEST_F(Groups, EveryRankReachesEveryRankAndTheNameCanBeUsedAgain) {
   RunRanks(std::vector<RankSpec>(3, {member}));
 }
 
+TEST_F(Groups, AJoinThatFindsNoDaemonCanBeRepeated) {
+  const auto member = [&](Rank& rank) {
+    const Client client = Attach();
+    const auto join = [&](Timeout timeout) {
+      return client.JoinGroup(
+          "g", {.rank = rank.index(), .size = 3, .device = FirstDevice(), .timeout = timeout});
+    };
+    // The first two ranks meet each other.
+    for (int again = 0; again < 2; ++again) {
+      if (rank.index() != 2) EXPECT_REFUSED(TIMEOUT, "", join(2 * kMoment));
+      rank.Barrier();
+    }
+    if (rank.index() == 1) {
+      daemon_.Kill();
+      EXPECT_REFUSED(UNAVAILABLE, "daemon", join(kMoment));
+      daemon_.Restart();
+    }
+    rank.Barrier();
+    EXPECT_EQ(join(kPatience).size(), 3);
+  };
+  RunRanks(std::vector<RankSpec>(3, {member}));
+}
+
 TEST_F(Groups, AStreamOfAnotherDeviceCanWaitAtTheBarrier) {
   RunParties(2, [](Rank& rank, Party& party) {
     const Stream on_host = Stream::Create(kHost);

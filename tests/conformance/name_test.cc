@@ -245,6 +245,7 @@ TEST_F(Names, AWatchHearsEveryChangeInOrderAndAWaitTheOneItAsksFor) {
 }
 
 TEST_F(Names, APausedWatcherCostsTheDaemonLittleAndCatchesUp) {
+  if (!OnHost()) GTEST_SKIP() << "it uses no memory, so the host backend is enough";
   static constexpr uint64_t kGenerations = 12000;
   const auto publish = [](Rank& self) {
     const Client client = Attach();

@@ -146,8 +146,8 @@ typedef struct peermap_group_options {
 } peermap_group_options;
 
 /* Joins a group, and waits until every rank has joined. The name has at most 200 bytes, and can be
- * reused once the group is complete. After PEERMAP_TIMEOUT the rank keeps its place for five
- * seconds. */
+ * reused once the group is complete. After PEERMAP_TIMEOUT or PEERMAP_UNAVAILABLE the rank keeps
+ * its place for five seconds. */
 PEERMAP_API peermap_status peermap_group_join(peermap_client client, const char* name,
                                               const peermap_group_options* options,
                                               peermap_timeout timeout, peermap_group* group);

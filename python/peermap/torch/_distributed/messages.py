@@ -13,7 +13,7 @@ from peermap._errors import Error
 from peermap._groups import Group
 from peermap._streams import Stream
 from peermap.torch._distributed.alarm import Alarm
-from peermap.torch._distributed.rendezvous import Rendezvous
+from peermap.torch._distributed.rendezvous import PASSING, Rendezvous
 from peermap.torch._distributed.steps import unwrap
 from peermap.torch._distributed.work import Helper, HostWork
 
@@ -38,7 +38,7 @@ class _Message:
             try:
                 self.request = start(self.plain, stream, tag=self.tag, timeout=_POSTING_SLICE)
             except Error as error:
-                if error.code != "TIMEOUT" or time.monotonic() >= deadline:
+                if error.code not in PASSING or time.monotonic() >= deadline:
                     raise
                 for reference in self._unsettled.valuerefs():
                     if (other := reference()) is not None:

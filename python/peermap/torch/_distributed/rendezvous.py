@@ -12,6 +12,8 @@ from peermap._errors import Error
 from peermap._groups import Group
 from peermap.torch._connection import default_client
 
+# What a call gives when its time has run out. It can be made again.
+PASSING = ("TIMEOUT", "UNAVAILABLE")
 _JOIN_SLICE = 0.2
 _UNUSED_TAG = 2**31 - 1
 
@@ -56,7 +58,7 @@ class Rendezvous:
             try:
                 return self._join(name, members, device, _JOIN_SLICE)
             except Error as error:
-                if error.code != "TIMEOUT" or time.monotonic() >= deadline:
+                if error.code not in PASSING or time.monotonic() >= deadline:
                     raise
             if gone:
                 raise Error("PEER_LOST", f"rank {gone[0]} has died or left the group")
