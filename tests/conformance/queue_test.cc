@@ -178,9 +178,10 @@ TEST_F(Queues, MoreBusyStreamsThanQueuesRunOrFailButNeverHang) {
       other.Sync();
       for (int i = 0; i < 3 * kStreams; ++i) {
         const int tag = sends ? i % kStreams : kStreams - 1 - (i % kStreams);
+        char* page = At(memory.data(), tag * kPage);
         tolerate([&] {
-          sends ? end.channel.Send(memory.data(), kPage, tag, streams[tag])
-                : end.channel.Receive(memory.data(), kPage, tag, streams[tag]);
+          sends ? end.channel.Send(page, kPage, tag, streams[tag])
+                : end.channel.Receive(page, kPage, tag, streams[tag]);
         });
       }
       for (const Stream& stream : streams) tolerate([&] { stream.Synchronize(kPatience); });
