@@ -287,7 +287,9 @@ TEST_F(Graphs, AnUnmatchedOfferOfADestroyedGraphIsNotMistakenForALaterMessage) {
     return [sends](Peer& other, End& end) {
       const Memory memory(kPage);
       if (sends) {
-        Graph(end.stream.native(), [&] { end.channel.Send(memory.data(), 8, 1, end.stream); });
+        Graph(end.stream.native(), [&] {
+          end.channel.Send(memory.data(), 8, 1, end.stream);
+        }).Destroy();
         std::this_thread::sleep_for(4 * kMoment);
       }
       for (int i = 0; i < kMoreThanTheSlots; ++i) {

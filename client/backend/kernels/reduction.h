@@ -88,14 +88,14 @@ struct Bfloat16 {
 };
 
 template <typename T>
-inline constexpr bool kIsInteger = T(1) / 2 == 0;
+inline constexpr bool kIsInteger = static_cast<T>(1) / 2 == 0;
 
 template <typename T>
 bool IsNan(T value) {
   if constexpr (kIsInteger<T>) {
     return false;
   } else {
-    return value != value;
+    return value != value;  // NOLINT(misc-redundant-expression): NVRTC has no <cmath>
   }
 }
 
@@ -138,6 +138,7 @@ void ReducePack(const Reduction& job, uint64_t first) {
   };
   Pack<T, kLanes> pack = *at(0);
   Sum sums[kLanes];
+  // NOLINTNEXTLINE(bugprone-signed-char-misuse): an int8_t is a number
   for (int i = 0; i < kLanes; ++i) sums[i] = static_cast<Sum>(pack.lanes[i]);
 #ifdef __CUDACC__
 #pragma unroll 1

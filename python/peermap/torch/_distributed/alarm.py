@@ -24,7 +24,7 @@ def acknowledge(stream: object) -> None:
 
 
 class Alarm:
-    """Raises an exception in the main thread, once, before the group's failure releases a stream."""
+    """Raises an exception in the main thread, once, before a failure releases a stream."""
 
     def __init__(self, group: Group, is_being_explained: Callable[[], bool]) -> None:
         self.failure = ""

@@ -30,7 +30,7 @@ def unwrap(tensor: torch.Tensor) -> torch.Tensor:
         return tensor
     if hasattr(tensor, "trigger_wait"):
         return unwrap(tensor.trigger_wait())
-    with torch._C.DisableTorchFunctionSubclass():
+    with torch._C.DisableTorchFunctionSubclass():  # type: ignore[no-untyped-call]
         return tensor.detach().as_subclass(torch.Tensor)
 
 
