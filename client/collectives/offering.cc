@@ -29,7 +29,7 @@ Setting::Setting(const Board& board, int rank, const Reach& reach, std::shared_p
   for (int other = 0; other < board.ranks(); ++other) {
     const EndFacts& facts = board.rank(other).facts;
     audience.Add(own, facts);
-    reduces_by_call |= on_gpu && board.rank(other).runs_kernels == 0;
+    works_by_call |= on_gpu && board.rank(other).runs_kernels == 0;
     const size_t device = std::ranges::find(devices, facts.device) - devices.begin();
     if (device == devices.size()) {
       devices.push_back(facts.device);
@@ -70,7 +70,7 @@ Status Offerer::TryDirectly(Offering::Buffer& buffer, uintptr_t address, const S
   PEERMAP_LET(buffer.own, reach.Locate(address, buffer.size));
   buffer.offered = buffer.own;
   buffer.array.staged = 1;
-  if (signature.Reduces() && setting_.reduces_by_call) return {};
+  if (setting_.works_by_call) return {};
   PEERMAP_LET(const std::optional<Token> token,
               reach.Export({address, buffer.size}, setting_.audience, deadline));
   if (!token) return setting_.audience.CheckStaging();

@@ -37,8 +37,9 @@ struct Setting {
   const Reach reach;
   Audience audience;
   const std::shared_ptr<Staging> staging;
-  // Whether a GPU rank's reductions need host functions, since some rank cannot run the kernels.
-  bool reduces_by_call = false;
+  // Whether host functions do a GPU rank's work, on staged buffers, since some rank cannot run the
+  // kernels. The driver's own copies will not do: they would still run after a failure.
+  bool works_by_call = false;
   size_t shares = 1;
   // By rank: the share of its GPU.
   std::vector<uint8_t> share_of;

@@ -1,7 +1,6 @@
 #include "client/collectives/poster.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <thread>
 
 namespace peermap::internal {
@@ -21,18 +20,12 @@ Poster::Poster(std::shared_ptr<Member> member, const Reach& reach)
       rank_(member_->rank()),
       setting_(board_, rank_, reach, member_->region().shared_client()) {}
 
-// Loading a kernel waits for the context's queued work, and holds up its other threads. A
-// collective of one thread's may be waiting for another thread of this process, so then all are
-// loaded now, as they are when the program asks CUDA to load its own kernels at once.
+// Loading a kernel waits for the context's queued work, which may itself be waiting for the
+// collective that needs the kernel. So all kernels are loaded before the first collective.
 void Poster::Prepare() const {
-  const char* loading = std::getenv("CUDA_MODULE_LOADING");
-  bool eager = loading != nullptr && std::string_view(loading) == "EAGER";
-  for (int rank = 0; rank < board_.ranks(); ++rank) {
-    eager |= rank != rank_ && board_.rank(rank).facts.client == board_.rank(rank_).facts.client;
-  }
   const Reach& reach = setting_.reach;
   // A kernel that cannot be loaded fails only the collectives that need it.
-  for (size_t module = 0; eager && module < kModules.size(); ++module) {
+  for (size_t module = 0; module < kModules.size(); ++module) {
     static_cast<void>(reach.backend().Load(reach.place(), static_cast<Module>(module)));
   }
 }
@@ -118,7 +111,7 @@ Result<std::shared_ptr<Posted>> Poster::Post(Arguments arguments, Stream& stream
 Status Poster::LoadKernels(const Signature& signature) const {
   const Reach& reach = setting_.reach;
   if (board_.rank(rank_).runs_kernels == 0) return {};
-  if (!signature.Reduces() || setting_.reduces_by_call) return {};
+  if (!signature.Reduces() || setting_.works_by_call) return {};
   return reach.backend().Load(reach.place(), ModuleOf(signature.Arithmetic().first));
 }
 

@@ -92,7 +92,11 @@ void Work::Enqueue(const Setting& setting, const Signature& signature, Shares sh
     if (signature.Reduces()) return Reduce(setting, signature, move, mover, batch);
     const Location to = ranks_[move.to.rank].output + (move.to.first * bytes);
     const Location from = ranks_[move.from.rank].input + (move.from.first * bytes);
-    if (to.device != from.device) mover.Copy(batch, {to}, {from}, move.count * bytes);
+    if (to.device == from.device) return;
+    const auto block = [&](const Location& at) {
+      return Block{setting.works_by_call ? Location{.host = at.host} : at};
+    };
+    mover.Copy(batch, block(to), block(from), move.count * bytes);
   });
 }
 
@@ -102,7 +106,7 @@ void Work::Reduce(const Setting& setting, const Signature& signature, const Move
   Reduction job{.count = move.count, .element = element, .operation = operation};
   const auto add = [&](const Location& array, size_t first, uint16_t& count) {
     const Location at = array + (first * signature.ElementBytes());
-    job.arrays[job.sources + job.targets] = setting.reduces_by_call ? at.host : at.device;
+    job.arrays[job.sources + job.targets] = setting.works_by_call ? at.host : at.device;
     ++count;
   };
   for (const Mapped& rank : ranks_) add(rank.input, move.from.first, job.sources);
@@ -110,7 +114,7 @@ void Work::Reduce(const Setting& setting, const Signature& signature, const Move
     if (move.to.rank == rank || move.to.rank == Move::kEveryRank)
       add(ranks_[rank].output, move.to.first, job.targets);
   }
-  mover.Reduce(batch, job, setting.reduces_by_call);
+  mover.Reduce(batch, job, setting.works_by_call);
 }
 
 }  // namespace peermap::internal

@@ -13,7 +13,6 @@ Request Sum(const Party& party, const Memory& memory, size_t count = 1) {
   return party.group.AllReduce(WordsOf(memory), WordsOf(memory), count, PEERMAP_SUM, party.stream);
 }
 
-// Also loads the kernels, which would wait behind a held stream.
 void ExpectASum(const Party& party, const Memory& memory) {
   Put(memory.data(), std::vector<uint32_t>{7});
   Sum(party, memory);
@@ -183,6 +182,54 @@ TEST_F(CollectiveLoss, ARankMayExitAsSoonAsItsOwnPartHasEnded) {
 }
 
 using GpuCollectiveLoss = GpuTest;
+
+TEST_F(GpuCollectiveLoss, TheFirstReductionOfATypeDoesNotWaitForOtherStreams) {
+  RunParties(2, [](Rank& rank, Party& party) {
+    const Memory memory(kPage);
+    auto* reals = static_cast<double*>(memory.data());
+    const Stream other = MakeStream();
+    const Timeline timeline = party.client.CreateTimeline();
+    Put(reals, std::vector<double>{1.5});
+    party.group.Broadcast(reals, 1, 0, party.stream).Synchronize(kPatience);
+    timeline.Wait(other, 1);
+    party.group.AllReduce(reals, reals, 1, PEERMAP_SUM, party.stream);
+    timeline.Signal(party.stream, 1);
+    other.Synchronize(kPatience);
+    EXPECT_EQ(Get<double>(reals, 1)[0], 3);
+    rank.Barrier();
+  });
+}
+
+// Rank 1 is the worker, and its copy lies behind a wait for a signal that follows the broadcast.
+TEST_F(GpuCollectiveLoss, ACopyThatWasFailedInAQueueNeverRunsLater) {
+  RunParties(
+      2,
+      [](Rank& rank, Party& party) {
+        const Memory memory(kPage);
+        const Group other = party.group.JoinSubgroup({0, 1});
+        const Stream second = MakeStream();
+        ExpectASum(party, memory);
+        uint32_t* word = WordsOf(memory) + 64;
+        Put(word, std::vector<uint32_t>{rank.index() == 1 ? 11U : 0U});
+        const Timeline timeline = party.client.CreateTimeline();
+        rank.peer(1 - rank.index()).Send(timeline.Export());
+        const Timeline theirs =
+            party.client.OpenTimeline(rank.peer(1 - rank.index()).Receive<Token>());
+        if (rank.index() == 1) {
+          theirs.Wait(party.stream, 1);
+          EnqueueDelay(second);
+        }
+        InTurn(rank, [&] { other.Broadcast(word, 1, 1, second); });
+        if (rank.index() == 0) {
+          timeline.Signal(second, 1);
+          EXPECT_REFUSED(PEER_LOST, QueuesVariable(), second.Synchronize(kPatience));
+        }
+        Gpu().Synchronize();
+        rank.Barrier();
+        EXPECT_EQ(Get<uint32_t>(word, 1)[0], rank.index() == 1 ? 11 : 0);
+      },
+      WithQueues(1));
+}
 
 // With one hardware queue, each rank's second collective lies behind its first.
 TEST_F(GpuCollectiveLoss, TwoGroupsThatDeadlockInAQueueFailWithAnErrorThatNamesTheVariable) {
