@@ -112,6 +112,7 @@ cc_test(
     size = "small",
     srcs = [
         "base/text_test.cc",
+        "os/shared_memory_test.cc",
         "os/spinner_test.cc",
         "os/worker_test.cc",
         "protocol/frame_test.cc",

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <bit>
@@ -92,9 +93,10 @@ Result<FileMapping> FileMapping::Anonymous(size_t size) {
 Result<FileMapping> FileMapping::Alias(uintptr_t pages, size_t size, size_t lead) {
   PEERMAP_LET(FileMapping mapping, Anonymous(lead + size));
   const Descriptor::ForkGuard guard;
-  // An old size of 0 leaves the old mapping where it is.
-  if (mremap(std::bit_cast<void*>(pages), 0, size, MREMAP_MAYMOVE | MREMAP_FIXED,
-             mapping.As<char>() + lead) == MAP_FAILED ||
+  // An old size of 0 leaves the old mapping where it is. UCX, which most MPI jobs load, replaces
+  // libc's mremap with one that drops the new address.
+  if (syscall(SYS_mremap, pages, 0, size, MREMAP_MAYMOVE | MREMAP_FIXED,
+              mapping.As<char>() + lead) == -1 ||
       madvise(mapping.data_, lead + size, MADV_DONTFORK) != 0) {
     return SystemFailure("cannot map shared memory again");
   }
