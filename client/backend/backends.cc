@@ -1,5 +1,6 @@
 #include "client/backend/backends.h"
 
+#include <link.h>
 #include <sys/stat.h>
 
 #include "client/backend/gpu/gpu_backend.h"
@@ -37,12 +38,21 @@ Result<Backend*> Backends::Load(BackendKind kind, DriverLoad load) {
 }
 
 Backend* Backends::OwnerOf(uintptr_t address) {
+  const uint64_t searched = searched_at_;
   if (const Life life = LifeAt(address); life.id != 0) return Loaded(life.backend);
-  for (const BackendKind kind : kAll) {
-    const Result<Backend*> backend = Load(kind, DriverLoad::kIfResident);
-    if (backend.ok() && (*backend)->LifeOf(address) != 0) return *backend;
-  }
-  return nullptr;
+  // Looking for a driver takes microseconds, and most addresses here are plain host memory.
+  uint64_t libraries = 0;
+  dl_iterate_phdr(
+      [](dl_phdr_info* first, size_t /*size*/, void* count) {
+        *static_cast<uint64_t*>(count) = first->dlpi_adds;
+        return 1;
+      },
+      &libraries);
+  if (libraries == searched) return nullptr;
+  for (const BackendKind kind : kAll) static_cast<void>(Load(kind, DriverLoad::kIfResident));
+  searched_at_ = libraries;
+  const Life life = LifeAt(address);
+  return life.id != 0 ? Loaded(life.backend) : nullptr;
 }
 
 Result<Backends::Device> Backends::Default() {

@@ -59,6 +59,8 @@ class Backends {
   Mutex mutex_;
   std::array<std::unique_ptr<Backend>, kBackendKinds> owned_ PEERMAP_GUARDED_BY(mutex_);
   std::array<std::atomic<Backend*>, kBackendKinds> loaded_{};
+  // How many libraries the process had loaded when OwnerOf last looked for drivers.
+  std::atomic<uint64_t> searched_at_ = 0;
 };
 
 }  // namespace peermap::internal
