@@ -78,6 +78,15 @@ Status OpenLink(Session& session, const OwnPage& page, bool resuming, const Sess
   return {};
 }
 
+// The ranks of an MPI job all run the same program, so their numbers tell them apart.
+std::string ProcessName() {
+  for (const char* variable : {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK"}) {
+    const char* rank = std::getenv(variable);
+    if (rank != nullptr) return Concat("rank ", rank, " of ", program_invocation_short_name);
+  }
+  return program_invocation_short_name;
+}
+
 Status Shake(Session* session, const std::string& path, const OwnPage& page, const Welcome& earlier,
              const Session::GoOn& go_on) {
   const auto connect = [&](Deadline /*slice*/) { return ConnectSocket(path); };
@@ -85,7 +94,7 @@ Status Shake(Session* session, const std::string& path, const OwnPage& page, con
   PEERMAP_LET(session->stream, GrpcStream::Open(std::move(socket), kSessionMethod));
   session->stream->Send(EncodeRequest(1, Hello{.min_version = kMinProtocolVersion,
                                                .max_version = kMaxProtocolVersion,
-                                               .name = Printable(program_invocation_short_name),
+                                               .name = Printable(ProcessName()),
                                                .own_pid = getpid(),
                                                .shm_id = SharedMemoryFolderId(),
                                                .client = earlier.client,
