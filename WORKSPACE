@@ -1,6 +1,6 @@
 workspace(name = "peermap")
 
-load("//tools/bazel:environment.bzl", "conda_environment", "kernels_environment", "python_environment")
+load("//tools/bazel:environment.bzl", "conda_environment", "kernels_environment", "mpi_environment", "python_environment")
 
 # Bazel loads rules_cc although only its native rules are used; the stand-in keeps builds offline.
 local_repository(
@@ -23,6 +23,16 @@ new_local_repository(
 kernels_environment(
     name = "kernels",
     file = "//client/backend/kernels:environment.yml",
+)
+
+mpi_environment(
+    name = "mpich",
+    file = "//integrations/mpi:environments/mpich.yml",
+)
+
+mpi_environment(
+    name = "openmpi",
+    file = "//integrations/mpi:environments/openmpi.yml",
 )
 
 python_environment(

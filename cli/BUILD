@@ -74,6 +74,8 @@ cc_binary(
         "commands/names/format.h",
         "commands/revoke/command.cc",
         "commands/run/command.cc",
+        "commands/run/mpi.cc",
+        "commands/run/mpi.h",
         "commands/top/command.cc",
         "commands/watch/command.cc",
         "commands/why/command.cc",

@@ -151,15 +151,16 @@ Command Run() {
   return {
       .name = "run",
       .summary = "Run a job with a daemon of its own",
-      .options = {SocketOption()},
+      .options = {Flag("--mpi", "Let an unmodified MPI program use GPU buffers", &Arguments::mpi),
+                  SocketOption()},
       .footer = R"(The job finds the daemon through PEERMAP_SOCKET. Signals and the exit status are
 passed on; 125 means that the daemon did not start, 126 or 127 that the job
 did not.
 
 Examples:
-  peermap run -- mpirun -n 4 ./app
+  peermap run --mpi -- mpirun -n 4 ./app
   peermap run --socket /tmp/job/socket -- torchrun --nproc-per-node 8 train.py)",
-      .run = [](Given given) { return RunCommand(given.common, given.rest); },
+      .run = [](Given given) { return RunCommand(given.common, given.rest, given.mpi); },
       .rest = Command::kJob,
       .usage = "peermap run [OPTIONS] -- COMMAND [ARGUMENT...]"};
 }

@@ -27,6 +27,7 @@ struct Arguments {
   bool once = false;
   bool own = false;
   bool alive = false;
+  bool mpi = false;
   // The trailing arguments, for a subcommand that takes them.
   std::vector<std::string> rest;
 };

@@ -36,7 +36,7 @@ int MetricsCommand(const CommonOptions& options);
 int ListCommand(const CommonOptions& options, std::optional<uint32_t> user);
 int RemoveCommand(const CommonOptions& options, const std::vector<std::string>& names,
                   std::optional<uint32_t> user, bool force);
-int RunCommand(const CommonOptions& options, const std::vector<std::string>& command);
+int RunCommand(const CommonOptions& options, const std::vector<std::string>& command, bool mpi);
 int DemoCommand(const CommonOptions& options, const std::optional<std::string>& device);
 int DoctorCommand(const CommonOptions& options, const std::optional<std::string>& device);
 

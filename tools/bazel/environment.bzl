@@ -1,4 +1,4 @@
-"""Exposes the environment of environment.yml as @env, and those of the Python package."""
+"""Exposes the environment of environment.yml as @env, and those that only some targets need."""
 
 def _conda_environment(ctx):
     prefix = ctx.os.environ.get("PEERMAP_DEV_ENV")
@@ -42,6 +42,22 @@ kernels_environment = repository_rule(
     doc = "The compiler of the library's kernels.",
     implementation = _kernels_environment,
     attrs = {"file": attr.label(mandatory = True)},
+    environ = ["PEERMAP_DEV_ENV"],
+)
+
+def _mpi_environment(ctx):
+    prefix = _provide(ctx, ctx.name, str(ctx.path(ctx.attr.file)))
+    for folder in ("bin", "include"):
+        ctx.symlink(prefix + "/" + folder, folder)
+    ctx.template("BUILD", ctx.attr._build_file, {"PREFIX": prefix})
+
+mpi_environment = repository_rule(
+    doc = "An MPI to build the layer with, and to test it on.",
+    implementation = _mpi_environment,
+    attrs = {
+        "file": attr.label(mandatory = True),
+        "_build_file": attr.label(default = "//tools/bazel:mpi.BUILD"),
+    },
     environ = ["PEERMAP_DEV_ENV"],
 )
 

@@ -8,6 +8,7 @@
 #include <cstdlib>
 
 #include "cli/commands/commands.h"
+#include "cli/commands/run/mpi.h"
 #include "console/output/failure.h"
 #include "console/output/text.h"
 #include "console/process/child.h"
@@ -97,11 +98,12 @@ void WarnOfPersistentNames(const std::string& socket) try {
 
 }  // namespace
 
-int RunCommand(const CommonOptions& options, const std::vector<std::string>& command) {
+int RunCommand(const CommonOptions& options, const std::vector<std::string>& command, bool mpi) {
   int status = 0;
   try {
     const PrivateDaemon daemon(ChosenSocket(options));
     setenv(kSocketVariable, daemon.socket().c_str(), /*replace=*/1);
+    if (mpi) PreloadMpiLayer();
     status = RunJob(command);
     WarnOfPersistentNames(daemon.socket());
   } catch (const std::exception& error) {

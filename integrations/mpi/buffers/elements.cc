@@ -1,0 +1,67 @@
+#include "integrations/mpi/buffers/elements.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "integrations/mpi/buffers/gpu.h"
+
+namespace peermap::mpi {
+
+Elements Elements::Of(const void* buffer, MPI_Count count, MPI_Datatype type) {
+  const bool valid = count >= 0 && type != MPI_DATATYPE_NULL;
+  return {reinterpret_cast<int64_t>(buffer), count, valid ? Datatype::Of(type) : nullptr};
+}
+
+int64_t Elements::lowest() const {
+  return address + type->lowest + std::min<int64_t>(0, (count - 1) * type->extent);
+}
+
+int64_t Elements::end() const {
+  return address + type->lowest + type->span + std::max<int64_t>(0, (count - 1) * type->extent);
+}
+
+std::optional<Device> Elements::FindGpu() const {
+  if (size() == 0) return std::nullopt;
+  const std::optional<Device> gpu = GpuAt(lowest());
+  // A datatype of absolute addresses can join several allocations.
+  return gpu || type->predefined ? gpu : GpuAt(end() - 1);
+}
+
+std::optional<Block> Elements::AsBlock(size_t bytes) const {
+  const Blocks& blocks = type->blocks();
+  if (bytes == 0 || blocks.size() != 1) return std::nullopt;
+  const std::optional<Block> all = blocks[0].Widen(((bytes - 1) / type->size) + 1, type->extent);
+  if (!all) return std::nullopt;
+  if (all->size() == bytes) return *all + address;
+  Blocks first;
+  AppendFirstBytes(first, {*all}, address, bytes);
+  return first.size() == 1 ? std::optional(first[0]) : std::nullopt;
+}
+
+Blocks Elements::Cover(size_t bytes) const {
+  Blocks blocks;
+  if (bytes == 0) return blocks;
+  const auto whole = static_cast<int64_t>(bytes / type->size);
+  // One strided copy moves the same field of every element.
+  for (const Block& field : type->blocks()) {
+    AppendRepeated(blocks, {field}, address, whole, type->extent);
+  }
+  AppendFirstBytes(blocks, type->blocks(), address + (whole * type->extent), bytes % type->size);
+  return blocks;
+}
+
+void Elements::Unpack(const void* packed, size_t bytes) const {
+  const auto* next = static_cast<const char*>(packed);
+  const auto fill = [&](int64_t row, size_t row_bytes) {
+    const size_t taken = std::min(bytes, row_bytes);
+    std::memcpy(reinterpret_cast<void*>(row), next, taken);
+    next += taken;
+    bytes -= taken;
+  };
+  if (const std::optional<Block> block = AsBlock(bytes)) return block->ForEachRow(fill);
+  for (int64_t element = address; bytes != 0; element += type->extent) {
+    for (const Block& block : type->blocks()) (block + element).ForEachRow(fill);
+  }
+}
+
+}  // namespace peermap::mpi

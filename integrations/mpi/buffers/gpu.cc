@@ -1,0 +1,66 @@
+#include "integrations/mpi/buffers/gpu.h"
+
+#include <algorithm>
+
+#include "integrations/mpi/base/handle_table.h"
+
+namespace peermap::mpi {
+namespace {
+
+using Gpus = HandleTable<std::pair<peermap_backend, int32_t>, const Gpu>;
+
+peermap_pointer_info Inspect(int64_t address) {
+  auto info = detail::Sized<peermap_pointer_info>();
+  detail::Check(peermap_pointer_get_info(reinterpret_cast<void*>(address), &info));
+  return info;
+}
+
+void Enqueue(const Stream& stream, const Block& to, const Block& from) {
+  if (to.contiguous() && from.contiguous()) return stream.Copy(to.data(), from.data(), to.size());
+  stream.CopyStrided(to.data(), to.layout, from.data(), from.layout);
+}
+
+}  // namespace
+
+std::optional<Device> GpuAt(int64_t address) {
+  const Device device = Inspect(address).device;
+  return device.backend != PEERMAP_BACKEND_HOST ? std::optional(device) : std::nullopt;
+}
+
+bool IsOnlyForGpu(int64_t address) {
+  const peermap_pointer_info info = Inspect(address);
+  return info.device.backend != PEERMAP_BACKEND_HOST && info.kind != PEERMAP_MEMORY_MANAGED;
+}
+
+std::shared_ptr<const Gpu> Gpu::Of(Device device) {
+  const auto known = PerProcess<Gpus>().Find({device.backend, device.ordinal});
+  return known ? known : Renew(device);
+}
+
+std::shared_ptr<const Gpu> Gpu::Renew(Device device) {
+  const auto gpu = std::make_shared<Gpu>(Stream::Create(device));
+  std::ranges::copy(GetDeviceInfo(device).uuid, gpu->uuid.begin());
+  PerProcess<Gpus>().Set({device.backend, device.ordinal}, gpu);
+  return gpu;
+}
+
+Copies::~Copies() {
+  for (const auto& gpu : busy_) peermap_stream_synchronize(gpu->stream.get(), PEERMAP_FOREVER);
+}
+
+void Copies::Add(Device device, const Block& to, const Block& from) {
+  std::shared_ptr<const Gpu> gpu = Gpu::Of(device);
+  try {
+    Enqueue(gpu->stream, to, from);
+  } catch (const Error&) {
+    gpu = Gpu::Renew(device);
+    Enqueue(gpu->stream, to, from);
+  }
+  if (std::ranges::count(busy_, gpu) == 0) busy_.push_back(std::move(gpu));
+}
+
+void Copies::Wait() {
+  for (; !busy_.empty(); busy_.pop_back()) busy_.back()->stream.Synchronize();
+}
+
+}  // namespace peermap::mpi

@@ -1,0 +1,67 @@
+#include "integrations/mpi/buffers/shadow.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "integrations/mpi/buffers/gpu.h"
+
+namespace peermap::mpi {
+namespace {
+
+// The host's reductions may need their elements to be aligned as they are in the buffer.
+constexpr int64_t kAlignment = 16;
+// The heap would refuse a span that is larger than the machine's memory, however sparse it is.
+constexpr size_t kMostFromHeap = size_t{1} << 30;
+
+std::shared_ptr<void> Reserve(size_t size) {
+  if (size <= kMostFromHeap) return std::shared_ptr<char[]>(new char[size]);
+  void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (memory == MAP_FAILED) throw std::bad_alloc();
+  return {memory, [size](void* mapped) { munmap(mapped, size); }};
+}
+
+}  // namespace
+
+Shadow::Shadow(std::vector<Elements> pieces, std::optional<Device> gpu)
+    : pieces_(std::move(pieces)), gpu_(gpu) {
+  int64_t lowest = INT64_MAX;
+  int64_t end = 0;
+  for (const Elements& piece : pieces_) {
+    lowest = std::min(lowest, piece.lowest() / kAlignment * kAlignment);
+    // A host may touch the padding after the last element of a type such as MPI_DOUBLE_INT.
+    end = std::max(end, piece.end() + kAlignment);
+  }
+  memory_ = Reserve(end - lowest);
+  shift_ = reinterpret_cast<int64_t>(memory_.get()) - lowest;
+}
+
+size_t Shadow::size() const {
+  size_t size = 0;
+  for (const Elements& piece : pieces_) size += piece.size();
+  return size;
+}
+
+void Shadow::Copy(size_t bytes, bool down) const {
+  Blocks blocks;
+  for (const Elements& piece : pieces_) {
+    for (const Block& block : piece.Cover(std::min(bytes, piece.size()))) Append(blocks, block);
+  }
+  Copies copies;
+  for (const Block& block : blocks) {
+    const Block to = down ? block + shift_ : block;
+    const Block from = down ? block : block + shift_;
+    if (gpu_) {
+      copies.Add(*gpu_, to, from);
+      continue;
+    }
+    to.ForEachRow([&](int64_t row, size_t size) {
+      std::memcpy(reinterpret_cast<void*>(row), (from + (row - to.start)).data(), size);
+    });
+  }
+  copies.Wait();
+}
+
+}  // namespace peermap::mpi

@@ -1,0 +1,130 @@
+// libpeermap_mpi.so. It is preloaded into every process of a job, so it needs only libc, and does
+// nothing until MPI is called. It then loads the build of the layer that fits the program's MPI.
+#include <dlfcn.h>
+#include <link.h>
+#include <pthread.h>
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <span>
+
+#include "integrations/mpi/calls/route.h"
+
+namespace peermap::mpi {
+namespace {
+
+struct Build {
+  const char* host;
+  const char* layer;
+};
+
+constexpr std::array kBuilds{
+    Build{"libmpi_abi.so.1", "$ORIGIN/peermap/libpeermap_mpi_abi.so"},
+    Build{"libmpi.so.40", "$ORIGIN/peermap/libpeermap_mpi_openmpi.so"},
+    Build{"libmpi.so.12", "$ORIGIN/peermap/libpeermap_mpi_mpich.so"},
+    Build{"libmpich.so.12", "$ORIGIN/peermap/libpeermap_mpi_mpich.so"},
+};
+
+// Every parameter of MPI's is an integer or a pointer, and so is passed in the same way.
+using Word = uintptr_t;
+
+std::span<Route> Routes();
+
+pthread_once_t attaching = PTHREAD_ONCE_INIT;
+std::atomic<bool> attached = false;
+// Where the host's code lies.
+uintptr_t host_start = 0;
+uintptr_t host_size = 0;
+
+int NoteHostCode(dl_phdr_info* object, size_t /*size*/, void* function) {
+  for (const auto& segment : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
+    const uintptr_t start = object->dlpi_addr + segment.p_vaddr;
+    if (reinterpret_cast<uintptr_t>(function) - start >= segment.p_memsz) continue;
+    host_start = start;
+    host_size = segment.p_memsz;
+    return 1;
+  }
+  return 0;
+}
+
+const Build* FindBuild(void** host) {
+  for (const Build& build : kBuilds) {
+    // The layer needs some of the host's variables, which Python would have loaded privately.
+    *host = dlopen(build.host, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);
+    if (*host != nullptr) return &build;
+  }
+  *host = RTLD_NEXT;
+  return nullptr;
+}
+
+void Attach() {
+  void* host = nullptr;
+  const Build* build = FindBuild(&host);
+  for (Route& route : Routes()) {
+    route.host = route.layer = dlsym(host, route.symbol);
+    void* next = dlsym(RTLD_NEXT, route.symbol + 1);
+    if (next != dlsym(host, route.symbol + 1) || build == nullptr) route.tool = next;
+  }
+  dl_iterate_phdr(NoteHostCode, Routes().front().host);
+  void* layer = build != nullptr ? dlopen(build->layer, RTLD_NOW) : nullptr;
+  if (void* attach = layer != nullptr ? dlsym(layer, "PeermapMpiAttach") : nullptr) {
+    reinterpret_cast<decltype(&PeermapMpiAttach)>(attach)(host, Routes().data());
+  } else {
+    std::fprintf(
+        stderr, "peermap: the program runs without the MPI layer: %s\n",
+        build != nullptr ? dlerror() : "its MPI has the ABI of neither Open MPI, MPICH nor MPI 5");
+  }
+  attached = true;
+}
+
+// `caller` is null for a call by its MPI_ name. The host's calls of itself stay within the host.
+void* Choose(size_t index, const void* caller) {
+  if (!attached) pthread_once(&attaching, Attach);
+  const Route& route = Routes()[index];
+  if (caller == nullptr && route.tool != nullptr) return route.tool;
+  const bool from_host = reinterpret_cast<uintptr_t>(caller) - host_start < host_size;
+  if (void* chosen = from_host ? route.host : route.layer) return chosen;
+  std::fprintf(stderr, "peermap: the program has called %s, which its MPI lacks\n",
+               route.symbol + 1);
+  std::_Exit(EXIT_FAILURE);
+}
+
+int HasLayer() {
+  pthread_once(&attaching, Attach);
+  return Routes().front().layer != Routes().front().host ? 1 : 0;
+}
+
+}  // namespace
+
+#define PEERMAP_MPI_ROUTES(count, ...)                      \
+  namespace {                                               \
+  constinit std::array<Route, count> routes{{__VA_ARGS__}}; \
+  std::span<Route> Routes() { return routes; }              \
+  }
+
+// Open MPI's Fortran bindings call the PMPI_ names, as do other profiling libraries.
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define PEERMAP_MPI_FORWARD(index, name, declared, passed)                                       \
+  extern "C" int name declared {                                                                 \
+    return reinterpret_cast<int(*) declared>(Choose(index, nullptr)) passed;                     \
+  }                                                                                              \
+  extern "C" int P##name declared {                                                              \
+    return reinterpret_cast<int(*) declared>(Choose(index, __builtin_return_address(0))) passed; \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+#include "integrations/mpi/front.inc"
+
+// NOLINTBEGIN(readability-identifier-naming): the hosts have named them.
+extern "C" {
+
+int MPIX_Query_cuda_support() { return HasLayer(); }
+int MPIX_Query_hip_support() { return HasLayer(); }
+int MPIX_Query_rocm_support() { return HasLayer(); }
+}
+// NOLINTEND(readability-identifier-naming)
+
+}  // namespace peermap::mpi

@@ -1,0 +1,26 @@
+// The entry of one build of the layer.
+#include "integrations/mpi/calls/lifetime.h"
+#include "integrations/mpi/calls/route.h"
+#include "integrations/mpi/collectives/collective.h"
+#include "integrations/mpi/messages/exchange.h"
+#include "integrations/mpi/messages/receive.h"
+#include "integrations/mpi/messages/send.h"
+#include "integrations/mpi/requests/completion.h"
+
+namespace peermap::mpi {
+namespace {
+
+// The host's declaration gives the types of the wrapper's parameters.
+template <typename Function>
+void* Convert(Function wrapper) {
+  return reinterpret_cast<void*>(wrapper);
+}
+
+}  // namespace
+
+void PeermapMpiAttach(void* library, Route* routes) {
+  SetHost(library);
+#include "integrations/mpi/layer.inc"
+}
+
+}  // namespace peermap::mpi

@@ -1,0 +1,116 @@
+#include "integrations/mpi/staging/staged_call.h"
+
+#include "integrations/mpi/requests/request.h"
+
+namespace peermap::mpi {
+namespace {
+
+class StandIns {
+ public:
+  // Replaces the buffers' parameters.
+  explicit StandIns(const GpuBuffers& buffers) {
+    for (const std::optional<GpuBuffer>& buffer : buffers) {
+      if (!buffer) continue;
+      shadows_.emplace_back(Shadow(buffer->pieces, buffer->gpu), buffer->use);
+      *buffer->parameter =
+          shadows_.back().first.Translate(reinterpret_cast<int64_t>(*buffer->parameter));
+    }
+  }
+
+  void Download() const {
+    for (const auto& [shadow, use] : shadows_) {
+      if (use != Use::kWrite) shadow.Download();
+      PerProcess<Traffic>().staged_calls += shadow.size();
+    }
+  }
+
+  void Upload(size_t bytes = SIZE_MAX) const {
+    for (const auto& [shadow, use] : shadows_) {
+      if (use != Use::kRead) shadow.Upload(bytes);
+    }
+  }
+
+ private:
+  std::vector<std::pair<Shadow, Use>> shadows_;
+};
+
+class StagedRequest final : public Request {
+ public:
+  StagedRequest(const HostCall& call, const Subject& subject, StandIns stand_ins)
+      : Request(call.name(), subject, call.form()), stand_ins_(std::move(stand_ins)) {}
+
+ private:
+  void Begin() override {
+    stand_ins_.Download();
+    Request::Begin();
+  }
+  void Deliver() override {
+    if (host_result_ == MPI_SUCCESS) stand_ins_.Upload();
+  }
+
+  const StandIns stand_ins_;
+};
+
+// No representation takes more than four times the bytes, and a short header.
+std::optional<GpuBuffer> FindPacked(const Packed& packed, const Operand& elements, Use use) {
+  if (!packed.position) return std::nullopt;
+  const int64_t first = packed.position[0];
+  const auto most =
+      static_cast<int64_t>((4 * Elements::Of(nullptr, elements.count, elements.type).size()) + 64);
+  const Elements bytes = Elements::Of(static_cast<char*>(*packed.buffer) + first,
+                                      std::min(packed.size - first, most), MPI_BYTE);
+  const std::optional<Device> gpu = bytes.FindGpu();
+  if (!gpu) return std::nullopt;
+  return GpuBuffer{packed.buffer, use, *gpu, {bytes}};
+}
+
+}  // namespace
+
+std::optional<GpuBuffer> GpuBuffer::Of(const Operand& operand, Use use, int rank, int ranks) {
+  const std::vector<Elements> first = operand.Divide(rank, ranks, 1);
+  const std::optional<Device> gpu = first.empty() ? std::nullopt : first[0].FindGpu();
+  if (!gpu) return std::nullopt;
+  return GpuBuffer{operand.buffer, use, *gpu, operand.Divide(rank, ranks)};
+}
+
+int CallStaged(const HostCall& call, const Subject& subject, const GpuBuffers& buffers) {
+  if (!buffers[0] && !buffers[1]) return call();
+  StandIns stand_ins(buffers);
+  if (call.form() != Form::kPersistent) stand_ins.Download();
+  Check(call());
+  if (call.form() == Form::kBlocking) {
+    stand_ins.Upload();
+    return MPI_SUCCESS;
+  }
+  const auto request = std::make_shared<StagedRequest>(call, subject, std::move(stand_ins));
+  request->handle = *call.request();
+  return ConcludeAll(call, subject, {request}, MPI_STATUS_IGNORE);
+}
+
+int Pack(const HostCall& call, const Operand& elements, const Packed& packed) {
+  const StandIns stand_ins(
+      {GpuBuffer::Of(elements, Use::kRead), FindPacked(packed, elements, Use::kWrite)});
+  const int64_t first = packed.position ? packed.position[0] : 0;
+  stand_ins.Download();
+  Check(call());
+  stand_ins.Upload(packed.position[0] - first);
+  return MPI_SUCCESS;
+}
+
+int Unpack(const HostCall& call, const Packed& packed, const Operand& elements) {
+  return CallStaged(
+      call, {}, {FindPacked(packed, elements, Use::kRead), GpuBuffer::Of(elements, Use::kUpdate)});
+}
+
+int CallUnstaged(const HostCall& call, std::initializer_list<Operand> operands) {
+  for (const Operand& operand : operands) {
+    const std::optional<GpuBuffer> buffer = GpuBuffer::Of(operand, Use::kUpdate);
+    if (buffer && !HostKnows(buffer->gpu.backend) && IsOnlyForGpu(buffer->pieces[0].lowest())) {
+      throw Failure(MPI_ERR_BUFFER,
+                    "this MPI cannot use GPU memory in this call; give it host or managed memory");
+    }
+  }
+  return call();
+}
+
+}  // namespace peermap::mpi

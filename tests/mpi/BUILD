@@ -1,0 +1,39 @@
+load("//python:pytest.bzl", "pytest")
+load("//tools/bazel:cc.bzl", "cc_binary")
+
+_BUILDS = {
+    "abi": "@mpich//:libmpi_abi",
+    "mpich": "@mpich//:libmpi",
+    "openmpi": "@openmpi//:libmpi",
+}
+
+# An ordinary MPI program, which knows nothing of peermap.
+[cc_binary(
+    name = build + "_test",
+    testonly = True,
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
+    deps = [
+        library,
+        "//tests/gpu:raw_cuda",
+        "//tests/support:raw_gpu",
+        "@env//:gtest",
+    ],
+) for build, library in _BUILDS.items()]
+
+pytest(
+    name = "mpi_test",
+    backend = "cuda",
+    data = [build + "_test" for build in _BUILDS] + [
+        "cluster.sh",
+        "conftest.py",
+        "mpi_test.py",
+        "//integrations/mpi:calls/openmpi.conf",
+        "//integrations/mpi:libraries",
+        "@mpich//:bin/mpiexec",
+        "@openmpi//:bin/mpiexec",
+    ],
+    files = ["tests/mpi/mpi_test.py"],
+)

@@ -1,0 +1,115 @@
+// Random datatypes must move the same bytes on a GPU as the MPI itself moves on the host.
+#include <random>
+
+#include "tests/mpi/program.h"
+
+namespace peermap::testing {
+namespace {
+
+// No two of its words overlap, and none lies below its start.
+MPI_Datatype MakeType(std::mt19937& random, int depth) {
+  if (depth == 0) return MPI_INT;
+  const auto pick = [&](int most) { return static_cast<int>(1 + (random() % most)); };
+  MPI_Datatype part = MakeType(random, depth - 1);
+  MPI_Aint lower = 0;
+  MPI_Aint extent = 0;
+  MPI_Type_get_extent(part, &lower, &extent);
+  const std::array lengths{pick(2), pick(2)};
+  const std::array places{2 + pick(2), 0};
+  const std::array<MPI_Aint, 2> offsets{(2 * extent) + lower + 8, 0};
+  const std::array<MPI_Datatype, 2> members{MPI_INT, part};
+  const std::array sizes{3, 4};
+  const std::array starts{pick(2) - 1, pick(2)};
+  const std::array<int, 2> spreads{MPI_DISTRIBUTE_BLOCK, MPI_DISTRIBUTE_CYCLIC};
+  const std::array<int, 2> runs{MPI_DISTRIBUTE_DFLT_DARG, MPI_DISTRIBUTE_DFLT_DARG};
+  const std::array grid{2, 2};
+  const int order = pick(2) == 1 ? MPI_ORDER_C : MPI_ORDER_FORTRAN;
+  MPI_Datatype type = MPI_DATATYPE_NULL;
+  switch (random() % 9) {
+    case 0:
+      MPI_Type_contiguous(pick(3), part, &type);
+      break;
+    case 1:
+      MPI_Type_vector(pick(3), lengths[0], 1 + pick(2), part, &type);
+      break;
+    case 2:
+      MPI_Type_create_hvector(pick(3), 1, extent + 4, part, &type);
+      break;
+    case 3:
+      MPI_Type_indexed(2, lengths.data(), places.data(), part, &type);
+      break;
+    case 4:
+      MPI_Type_create_indexed_block(2, lengths[0], places.data(), part, &type);
+      break;
+    case 5:
+      MPI_Type_create_struct(2, lengths.data(), offsets.data(), members.data(), &type);
+      break;
+    case 6:
+      MPI_Type_create_subarray(2, sizes.data(), lengths.data(), starts.data(), order, part, &type);
+      break;
+    case 7:
+      MPI_Type_create_darray(4, pick(4) - 1, 2, sizes.data(), spreads.data(), runs.data(),
+                             grid.data(), order, part, &type);
+      break;
+    default:
+      MPI_Type_create_resized(part, 0, lower + extent + 4, &type);
+  }
+  if (depth > 1) MPI_Type_free(&part);
+  return type;
+}
+
+// Sends fewer words than the receive has room for, and returns what the receive buffer then holds.
+Words Move(MPI_Datatype type, bool typed_send, Place from, Place to) {
+  constexpr int kCount = 3;
+  MPI_Aint lower = 0;
+  MPI_Aint extent = 0;
+  int bytes = 0;
+  MPI_Type_get_extent(type, &lower, &extent);
+  MPI_Type_size(type, &bytes);
+  const size_t words = (lower + ((kCount + 1) * extent)) / sizeof(int);
+  const Array out(Counting(words, Rank()), from);
+  const Array in(Words(words, -1), to);
+  MPI_Datatype copy;
+  MPI_Type_dup(type, &copy);
+  std::array<MPI_Request, 2> requests{};
+  MPI_Irecv(in.data(), kCount, copy, Previous(), 0, MPI_COMM_WORLD, requests.data());
+  MPI_Isend(out.data(), typed_send ? kCount - 1 : (kCount * bytes / 4) - 1,
+            typed_send ? copy : MPI_INT, Next(), 0, MPI_COMM_WORLD, &requests[1]);
+  MPI_Type_free(&copy);
+  MPI_Waitall(2, requests.data(), MPI_STATUSES_IGNORE);
+  return in.Read();
+}
+
+TEST(Datatypes, RandomOnesMoveTheSameWordsAsOnTheHost) {
+  for (unsigned seed = 0; seed < 60; ++seed) {
+    std::mt19937 random(seed);
+    MPI_Datatype type = MakeType(random, static_cast<int>(1 + (seed % 3)));
+    MPI_Type_commit(&type);
+    const bool typed_send = seed % 2 == 0;
+    const Words expected = Move(type, typed_send, Place::kHost, Place::kHost);
+    ASSERT_EQ(Move(type, typed_send, Place::kGpu, Place::kGpu), expected) << seed;
+    ASSERT_EQ(Move(type, typed_send, Place::kGpu, Place::kHost), expected) << seed;
+    ASSERT_EQ(Move(type, typed_send, Place::kHost, Place::kGpu), expected) << seed;
+    MPI_Type_free(&type);
+  }
+}
+
+TEST(Datatypes, AbsoluteAddressesNeedNoBuffer) {
+  const Array first({Rank(), 1});
+  const Array second({Rank() + 2});
+  const Array in(Words(3, -1));
+  const std::array lengths{2, 1};
+  std::array<MPI_Aint, 2> addresses{};
+  MPI_Get_address(first.data(), addresses.data());
+  MPI_Get_address(second.data(), &addresses[1]);
+  MPI_Datatype type;
+  MPI_Type_create_hindexed(2, lengths.data(), addresses.data(), MPI_INT, &type);
+  MPI_Type_commit(&type);
+  MPI_Sendrecv(MPI_BOTTOM, 1, type, Next(), 0, in.data(), 3, MPI_INT, Previous(), 0, MPI_COMM_WORLD,
+               MPI_STATUS_IGNORE);
+  MPI_Type_free(&type);
+  EXPECT_EQ(in.Read(), (Words{Previous(), 1, Previous() + 2}));
+}
+
+}  // namespace
+}  // namespace peermap::testing
