@@ -1,8 +1,14 @@
-load("//tools/bazel:cc.bzl", "cc_binary")
+load("//tools/bazel:cc.bzl", "cc_binary", "cc_library")
 
 package(default_visibility = ["//tests/mpi:__pkg__"])
 
 exports_files(glob(["environments/*"]) + ["calls/openmpi.conf"])
+
+cc_library(
+    name = "extensions",
+    hdrs = ["include/peermap_mpi.h"],
+    includes = ["include"],
+)
 
 genrule(
     name = "wrappers",

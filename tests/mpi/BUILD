@@ -15,8 +15,10 @@ _BUILDS = {
         "*.cc",
         "*.h",
     ]),
+    linkopts = ["-ldl"],
     deps = [
         library,
+        "//integrations/mpi:extensions",
         "//tests/gpu:raw_cuda",
         "//tests/support:raw_gpu",
         "@env//:gtest",

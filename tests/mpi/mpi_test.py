@@ -19,7 +19,7 @@ def test_every_case_passes_with_gpu_buffers(mpi):
 
 @only("openmpi", "mpich")
 def test_the_same_cases_pass_with_host_buffers_and_no_layer(mpi):
-    mpi.passes("-Threads.*:Memory.*", "--host", layer=False)
+    mpi.passes("-Threads.*:Memory.*:Streams.*", "--host", layer=False)
 
 
 @only("openmpi", "mpich")

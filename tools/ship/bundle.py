@@ -39,7 +39,7 @@ def main() -> None:
     shutil.rmtree(bundle, ignore_errors=True)
     programs = workspace.build(*_PROGRAMS)
     with tempfile.TemporaryDirectory() as staging:
-        tree = package.install_programs(Path(staging) / "peermap")
+        tree = package.install_everything(Path(staging) / "peermap")
         for program in programs:
             tree.add_program(program)
         shutil.copy("examples/examples_test.sh", tree.root / "bin")

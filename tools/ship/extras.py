@@ -53,6 +53,7 @@ def add(root: Path) -> None:
     """Completes a tree that has the programs."""
     (root / "lib" / "libpeermap.so").symlink_to(LIBRARY)
     shutil.copytree(docs.HEADERS, root / "include", ignore=shutil.ignore_patterns("BUILD"))
+    shutil.copy("integrations/mpi/include/peermap_mpi.h", root / "include")
     for source, destination in _FILES.items():
         fill_in(DEPLOY / source, root / destination)
     manual.write(root / "bin", workspace.version(), root / "share" / "man" / "man1")

@@ -1,12 +1,18 @@
 """Leaves a relocatable tree in dist/peermap/, and its tarball, .deb and wheel in dist/."""
 
 import argparse
+import shutil
 import tempfile
 from pathlib import Path
 
 from tools import workspace
 from tools.ship import deb, extras, licences, wheel
 from tools.ship.tree import LIBRARY, Tree
+
+_MPI_LAYER = (
+    "//integrations/mpi:libpeermap_mpi.so",
+    *(f"//integrations/mpi:peermap/libpeermap_mpi_{abi}.so" for abi in ("abi", "mpich", "openmpi")),
+)
 
 
 def install_programs(root: Path) -> Tree:
@@ -17,6 +23,15 @@ def install_programs(root: Path) -> Tree:
         tree.add_program(program)
     if not (root / "lib" / LIBRARY).exists():
         raise SystemExit(f"{workspace.CLI} does not load {LIBRARY}")
+    return tree
+
+
+def install_everything(root: Path) -> Tree:
+    """The programs, with the MPI layer."""
+    tree = install_programs(root)
+    front, *builds = workspace.build(*_MPI_LAYER)
+    tree.add_mpi_layer(front, builds)
+    shutil.copy("integrations/mpi/calls/openmpi.conf", root / "lib" / "peermap")
     return tree
 
 
@@ -33,11 +48,11 @@ def main() -> None:
     )
     if folder := parser.parse_args().wheel_only:
         with tempfile.TemporaryDirectory() as staging:
-            tree = install_programs(Path(staging) / "peermap")
+            tree = install_everything(Path(staging) / "peermap")
             print(wheel.build(tree, _included(tree), folder))
         return
 
-    tree = install_programs(workspace.DIST / "peermap")
+    tree = install_everything(workspace.DIST / "peermap")
     included = _included(tree)
     built_wheel = wheel.build(tree, included, workspace.DIST)
     extras.add(tree.root)

@@ -1,8 +1,8 @@
 """A relocatable folder of programs and the shared libraries that they load.
 
 bin/           programs
-lib/           libpeermap alone, so that a program linked against it picks up nothing else
-lib/peermap/   the programs' other libraries
+lib/           only peermap's own libraries, so that a program linked there picks up nothing else
+lib/peermap/   the programs' other libraries, and the builds of the MPI layer
 """
 
 import os
@@ -89,6 +89,15 @@ class Tree:
         copy = self.root / "lib" / LIBRARY
         _copy(library, copy, "$ORIGIN")
         _run("patchelf", "--remove-rpath", copy)
+
+    def add_mpi_layer(self, front: Path, builds: list[Path]) -> None:
+        """Adds libpeermap_mpi and what it loads. These too are loaded into others' programs."""
+        for library in (front, *builds):
+            if others := _libraries(library).keys() - {LIBRARY}:
+                raise SystemExit(f"{library.name} must not need {', '.join(sorted(others))}")
+        _copy(front, self.root / "lib" / front.name, "$ORIGIN")
+        for build in builds:
+            _copy(build, self.root / "lib" / "peermap" / build.name, "$ORIGIN/..")
 
     def archive(self, destination: Path) -> None:
         """Writes a .tar.gz that unpacks to one folder, readable by all whatever the umask was."""

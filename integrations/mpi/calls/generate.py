@@ -15,8 +15,10 @@ class Function:
     parameters: tuple[str, ...]
     body: str
     since: int
+    prefix: str
+    # The prefix under which the headers declare it.
+    declared: str
     form: str = "Blocking"
-    prefix: str = "MPI_"
 
 
 def _started(name: str) -> str:
@@ -27,7 +29,9 @@ def _started(name: str) -> str:
 
 def _expand(name: str, entry: dict[str, Any]) -> Iterator[Function]:
     forms = entry.get("forms", "").split()
-    blocking = Function(name, tuple(entry["takes"].split()), entry["does"], entry.get("since", 3))
+    prefix = entry.get("prefix", "MPI_")
+    takes = tuple(entry["takes"].split())
+    blocking = Function(name, takes, entry["does"], entry.get("since", 3), prefix, prefix)
     common = tuple(parameter for parameter in blocking.parameters if parameter != "status")
     functions = [blocking]
     if "started" in forms:
@@ -76,12 +80,12 @@ def _write_wrapper(index: int, function: Function) -> str:
     )
     no_status = "status" in function.body and "status" not in " ".join(parameters)
     return f"""#if MPI_VERSION >= {function.since}
-routes[{index}].layer = Convert<decltype(&PMPI_{function.name})>(
+routes[{index}].layer = Convert<decltype(&{function.declared}{function.name})>(
     []({", ".join(f"auto {parameter}" for parameter in parameters)}) -> int {{
   try {{
     {"MPI_Status* status = MPI_STATUS_IGNORE;" if no_status else ""}
     const auto host = [&] {{
-      return HOST_AS(PMPI_{function.name}, "P{symbol}")({", ".join(parameters)});
+      return HOST_AS({function.declared}{function.name}, "P{symbol}")({", ".join(parameters)});
     }};
     [[maybe_unused]] const HostCall call("{symbol}", host, Form::k{function.form},
                                          {"nullptr" if blocks else "request"});

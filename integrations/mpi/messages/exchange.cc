@@ -2,10 +2,12 @@
 
 #include "integrations/mpi/messages/receive.h"
 #include "integrations/mpi/messages/send.h"
+#include "integrations/mpi/streams/lane.h"
 
 namespace peermap::mpi {
 
 int Exchange(const HostCall& call, const Message& out, const Message& in, MPI_Status*& status) {
+  Lane::RefuseUnqueued(in.comm);
   const Elements sent = out.elements();
   if (call.form() == Form::kBlocking && MayBlockInHost() && !sent.FindGpu() &&
       !in.elements().FindGpu()) {

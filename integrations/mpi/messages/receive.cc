@@ -4,6 +4,7 @@
 #include "integrations/mpi/buffers/shadow.h"
 #include "integrations/mpi/messages/inbox.h"
 #include "integrations/mpi/messages/transfer.h"
+#include "integrations/mpi/streams/lane.h"
 
 namespace peermap::mpi {
 namespace {
@@ -174,6 +175,7 @@ int ReceiveInHost(const HostCall& call, const Message& message, MPI_Status*& sta
 }
 
 int Receive(const HostCall& call, const Message& message, MPI_Status*& status) {
+  Lane::RefuseUnqueued(message.comm);
   if (message.peer == MPI_PROC_NULL) return call();
   const std::optional<Device> gpu = message.elements().FindGpu();
   if (!gpu && call.form() == Form::kBlocking && MayBlockInHost()) {

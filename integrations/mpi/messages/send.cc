@@ -3,6 +3,7 @@
 #include "integrations/mpi/buffers/shadow.h"
 #include "integrations/mpi/messages/outbox.h"
 #include "integrations/mpi/messages/transfer.h"
+#include "integrations/mpi/streams/lane.h"
 
 namespace peermap::mpi {
 namespace {
@@ -148,6 +149,7 @@ void CountEmpty(const Communicator* communicator, int peer, int tag) {
 }
 
 int Send(const HostCall& call, Mode mode, const Message& message) {
+  Lane::RefuseUnqueued(message.comm);
   const Elements elements = message.elements();
   const std::optional<Device> gpu = elements.FindGpu();
   if (!gpu && !elements.empty()) return call();

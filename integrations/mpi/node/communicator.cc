@@ -81,7 +81,10 @@ void Communicator::Adopt(MPI_Comm comm) {
 }
 
 void Communicator::ForgetAll() {
-  for (const auto& [handle, state] : PerProcess<Communicators>().TakeAll()) state->team = nullptr;
+  for (const auto& [handle, state] : PerProcess<Communicators>().TakeAll()) {
+    state->team = nullptr;
+    state->lane = nullptr;
+  }
 }
 
 int Communicator::Made(int result, MPI_Comm parent, const MPI_Comm* made) {
@@ -116,6 +119,7 @@ int Communicator::End(const HostCall& call, const MPI_Comm* comm) {
   if (result == MPI_SUCCESS && state) {
     state->freed = true;
     state->team = nullptr;
+    state->lane = nullptr;
     PerProcess<Communicators>().Take(handle, state.get());
   }
   return result;

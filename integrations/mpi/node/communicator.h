@@ -11,6 +11,8 @@
 
 namespace peermap::mpi {
 
+class Lane;
+
 struct Communicator {
   static std::shared_ptr<Communicator> Of(MPI_Comm comm);
   // Every rank of the communicator calls it.
@@ -34,6 +36,9 @@ struct Communicator {
   std::map<int, int> neighbours;
   // Null unless all ranks are on this node.
   std::unique_ptr<Team> team;
+  // The MPIX_Stream that it was made with, and what carries its messages if that is a GPU's.
+  std::optional<int> stream;
+  std::shared_ptr<Lane> lane;
   uint64_t duplicates = 0;
   std::atomic<bool> freed = false;
 };

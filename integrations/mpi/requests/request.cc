@@ -164,6 +164,12 @@ class Composite final : public Request {
     return true;
   }
 
+  bool WaitInStream(MPI_Status* status) override {
+    if (!parts_.empty()) return parts_[0]->WaitInStream(status);
+    if (status != MPI_STATUS_IGNORE) *status = status_;
+    return true;
+  }
+
   int Cancel() override {
     const Lock lock;
     return parts_.size() == 1 ? parts_[0]->Cancel() : MPI_SUCCESS;

@@ -30,6 +30,9 @@ class Request : public std::enable_shared_from_this<Request> {
   // These return MPI's code, and have given any error to the program's handler.
   int Start();
   virtual int Cancel();
+  // For an enqueued request: makes its stream wait for it, so that it is ready. False for any
+  // other.
+  virtual bool WaitInStream(MPI_Status* /*status*/) { return false; }
   // For a request that is ready. Report leaves it active.
   int Report(MPI_Status* status);
   int Finish(MPI_Status* status);
