@@ -53,6 +53,11 @@ python_environment(
 )
 
 python_environment(
+    name = "python_mpi",
+    file = "//python:environments/mpi.yml",
+)
+
+python_environment(
     name = "python_newest",
     file = "//python:environments/newest.yml",
 )

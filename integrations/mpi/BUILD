@@ -26,15 +26,17 @@ genrule(
 
 cc_binary(
     name = "libpeermap_mpi.so",
-    srcs = [
-        "calls/front.cc",
+    srcs = glob([
+        "front/*.cc",
+        "front/*.h",
+    ]) + [
         "calls/route.h",
         "front.inc",
     ],
-    additional_linker_inputs = ["calls/front.lds"],
+    additional_linker_inputs = ["front/front.lds"],
     linkopts = [
         "-Wl,-soname,libpeermap_mpi.so",
-        "-Wl,--version-script=$(location calls/front.lds)",
+        "-Wl,--version-script=$(location front/front.lds)",
         "-Wl,--as-needed",
         "-static-libgcc",
         "-ldl",
@@ -56,7 +58,7 @@ _BUILDS = {
             "*/*.cc",
             "*/*.h",
         ],
-        exclude = ["calls/front.cc"],
+        exclude = ["front/*"],
     ) + ["layer.inc"],
     additional_linker_inputs = ["calls/layer.lds"],
     batch_size = 32,

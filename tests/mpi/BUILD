@@ -32,10 +32,13 @@ pytest(
         "cluster.sh",
         "conftest.py",
         "mpi_test.py",
+        "program.f90",
+        "program.py",
         "//integrations/mpi:calls/openmpi.conf",
         "//integrations/mpi:libraries",
         "@mpich//:bin/mpiexec",
         "@openmpi//:bin/mpiexec",
     ],
+    environment = "python_mpi",
     files = ["tests/mpi/mpi_test.py"],
 )

@@ -165,6 +165,11 @@ TEST(Collectives, NeighboursAtAnEdgeAndOtherGroups) {
   MPI_Cart_create(MPI_COMM_WORLD, 1, &size, &periodic, 0, &line);
   COMPARE(MPI_Neighbor_allgather(in, 2, MPI_INT, out, 2, MPI_INT, line));
   COMPARE(MPI_Neighbor_alltoall(in, 2, MPI_INT, out, 2, MPI_INT, line));
+  // The first rank fills its own edge meanwhile.
+  MPI_Request request;
+  COMPARE(MPI_Ineighbor_alltoall(in, 2, MPI_INT, out, 2, MPI_INT, line, &request),
+          MPI_Reduce_local(in + 9, out, Rank() == 0 ? 2 : 0, MPI_INT, MPI_SUM),
+          MPI_Wait(&request, MPI_STATUS_IGNORE));
   MPI_Comm half;
   MPI_Comm between;
   MPI_Comm_split(line, Rank() == 0 ? 0 : 1, 0, &half);

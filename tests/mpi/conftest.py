@@ -77,6 +77,12 @@ class Mpi:
         )
         return Job(done.returncode, done.stdout)
 
+    def passes_program(self, *command, **options):
+        """Runs another program than the usual one, on two ranks."""
+        job = self.launch("-n", 2, *command, **options)
+        assert (job.status, job.output.count("PASSED")) == (0, 2), job.output
+        return job
+
     def command(self, cases, *flags):
         """The test program's command line, with the launcher's own libmpi."""
         loader = "/lib64/ld-linux-x86-64.so.2"

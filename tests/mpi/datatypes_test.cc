@@ -94,21 +94,26 @@ TEST(Datatypes, RandomOnesMoveTheSameWordsAsOnTheHost) {
   }
 }
 
-TEST(Datatypes, AbsoluteAddressesNeedNoBuffer) {
-  const Array first({Rank(), 1});
-  const Array second({Rank() + 2});
-  const Array in(Words(3, -1));
-  const std::array lengths{2, 1};
-  std::array<MPI_Aint, 2> addresses{};
-  MPI_Get_address(first.data(), addresses.data());
-  MPI_Get_address(second.data(), &addresses[1]);
-  MPI_Datatype type;
-  MPI_Type_create_hindexed(2, lengths.data(), addresses.data(), MPI_INT, &type);
-  MPI_Type_commit(&type);
-  MPI_Sendrecv(MPI_BOTTOM, 1, type, Next(), 0, in.data(), 3, MPI_INT, Previous(), 0, MPI_COMM_WORLD,
-               MPI_STATUS_IGNORE);
-  MPI_Type_free(&type);
-  EXPECT_EQ(in.Read(), (Words{Previous(), 1, Previous() + 2}));
+// Arrays of one size look like the rows of a block, or even like one array.
+TEST(Datatypes, AbsoluteAddressesMayJoinSeveralAllocations) {
+  for (const int length : {2, 128}) {
+    const std::array arrays{Array(Counting(length - 1, 0)), Array(Counting(length - 1, 0))};
+    const Array packed(Counting(2 * length, Rank()));
+    const Array back(Words(2 * length, -1));
+    std::array<MPI_Aint, 2> addresses{};
+    MPI_Get_address(arrays[0].data(), addresses.data());
+    MPI_Get_address(arrays[1].data(), &addresses[1]);
+    MPI_Datatype type;
+    MPI_Type_create_hindexed_block(2, length, addresses.data(), MPI_INT, &type);
+    MPI_Type_commit(&type);
+    MPI_Sendrecv(packed.data(), 2 * length, MPI_INT, Next(), 0, MPI_BOTTOM, 1, type, Previous(), 0,
+                 MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    EXPECT_EQ(arrays[1].Read(), Counting(length - 1, Previous() + length));
+    MPI_Sendrecv(MPI_BOTTOM, 1, type, Previous(), 0, back.data(), 2 * length, MPI_INT, Next(), 0,
+                 MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    EXPECT_EQ(back.Read(), packed.Read());
+    MPI_Type_free(&type);
+  }
 }
 
 }  // namespace

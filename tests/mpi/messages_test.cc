@@ -1,6 +1,9 @@
 // Sends and receives. Each rank sends to the next.
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <random>
 #include <thread>
 
@@ -45,6 +48,7 @@ void ReceiveSomehow(unsigned how, int tag, int count, const Array& in, MPI_Reque
   const int peer = how / 8 % 2 == 0 ? Previous() : MPI_ANY_SOURCE;
   const int wanted = how / 16 % 2 == 0 ? tag : MPI_ANY_TAG;
   MPI_Status status;
+  std::memset(&status, 0xff, sizeof status);
   MPI_Message matched;
   if (how % 8 == 0 || how % 8 == 1) {
     if (how % 8 == 1) {
@@ -96,6 +100,65 @@ TEST(Messages, RandomOnesArriveInOrder) {
     MPI_Waitall(kMessages, sends.data(), MPI_STATUSES_IGNORE);
     MPI_Barrier(MPI_COMM_WORLD);
   }
+}
+
+// Completes some of the requests with one of MPI's calls, and returns how many.
+int CompleteSome(int how, std::vector<MPI_Request>& requests, std::vector<MPI_Status>& statuses) {
+  const int count = static_cast<int>(requests.size());
+  Words indices(count);
+  std::vector<MPI_Status> some(count);
+  int found = 1;
+  if (how == 0) MPI_Waitany(count, requests.data(), indices.data(), some.data());
+  if (how == 1) MPI_Testany(count, requests.data(), indices.data(), &found, some.data());
+  if (how == 2) MPI_Waitsome(count, requests.data(), &found, indices.data(), some.data());
+  if (how == 3) MPI_Testsome(count, requests.data(), &found, indices.data(), some.data());
+  if (how == 4) {
+    MPI_Testall(count, requests.data(), &found, statuses.data());
+    return found * (count - 1);
+  }
+  for (int i = 0; i < found; ++i) statuses.at(indices[i]) = some[i];
+  return found;
+}
+
+// This rank has no request that its MPI cannot complete by itself.
+TEST(Messages, ARankWithOnlyHostBuffersReceivesInAnyOrder) {
+  constexpr int kMessages = 6;
+  for (int how = 0; how < 5; ++how) {
+    const Array array(Counting(kMessages, Rank() == 0 ? how : -9), kPlaces.at(Rank() == 0));
+    std::vector<MPI_Request> requests(kMessages + 1, MPI_REQUEST_NULL);
+    std::vector<MPI_Status> statuses(kMessages + 1);
+    for (int i = 0; i < kMessages && Rank() < 2; ++i) {
+      if (Rank() == 0) MPI_Send(array.data() + i, 1, MPI_INT, 1, 0, MPI_COMM_WORLD);
+      if (Rank() == 1) {
+        MPI_Irecv(array.data() + i, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, &requests[kMessages - i]);
+      }
+    }
+    if (Rank() != 1) continue;
+    for (int done = 0; done < kMessages;) done += CompleteSome(how, requests, statuses);
+    EXPECT_EQ(array.Read(), Counting(kMessages, how));
+    EXPECT_EQ(CountOf(statuses[1]), 1);
+  }
+}
+
+TEST(Messages, ABufferedPersistentSendIsStartedAgainBeforeItIsReceived) {
+  std::vector<char> attached(kLarge * sizeof(int) * 4);
+  MPI_Buffer_attach(attached.data(), static_cast<int>(attached.size()));
+  const Array array(Words(kLarge, 0));
+  MPI_Request request;
+  MPI_Bsend_init(array.data(), kLarge, MPI_INT, Next(), 0, MPI_COMM_WORLD, &request);
+  for (int round = 0; round < 3; ++round) {
+    array.Write(Words(kLarge, round));
+    MPI_Start(&request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+  }
+  for (int round = 0; round < 3; ++round) {
+    MPI_Recv(array.data(), kLarge, MPI_INT, Previous(), 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    EXPECT_EQ(array.Read(), Words(kLarge, round));
+  }
+  MPI_Request_free(&request);
+  void* detached = nullptr;
+  int size = 0;
+  MPI_Buffer_detach(static_cast<void*>(&detached), &size);
 }
 
 TEST(Messages, ASmallSendIsBuffered) {
@@ -198,24 +261,6 @@ TEST(Messages, PersistentOnesCarryEachStartsData) {
   }
 }
 
-// Completes some of the requests with one of MPI's calls, and returns how many.
-int CompleteSome(int how, std::vector<MPI_Request>& requests, std::vector<MPI_Status>& statuses) {
-  const int count = static_cast<int>(requests.size());
-  Words indices(count);
-  std::vector<MPI_Status> some(count);
-  int found = 1;
-  if (how == 0) MPI_Waitany(count, requests.data(), indices.data(), some.data());
-  if (how == 1) MPI_Testany(count, requests.data(), indices.data(), &found, some.data());
-  if (how == 2) MPI_Waitsome(count, requests.data(), &found, indices.data(), some.data());
-  if (how == 3) MPI_Testsome(count, requests.data(), &found, indices.data(), some.data());
-  if (how == 4) {
-    MPI_Testall(count, requests.data(), &found, statuses.data());
-    return found * (count - 1);
-  }
-  for (int i = 0; i < found; ++i) statuses.at(indices[i]) = some[i];
-  return found;
-}
-
 TEST(Messages, EveryWayToCompleteThemMixesWithOtherRequests) {
   for (int how = 0; how < 5; ++how) {
     const Array out(Counting(5, Rank() + how));
@@ -257,6 +302,9 @@ TEST(Messages, ExchangesWorkWithItselfAndWithNobody) {
                  MPI_PROC_NULL, 0, MPI_COMM_WORLD, &status);
     EXPECT_EQ(std::pair(status.MPI_SOURCE, CountOf(status)), std::pair(int{MPI_PROC_NULL}, 0));
     ASSERT_EQ(other.Read(), Counting(kLarge, Previous()));
+    MPI_Sendrecv_replace(other.data(), 1, MPI_INT, Rank() == 0 ? 1 : MPI_PROC_NULL, 0,
+                         Rank() == 1 ? 0 : MPI_PROC_NULL, 0, MPI_COMM_WORLD, &status);
+    EXPECT_EQ(other.Read()[0], Rank() == 1 ? Size() - 1 : Previous());
   }
 }
 
@@ -337,6 +385,32 @@ TEST(Memory, ComesBackWhenTheProgramFreesIt) {
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
   EXPECT_TRUE(is_back());
+}
+
+TEST(Memory, ThatMpiHasSeenIsCopiedSynchronously) {
+  constexpr int kSyncMemoryOperations = 6;
+  const Array array({1});
+  MPI_Bcast(array.data(), 1, MPI_INT, 0, MPI_COMM_WORLD);
+  unsigned value = 0;
+  reinterpret_cast<int (*)(void*, int, void*)>(
+      dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuPointerGetAttribute"))(
+      &value, kSyncMemoryOperations, array.data());
+  EXPECT_EQ(value, 1);
+}
+
+TEST(Reset, LeavesTheLayerUsable) {
+  for (int round = 0; round < 2; ++round) {
+    {
+      const Array array({1, 2});
+      MPI_Allreduce(MPI_IN_PLACE, array.data(), 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+      MPI_Sendrecv(array.data(), 1, MPI_INT, Next(), 0, array.data() + 1, 1, MPI_INT, Previous(), 0,
+                   MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+      EXPECT_EQ(array.Read(), Words(2, Size()));
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    Gpu().ResetDevice();
+    Gpu().SetDevice(0);
+  }
 }
 
 // For the cases that look at the job from outside.

@@ -1,12 +1,17 @@
 """The MPI layer, inside each real MPI."""
 
 import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
+from conftest import install
 
 # What one rank of the case Once sends.
 ONCE = 400_000
-EXCEPT_THREADS = "-Threads.*"
+USUAL = "-Threads.*:Reset.*"
 
 
 def only(*names):
@@ -14,12 +19,12 @@ def only(*names):
 
 
 def test_every_case_passes_with_gpu_buffers(mpi):
-    mpi.passes(EXCEPT_THREADS)
+    mpi.passes(USUAL)
 
 
 @only("openmpi", "mpich")
 def test_the_same_cases_pass_with_host_buffers_and_no_layer(mpi):
-    mpi.passes("-Threads.*:Memory.*:Streams.*", "--host", layer=False)
+    mpi.passes("-Threads.*:Reset.*:Memory.*:Streams.*", "--host", layer=False)
 
 
 @only("openmpi", "mpich")
@@ -67,8 +72,6 @@ def test_without_a_daemon_all_is_staged(mpi):
 
 @only("mpich")
 def test_the_installation_may_have_a_space_in_its_path(mpi, tmp_path):
-    from conftest import install
-
     mpi.tree = install(tmp_path / "my programs")
     assert mpi.passes("Once.*").traffic(0)["own_collectives"] == ONCE
 
@@ -92,3 +95,40 @@ def test_each_of_two_nodes_has_a_daemon_and_the_mpi_carries_the_rest(mpi):
 @only("openmpi")
 def test_messages_and_collectives_cross_nodes(mpi):
     mpi.passes("Messages.Random*:Messages.Comm*:Collectives.*", ranks=3, nodes=2)
+
+
+@only("openmpi")
+def test_the_device_may_be_reset(mpi):
+    mpi.passes("Reset.*", ranks=2)
+
+
+@only("openmpi", "system-openmpi", "mpich")
+def test_mpi4py_runs_as_it_does_alone_and_takes_gpu_buffers(mpi):
+    library = mpi.libraries or mpi.launcher.parent.parent / "lib/libmpi.so"
+    program = [sys.executable, "tests/mpi/program.py"]
+    mpi.passes_program(*program, layer=False, MPI4PY_LIBMPI=str(library))
+    mpi.passes_program(*program, MPI4PY_LIBMPI=str(library))
+    job = mpi.passes_program(*program, "gpu", MPI4PY_LIBMPI=str(library))
+    assert job.traffic(0)["own_collectives"] == 16
+
+
+# Only the system's compiler is sure to read the system's modules.
+@pytest.mark.parametrize(
+    ("mpi", "bindings"),
+    [("openmpi", "CLASSIC"), ("mpich", "CLASSIC"), ("system-openmpi", "MODERN")],
+    indirect=["mpi"],
+)
+def test_fortran_takes_gpu_buffers(mpi, bindings, tmp_path):
+    compiler = shutil.which("gfortran")
+    if compiler is None:
+        pytest.skip("gfortran is not installed")
+    wrapper = "/usr/bin/mpifort.openmpi" if mpi.libraries else mpi.launcher.with_name("mpifort")
+    source = ["-cpp", "-w", "-fallow-argument-mismatch", f"-D{bindings}", "tests/mpi/program.f90"]
+    driver = Path("tests/fake_gpu/cuda/libcuda.so.1").resolve()
+    subprocess.run(
+        [wrapper, *source, driver, "-Wl,--allow-shlib-undefined", "-o", tmp_path / "program"],
+        env={"PATH": "/usr/bin:/bin", "HOME": tmp_path, "OMPI_FC": compiler, "MPICH_FC": compiler},
+        check=True,
+    )
+    traffic = mpi.passes_program(tmp_path / "program").traffic(0)
+    assert traffic["direct"] + traffic["spilled"] == traffic["own_collectives"] == 8

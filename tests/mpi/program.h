@@ -30,6 +30,7 @@ inline int Previous() { return (Rank() + Size() - 1) % Size(); }
 // The words `first`, `first + 1` and so on.
 Words Counting(size_t count, int first);
 
+// It has room for one more word than it is given.
 class Array {
  public:
   explicit Array(const Words& words, Place place = Place::kGpu);

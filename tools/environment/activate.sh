@@ -42,7 +42,7 @@ fetch_micromamba() {
 # An environment cannot be moved, so it is made in place and marked when whole. The installer
 # inherits the lock, which therefore outlives a ./dev that was killed.
 create_environment() (
-  local prefix=$1 file=$2 installer specs
+  local prefix=$1 file=$2 installer specs wheels
   have flock || die "flock is missing: install util-linux"
   mkdir -p "$cache" || die "cannot create $cache; set XDG_CACHE_HOME to a folder that you may write"
   exec 9>"$cache/environment.lock"
@@ -58,11 +58,16 @@ create_environment() (
     export MAMBA_ROOT_PREFIX=$cache/mamba
   fi
   # The three installers differ in how they read a file, but agree on a list of packages.
-  mapfile -t specs < <(sed -n '/^dependencies:/,$s/^ *- *//p' "$file")
+  mapfile -t specs < <(sed -n '/- pip:$/q; /^dependencies:/,$s/^ *- *//p' "$file")
+  mapfile -t wheels < <(sed -n '1,/- pip:$/d; s/^ *- *//p' "$file")
   echo "dev: creating $prefix, once" >&2
   rm -rf "$prefix"
   "$installer" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
     "${specs[@]}" >&2 || die "$installer could not create the environment; run ./dev again to retry"
+  if ((${#wheels[@]})); then
+    "$prefix/bin/python3" -Im pip install --quiet --root-user-action=ignore --only-binary=:all: \
+      "${wheels[@]}" >&2 || die "pip could not complete the environment; run ./dev again to retry"
+  fi
   touch "$prefix/.complete"
 )
 

@@ -33,7 +33,8 @@ void PreloadMpiLayer() {
   if (has_space) AddToVariable("LD_LIBRARY_PATH", "", ':', folder);
   AddToVariable("LD_PRELOAD", "", ':', has_space ? layer.filename() : layer);
   // MPICH and Slurm give every node the whole environment. Open MPI 5 and 4 must be told.
-  AddToVariable("PMIX_MCA_pmdl_ompi_include_envars", "OMPI_*", ',', "LD_PRELOAD");
+  AddToVariable("PMIX_MCA_pmdl_ompi_include_envars", "OMPI_*", ',',
+                has_space ? "LD_PRELOAD,LD_LIBRARY_PATH" : "LD_PRELOAD");
   setenv("OMPI_MCA_mca_base_envar_file_prefix", (folder / "peermap" / "openmpi.conf").c_str(),
          /*replace=*/0);
 }

@@ -28,6 +28,9 @@ class Lock {
   std::lock_guard<std::recursive_mutex> held_;
 };
 
+// Whether the program's threads may call MPI at the same time.
+inline std::atomic<bool> has_threads = false;
+
 // The bytes that this process has sent from GPU buffers, by their path.
 struct Traffic {
   std::atomic<uint64_t> direct = 0;

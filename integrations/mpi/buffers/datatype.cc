@@ -18,12 +18,19 @@ std::shared_ptr<const Datatype> Datatype::Of(MPI_Datatype type) {
   return known;
 }
 
-void Datatype::Forget(MPI_Datatype type) {
-  const auto known = PerProcess<Datatypes>().Find(type);
-  if (!known || known->predefined) return;
-  PerProcess<Datatypes>().Take(type);
-  // A request that is still open may need the blocks, which cannot be read later.
-  if (known.use_count() > 1) known->blocks();
+int Datatype::Free(const HostCall& call, MPI_Datatype* type) {
+  const auto known = type != nullptr ? PerProcess<Datatypes>().Find(*type) : nullptr;
+  if (!known || known->predefined) return call();
+  PerProcess<Datatypes>().Take(*type);
+  if (known.use_count() == 1) return call();
+  known->freed_ = true;
+  *type = MPI_DATATYPE_NULL;
+  return MPI_SUCCESS;
+}
+
+Datatype::~Datatype() {
+  MPI_Datatype type = handle;
+  if (freed_) HOST(Type_free)(&type);
 }
 
 Datatype::Datatype(MPI_Datatype type) : handle(type), predefined(IsPredefined(type)) {

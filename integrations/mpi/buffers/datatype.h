@@ -5,7 +5,7 @@
 #include <memory>
 #include <mutex>
 
-#include "integrations/mpi/base/host.h"
+#include "integrations/mpi/base/host_call.h"
 #include "integrations/mpi/buffers/block.h"
 
 namespace peermap::mpi {
@@ -14,10 +14,13 @@ namespace peermap::mpi {
 class Datatype {
  public:
   static std::shared_ptr<const Datatype> Of(MPI_Datatype type);
-  // Call this before the host frees the datatype.
-  static void Forget(MPI_Datatype type);
+  // For MPI_Type_free. The host's datatype lasts for as long as the layer needs it.
+  static int Free(const HostCall& call, MPI_Datatype* type);
 
   explicit Datatype(MPI_Datatype type);
+  Datatype(const Datatype&) = delete;
+  Datatype& operator=(const Datatype&) = delete;
+  ~Datatype();
 
   // Of one element. They are found on the first call.
   const Blocks& blocks() const;
@@ -33,6 +36,7 @@ class Datatype {
  private:
   mutable std::once_flag flattened_;
   mutable Blocks blocks_;
+  mutable bool freed_ = false;
 };
 
 }  // namespace peermap::mpi

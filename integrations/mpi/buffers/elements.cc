@@ -38,6 +38,12 @@ std::optional<Block> Elements::AsBlock(size_t bytes) const {
   return first.size() == 1 ? std::optional(first[0]) : std::nullopt;
 }
 
+std::optional<Block> Elements::AsGpuBlock(size_t bytes) const {
+  const std::optional<Block> block = AsBlock(bytes);
+  const bool whole = block && (type->predefined || SpanInAllocation(*block) == block->span());
+  return whole ? block : std::nullopt;
+}
+
 Blocks Elements::Cover(size_t bytes) const {
   Blocks blocks;
   if (bytes == 0) return blocks;

@@ -17,7 +17,7 @@ struct Elements {
   }
 
   size_t size() const { return type ? count * type->size : 0; }
-  bool empty() const { return type && size() == 0; }
+  bool empty() const { return count == 0 || (type && size() == 0); }
   // The address of the lowest byte, and the one after the highest. The size must not be zero.
   int64_t lowest() const;
   int64_t end() const;
@@ -26,6 +26,8 @@ struct Elements {
 
   // The first `bytes` bytes, if they form one block.
   std::optional<Block> AsBlock(size_t bytes) const;
+  // The same, if one copy of a GPU's can move that block.
+  std::optional<Block> AsGpuBlock(size_t bytes) const;
   // Blocks that cover the first `bytes` bytes, in any order.
   Blocks Cover(size_t bytes) const;
   // Fills the first `bytes` bytes, which must lie in host memory.

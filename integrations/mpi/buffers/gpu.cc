@@ -1,5 +1,7 @@
 #include "integrations/mpi/buffers/gpu.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 
 #include "integrations/mpi/base/handle_table.h"
@@ -15,6 +17,21 @@ peermap_pointer_info Inspect(int64_t address) {
   return info;
 }
 
+// cudaMemcpy and cudaMemset may return before they have ended, unless the buffer has this
+// attribute. GPU-aware MPIs set it on the buffers that they see, and programs count on that.
+void MakeCopiesSynchronous(const peermap_pointer_info& info) {
+  constexpr int kSyncMemoryOperations = 6;
+  static const auto kSetAttribute = reinterpret_cast<int (*)(const void*, int, void*)>(
+      dlsym(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), "cuPointerSetAttribute"));
+  thread_local std::array<uint64_t, 64> marked{};
+  if (std::exchange(marked.at(info.buffer_id % marked.size()), info.buffer_id) == info.buffer_id) {
+    return;
+  }
+  // Some kinds of memory refuse it.
+  const unsigned yes = 1;
+  kSetAttribute(&yes, kSyncMemoryOperations, info.base);
+}
+
 void Enqueue(const Stream& stream, const Block& to, const Block& from) {
   if (to.contiguous() && from.contiguous()) return stream.Copy(to.data(), from.data(), to.size());
   stream.CopyStrided(to.data(), to.layout, from.data(), from.layout);
@@ -23,8 +40,20 @@ void Enqueue(const Stream& stream, const Block& to, const Block& from) {
 }  // namespace
 
 std::optional<Device> GpuAt(int64_t address) {
-  const Device device = Inspect(address).device;
-  return device.backend != PEERMAP_BACKEND_HOST ? std::optional(device) : std::nullopt;
+  const peermap_pointer_info info = Inspect(address);
+  if (info.device.backend == PEERMAP_BACKEND_HOST) return std::nullopt;
+  if (info.device.backend == PEERMAP_BACKEND_CUDA) MakeCopiesSynchronous(info);
+  return info.device;
+}
+
+size_t SpanInAllocation(const Block& block) {
+  const peermap_pointer_info first = Inspect(block.start);
+  const size_t left = reinterpret_cast<int64_t>(first.base) + first.size - block.start;
+  if (first.size == 0 || left >= block.span()) return block.span();
+  // One copy can cross the chunks of a range.
+  const bool chunked =
+      first.kind == PEERMAP_MEMORY_VMM && Inspect(block.start + left).kind == first.kind;
+  return chunked ? block.span() : left;
 }
 
 bool IsOnlyForGpu(int64_t address) {

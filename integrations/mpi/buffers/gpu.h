@@ -21,6 +21,9 @@ inline bool Same(const Device& a, const Device& b) {
 std::optional<Device> GpuAt(int64_t address);
 // Whether the CPU would crash on reading the address.
 bool IsOnlyForGpu(int64_t address);
+// How many bytes from the block's start lie in one allocation, at most its span. A datatype of
+// addresses can make one block of several allocations.
+size_t SpanInAllocation(const Block& block);
 
 // What the layer keeps for a GPU.
 struct Gpu {

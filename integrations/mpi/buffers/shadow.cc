@@ -23,6 +23,17 @@ std::shared_ptr<void> Reserve(size_t size) {
   return {memory, [size](void* mapped) { munmap(mapped, size); }};
 }
 
+// Adds the parts of a block of which only the first `whole` bytes lie in one allocation.
+void Split(const Block& block, size_t whole, Blocks& parts) {
+  if (!block.contiguous()) {
+    return block.ForEachRow(
+        [&](int64_t row, size_t size) { parts.push_back({row, Contiguous(size)}); });
+  }
+  parts.push_back({block.start, Contiguous(whole)});
+  parts.push_back(Block{block.start, Contiguous(block.size() - whole)} +
+                  static_cast<int64_t>(whole));
+}
+
 }  // namespace
 
 Shadow::Shadow(std::vector<Elements> pieces, std::optional<Device> gpu)
@@ -50,7 +61,13 @@ void Shadow::Copy(size_t bytes, bool down) const {
     for (const Block& block : piece.Cover(std::min(bytes, piece.size()))) Append(blocks, block);
   }
   Copies copies;
-  for (const Block& block : blocks) {
+  while (!blocks.empty()) {
+    const Block block = blocks.back();
+    blocks.pop_back();
+    if (const size_t whole = gpu_ ? SpanInAllocation(block) : SIZE_MAX; whole < block.span()) {
+      Split(block, whole, blocks);
+      continue;
+    }
     const Block to = down ? block + shift_ : block;
     const Block from = down ? block : block + shift_;
     if (gpu_) {

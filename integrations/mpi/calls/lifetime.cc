@@ -7,7 +7,6 @@
 
 #include "integrations/mpi/base/failure.h"
 #include "integrations/mpi/messages/outbox.h"
-#include "integrations/mpi/messages/receive.h"
 #include "integrations/mpi/node/communicator.h"
 #include "integrations/mpi/requests/progress.h"
 
@@ -122,7 +121,7 @@ int Initialize(const HostCall& call) {
   Check(call());
   int level = 0;
   Check(HOST(Query_thread)(&level));
-  if (level == MPI_THREAD_MULTIPLE) ExpectThreads();
+  has_threads = level == MPI_THREAD_MULTIPLE;
   MPI_Comm world = MeetAllRanks();
   reports = WantsReport(world);
   PerProcess<Node>().Join(world);

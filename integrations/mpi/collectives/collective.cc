@@ -30,13 +30,27 @@ std::pair<int, int> CountPartners(Verb verb, MPI_Comm comm, int rank, bool betwe
   return {out, out};
 }
 
+// A bit for each neighbour that is MPI_PROC_NULL, at the edge of a grid.
+uint64_t FindAbsent(MPI_Comm comm, int neighbours) {
+  int topology = 0;
+  Check(HOST(Topo_test)(comm, &topology));
+  uint64_t absent = 0;
+  for (int i = 0; topology == MPI_CART && i < std::min(neighbours, 64); ++i) {
+    std::array<int, 2> sides{};
+    Check(HOST(Cart_shift)(comm, i / 2, 1, sides.data(), &sides[1]));
+    if (sides.at(i % 2) == MPI_PROC_NULL) absent |= uint64_t{1} << i;
+  }
+  return absent;
+}
+
 Part FindPart(const Collective& collective) {
-  const auto& [verb, input, output, comm, root, op] = collective;
+  auto [verb, input, output, comm, root, op] = collective;
   int between_groups = 0;
   Part part;
   Check(HOST(Comm_test_inter)(comm, &between_groups));
   Check(HOST(Comm_rank)(comm, &part.rank));
   const auto [out, in] = CountPartners(verb, comm, part.rank, between_groups != 0);
+  if (verb == Verb::kNeighbours) input.absent = output.absent = FindAbsent(comm, out);
   const bool is_root = root == (between_groups != 0 ? MPI_ROOT : part.rank);
   const bool is_leaf = between_groups == 0 || root >= 0;
   part.reads = part.writes = true;
@@ -55,7 +69,7 @@ Part FindPart(const Collective& collective) {
   if (!part.writes) return part;
   Operand written = part.in_place && verb == Verb::kReduceScatter ? input : output;
   written.buffer = output.buffer;
-  // A neighbour may be MPI_PROC_NULL, whose block is left as it is.
+  // A graph too may have MPI_PROC_NULL as a neighbour, whose block is left as it is.
   const Use use = part.in_place || verb == Verb::kNeighbours ? Use::kUpdate : Use::kWrite;
   part.buffers[1] = GpuBuffer::Of(written, use, part.rank, in);
   return part;

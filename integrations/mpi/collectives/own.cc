@@ -111,6 +111,12 @@ bool HasOwn(const Collective& collective) {
                                      collective.output.shape != Operand::Shape::kUneven);
 }
 
+// If the daemon is away, this gives up after a while, where the collective would wait for it.
+bool CanShare(const std::optional<GpuBuffer>& buffer) {
+  const std::optional<Bytes> bytes = Join(buffer);
+  return !buffer || (bytes && PerProcess<Node>().Export(BlockAt(bytes->data, bytes->size)));
+}
+
 bool AwaitTally(const Team& team) {
   std::optional<bool> unanimous;
   Await([&] {
@@ -130,7 +136,8 @@ bool RunOwn(Team& team, const Collective& collective, const Part& part) {
   const auto& [input, output] = part.buffers;
   const std::optional<GpuBuffer>& any = input ? input : output;
   const bool on_one_gpu = any && (!output || Same(any->gpu, output->gpu));
-  const Post post = on_one_gpu ? Plan(collective, part, team.size()) : nullptr;
+  const bool shareable = on_one_gpu && CanShare(input) && CanShare(output);
+  const Post post = shareable ? Plan(collective, part, team.size()) : nullptr;
   if (!team.Vote(post && any ? std::optional(any->gpu) : std::nullopt)) return false;
   const Group* group = AwaitTally(team) ? team.JoinGroup(collective.comm) : nullptr;
   if (group == nullptr) return false;

@@ -2,6 +2,7 @@
 
 #include "integrations/mpi/messages/receive.h"
 #include "integrations/mpi/messages/send.h"
+#include "integrations/mpi/requests/progress.h"
 #include "integrations/mpi/streams/lane.h"
 
 namespace peermap::mpi {

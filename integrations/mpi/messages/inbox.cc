@@ -24,9 +24,7 @@ std::optional<Address> Inbox::AddressOf(const Communicator& communicator,
                                         const MPI_Status& status) {
   if (BytesIn(status) != 0) return std::nullopt;
   const std::optional<int> sender = communicator.FindOnNode(status.MPI_SOURCE);
-  int cancelled = 0;
-  HOST(Test_cancelled)(&status, &cancelled);
-  if (!sender || cancelled != 0) return std::nullopt;
+  if (!sender) return std::nullopt;
   return Address{communicator.id, status.MPI_TAG, *sender};
 }
 

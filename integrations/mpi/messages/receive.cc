@@ -9,8 +9,6 @@
 namespace peermap::mpi {
 namespace {
 
-std::atomic<bool> has_threads = false;
-
 // A message that a probe has taken.
 struct Matched {
   Offer* offer;
@@ -20,6 +18,13 @@ using MatchedMessages = HandleTable<MPI_Message, Matched>;
 
 [[noreturn]] void ThrowTruncated() {
   throw Failure(MPI_ERR_TRUNCATE, "the message is longer than the receive buffer");
+}
+
+// Not for a probe's status, in which MPICH leaves this as it was.
+bool IsCancelled(const MPI_Status& status) {
+  int cancelled = 0;
+  HOST(Test_cancelled)(&status, &cancelled);
+  return cancelled != 0;
 }
 
 std::shared_ptr<Incoming> Fetch(Offer& offer, const Elements& room, std::optional<Device> gpu) {
@@ -98,7 +103,7 @@ class Receiving final : public Request, private Inbox::Open {
     if (!place_) return true;
     Inbox& inbox = PerProcess<Inbox>();
     const auto address = Inbox::AddressOf(*communicator(), status_);
-    if (address && host_result_ == MPI_SUCCESS) {
+    if (address && host_result_ == MPI_SUCCESS && !IsCancelled(status_)) {
       if (!inbox.IsTurnOf(*place_, *address)) return false;
       if (Offer* offer = inbox.Take(*address)) incoming_ = Fetch(*offer, room_, gpu_);
     }
@@ -109,9 +114,7 @@ class Receiving final : public Request, private Inbox::Open {
   }
 
   void Deliver() override {
-    int cancelled = 0;
-    HOST(Test_cancelled)(&status_, &cancelled);
-    if (shadow_ && !incoming_ && cancelled == 0) shadow_->Upload(BytesIn(status_));
+    if (shadow_ && !incoming_ && !IsCancelled(status_)) shadow_->Upload(BytesIn(status_));
   }
 
   void Amend(MPI_Status& status) override {
@@ -149,10 +152,6 @@ void Identify(MPI_Comm comm, const MPI_Message* matched, MPI_Status& status) {
 
 }  // namespace
 
-void ExpectThreads() { has_threads = true; }
-
-bool MayBlockInHost() { return !has_threads && PerProcess<Progress>().idle(); }
-
 int ReceiveInHost(const HostCall& call, const Message& message, MPI_Status*& status) {
   MPI_Status own;
   MPI_Status* const given = status;
@@ -181,10 +180,14 @@ int Receive(const HostCall& call, const Message& message, MPI_Status*& status) {
   if (!gpu && call.form() == Form::kBlocking && MayBlockInHost()) {
     return ReceiveInHost(call, message, status);
   }
-  if (!gpu && !MayBeFromNode(Communicator::Of(message.comm).get(), message.peer)) return call();
+  const bool suits_host = !gpu || HostKnows(gpu->backend);
+  if (suits_host && !MayBeFromNode(Communicator::Of(message.comm).get(), message.peer)) {
+    return call();
+  }
   const auto receiving = std::make_shared<Receiving>(call.name(), call.form(), message, gpu);
   receiving->Post();
-  return receiving->Conclude(call, status);
+  if (!gpu && !has_threads) return receiving->Conclude(call, status);
+  return ConcludeAll(call, {message.comm}, {receiving}, status);
 }
 
 std::shared_ptr<Request> StartReceive(const char* call, const Message& message) {
@@ -221,7 +224,7 @@ int ReceiveMatched(const HostCall& call, void* buffer, MPI_Count count, MPI_Data
   if (!gpu && known->offer == nullptr) return call();
   const auto receiving = std::make_shared<Receiving>(call.name(), call.form(), message, gpu);
   receiving->PostMatched(matched, known->offer);
-  return receiving->Conclude(call, status);
+  return ConcludeAll(call, {message.comm}, {receiving}, status);
 }
 
 }  // namespace peermap::mpi

@@ -7,12 +7,8 @@
 
 namespace peermap::mpi {
 
-// Call this if the program's threads may call MPI at the same time.
-void ExpectThreads();
-
-// Whether a call that receives into host memory can be left to wait inside the host.
-bool MayBlockInHost();
-// Makes such a call, and then fetches the message if it was an offer. `status` is its parameter.
+// Makes a call that receives into host memory, and then fetches the message if it was an offer.
+// `status` is the call's parameter.
 int ReceiveInHost(const HostCall& call, const Message& message, MPI_Status*& status);
 
 // Only a blocking call has a `status`.

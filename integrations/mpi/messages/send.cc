@@ -49,11 +49,11 @@ class Sending final : public Request {
 
   void Post(bool copy) {
     if (gpu_ && receiver_ && mode_ != Mode::kBuffered && !copy) {
-      block_ = elements_.AsBlock(elements_.size());
+      block_ = elements_.AsGpuBlock(elements_.size());
     }
     if (!persistent() && TryToOffer()) return;
     Message posted = message_;
-    if (copy ? elements_.size() != 0 : !plain()) {
+    if (copy ? elements_.size() != 0 && message_.peer != MPI_PROC_NULL : !plain()) {
       shadow_.emplace(std::vector{elements_}, gpu_);
       posted.buffer = shadow_->Translate(elements_.address);
     }
@@ -158,6 +158,10 @@ int Send(const HostCall& call, Mode mode, const Message& message) {
     return call();
   }
   const auto sending = std::make_shared<Sending>(call.name(), call.form(), mode, message, gpu);
+  if (gpu && sending->plain()) {
+    if (message.peer != MPI_PROC_NULL) PerProcess<Traffic>().passed += elements.size();
+    return call();
+  }
   sending->Post(/*copy=*/false);
   return ConcludeAll(call, {message.comm}, {sending}, MPI_STATUS_IGNORE);
 }

@@ -105,7 +105,7 @@ Task::Next Incoming::Step(Copies& copies) {
     if (node_.mailbox(offer_.address.sender).copying != 0) invited_ = Clock::now();
     if (Clock::now() - *invited_ < kReceiverPatience) return Next::kWaits;
   }
-  if (const auto target = gpu_ && !truncated_ ? room_.AsBlock(size_) : std::nullopt) {
+  if (const auto target = gpu_ && !truncated_ ? room_.AsGpuBlock(size_) : std::nullopt) {
     if (!invited_ && Invite(*target)) return Next::kWaits;
     const Next next = CopyDirectly(copies, state, *target, /*sends=*/false);
     if (next != Next::kEnded) return next;
@@ -136,7 +136,7 @@ Task::Next Incoming::ReadSpill(Copies& copies) {
   }
   if (!gpu_) {
     room_.Unpack(bytes, size_);
-  } else if (const std::optional<Block> target = room_.AsBlock(size_)) {
+  } else if (const std::optional<Block> target = room_.AsGpuBlock(size_)) {
     copies.Add(*gpu_, *target, BlockAt(bytes, size_));
     return Next::kCopies;
   } else {

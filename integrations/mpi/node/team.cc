@@ -46,6 +46,8 @@ Team::~Team() {
 }
 
 bool Team::Vote(std::optional<Device> gpu) {
+  // The program may have reset the device.
+  if (gpu && group_ && peermap_stream_synchronize(stream_.get(), 0) != PEERMAP_OK) GiveUpGroup();
   const bool yes = gpu && !given_up_ && (!group_ || Same(*gpu, gpu_));
   if (yes) gpu_ = *gpu;
   const Seat& own = seats_[rank_];

@@ -42,6 +42,16 @@ class Division {
     return true;
   }
 
+  // MPICH advances a file's request only while it is tested. This test completes no request.
+  void AdvanceRest() const {
+    if (std::ranges::count(rest, MPI_REQUEST_NULL) == std::ssize(rest)) return;
+    std::vector<MPI_Request> tested = rest;
+    tested.push_back(StartOwnHandle());
+    int ended = 0;
+    HOST(Testall)(static_cast<int>(tested.size()), tested.data(), &ended, MPI_STATUSES_IGNORE);
+    EndOwnHandle(tested.back());
+  }
+
   // Gives the program what the host has done to the rest.
   void Restore() {
     if (family_ == Family::kLook) return;
@@ -92,13 +102,53 @@ class Results {
   MPI_Status* statuses_;
 };
 
+bool SuitsHost(const Completion& completion) {
+  return completion.family != Family::kLook && MayBlockInHost() && Request::HostCanCompleteAll();
+}
+
+// Which statuses a call writes: one, that of each request, or those of the requests that it lists.
+enum class Reports { kOne, kEach, kListed };
+
+// Leaves the waiting to the host, and then does the layer's part in the requests that have ended.
+int CompleteInHost(const Completion& completion, MPI_Status*& statuses, Reports reports,
+                   const int* found = nullptr, const int* indices = nullptr) {
+  const auto& [call, family, count, handles] = completion;
+  if (Request::NoneAreTracked() || handles == nullptr || count <= 0) return call();
+  const std::vector<MPI_Request> before(handles, handles + count);
+  std::vector<MPI_Status> own;
+  if (statuses == MPI_STATUSES_IGNORE) {
+    own.resize(reports == Reports::kOne ? 1 : count);
+    statuses = own.data();
+  }
+  const int result = call();
+  const int listed = reports == Reports::kListed ? std::min(*found, count) : count;
+  std::vector<std::pair<int, std::shared_ptr<Request>>> ended;
+  for (int i = 0; i < listed; ++i) {
+    const int index = reports == Reports::kListed ? indices[i] : i;
+    auto request = handles[index] != before[index] ? Request::Of(before[index]) : nullptr;
+    if (!request) continue;
+    const int place = reports == Reports::kOne ? 0 : i;
+    const bool in_status = reports != Reports::kOne && result != MPI_SUCCESS;
+    request->NoteCompleted(statuses[place], in_status ? statuses[place].MPI_ERROR : result);
+    ended.emplace_back(place, std::move(request));
+  }
+  Results results(result, statuses);
+  for (const auto& [place, request] : ended) {
+    const int code = request->Wait(&statuses[place]);
+    if (reports == Reports::kOne) return code;
+    results.Add(place, code, listed);
+  }
+  return results.result();
+}
+
 void SetFlag(int* flag, bool value) {
   if (flag != nullptr) *flag = value ? 1 : 0;
 }
 
 }  // namespace
 
-int Completion::One(int* flag, MPI_Status* status) const {
+int Completion::One(int* flag, MPI_Status*& status) const {
+  if (SuitsHost(*this)) return CompleteInHost(*this, status, Reports::kOne);
   Division division(*this);
   if (division.plain()) return call();
   auto* handle = const_cast<MPI_Request*>(handles);
@@ -115,7 +165,8 @@ int Completion::One(int* flag, MPI_Status* status) const {
   return done && own != nullptr ? division.Complete(0, *own, status) : result;
 }
 
-int Completion::All(int* flag, MPI_Status* statuses) const {
+int Completion::All(int* flag, MPI_Status*& statuses) const {
+  if (SuitsHost(*this)) return CompleteInHost(*this, statuses, Reports::kEach);
   Division division(*this);
   if (division.plain()) return call();
   int result = MPI_SUCCESS;
@@ -123,6 +174,7 @@ int Completion::All(int* flag, MPI_Status* statuses) const {
     // Every request is asked each time, since that advances it.
     bool ready = true;
     for (const auto& [index, request] : division.own) ready &= request->IsReady();
+    if (!ready) division.AdvanceRest();
     if (!ready) return false;
     int ended = 0;
     result = HOST_TEST(family, all, count, division.rest.data(), &ended, statuses);
@@ -138,7 +190,8 @@ int Completion::All(int* flag, MPI_Status* statuses) const {
   return results.result();
 }
 
-int Completion::Any(int* index, int* flag, MPI_Status* status) const {
+int Completion::Any(int* index, int* flag, MPI_Status*& status) const {
+  if (SuitsHost(*this)) return CompleteInHost(*this, status, Reports::kOne);
   Division division(*this);
   if (division.plain()) return call();
   int result = MPI_SUCCESS;
@@ -160,7 +213,8 @@ int Completion::Any(int* index, int* flag, MPI_Status* status) const {
   return ready != nullptr ? division.Complete(*index, *ready, status) : result;
 }
 
-int Completion::Some(int* found, int* indices, MPI_Status* statuses) const {
+int Completion::Some(int* found, int* indices, MPI_Status*& statuses) const {
+  if (SuitsHost(*this)) return CompleteInHost(*this, statuses, Reports::kListed, found, indices);
   Division division(*this);
   if (division.plain()) return call();
   int result = MPI_SUCCESS;

@@ -9,12 +9,12 @@ namespace peermap::mpi {
 // The three families of calls: MPI_Wait, MPI_Test and MPI_Request_get_status.
 enum class Family { kWait, kTest, kLook };
 
-// The requests of one call. `call` is used if the layer has no part in any. `flag` may be null.
+// The requests of one call. `flag` may be null. The statuses are the parameter of `call`.
 struct Completion {
-  int One(int* flag, MPI_Status* status) const;
-  int All(int* flag, MPI_Status* statuses) const;
-  int Any(int* index, int* flag, MPI_Status* status) const;
-  int Some(int* found, int* indices, MPI_Status* statuses) const;
+  int One(int* flag, MPI_Status*& status) const;
+  int All(int* flag, MPI_Status*& statuses) const;
+  int Any(int* index, int* flag, MPI_Status*& status) const;
+  int Some(int* found, int* indices, MPI_Status*& statuses) const;
 
   const HostCall& call;
   Family family;

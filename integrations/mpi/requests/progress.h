@@ -42,6 +42,9 @@ class Progress {
   std::atomic<bool> idle_ = true;
 };
 
+// Whether a call can be left to wait inside the host.
+inline bool MayBlockInHost() { return !has_threads && PerProcess<Progress>().idle(); }
+
 // Evaluates `done` under the Lock, and makes progress if it is false.
 template <typename Done>
 bool Poll(Done done) {

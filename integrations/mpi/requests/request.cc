@@ -9,6 +9,13 @@ namespace peermap::mpi {
 
 using Requests = HandleTable<MPI_Request, Request>;
 
+namespace {
+
+std::atomic<size_t> tracked = 0;
+std::atomic<size_t> beyond_host = 0;
+
+}  // namespace
+
 // Finishes a request that the program has freed.
 class Request::Orphan final : public Task {
  public:
@@ -30,6 +37,10 @@ std::shared_ptr<Request> Request::Of(MPI_Request handle) {
   return PerProcess<Requests>().Find(handle);
 }
 
+bool Request::HostCanCompleteAll() { return beyond_host == 0; }
+
+bool Request::NoneAreTracked() { return tracked == 0; }
+
 Request::Request(const char* call, const Subject& subject, Form form)
     : call_(call),
       subject_(subject),
@@ -39,6 +50,8 @@ Request::Request(const char* call, const Subject& subject, Form form)
 
 void Request::Track() {
   tracked_ = handle;
+  ++tracked;
+  if (!HostCanComplete()) ++beyond_host;
   PerProcess<Requests>().Set(handle, shared_from_this());
 }
 
@@ -48,7 +61,17 @@ int Request::Fail() const {
 
 // The host may give the handle to another thread as soon as it has been freed.
 void Request::Untrack() {
-  if (tracked_ != MPI_REQUEST_NULL) PerProcess<Requests>().Take(tracked_, this);
+  if (tracked_ == MPI_REQUEST_NULL) return;
+  --tracked;
+  if (!HostCanComplete()) --beyond_host;
+  PerProcess<Requests>().Take(std::exchange(tracked_, MPI_REQUEST_NULL), this);
+}
+
+void Request::NoteCompleted(const MPI_Status& status, int result) {
+  Untrack();
+  handle = MPI_REQUEST_NULL;
+  status_ = status;
+  host_result_ = result;
 }
 
 // MPICH gives a persistent request's status only once, even to MPI_Request_get_status.
@@ -62,7 +85,7 @@ bool Request::IsReady() {
 }
 
 int Request::Close() {
-  if (MustKeepHandle()) host_result_ = HOST(Wait)(&handle, &status_);
+  if (!persistent_ && handle != MPI_REQUEST_NULL) host_result_ = HOST(Wait)(&handle, &status_);
   return host_result_.value_or(MPI_SUCCESS);
 }
 
@@ -77,10 +100,14 @@ int Request::Start() try {
   if (active_) throw Failure(MPI_ERR_REQUEST, "the request is still active");
   host_result_.reset();
   delivered_ = false;
+  // Open MPI may start a buffered send under a new handle.
+  Untrack();
   Begin();
+  Track();
   active_ = true;
   return MPI_SUCCESS;
 } catch (const std::exception&) {
+  if (tracked_ == MPI_REQUEST_NULL) Track();
   return Fail();
 }
 
@@ -138,20 +165,13 @@ int Request::Free() {
 
 namespace {
 
-// Its handle is a generalized request.
 class Composite final : public Request {
  public:
   Composite(const HostCall& call, const Subject& subject,
             std::vector<std::shared_ptr<Request>> parts)
       : Request(call.name(), subject, call.form()), parts_(std::move(parts)) {
     if (call.form() == Form::kBlocking) return;
-    Check(HOST(Grequest_start)(
-        [](void* /*none*/, MPI_Status* status) -> int {
-          *status = EmptyStatus();
-          return MPI_SUCCESS;
-        },
-        [](void* /*none*/) -> int { return MPI_SUCCESS; },
-        [](void* /*none*/, int /*complete*/) -> int { return MPI_SUCCESS; }, nullptr, &handle));
+    handle = StartOwnHandle();
   }
 
   bool IsReady() override {
@@ -176,11 +196,8 @@ class Composite final : public Request {
   }
 
  private:
-  int Close() override {
-    if (handle == MPI_REQUEST_NULL) return MPI_SUCCESS;
-    HOST(Grequest_complete)(handle);
-    return HOST(Wait)(&handle, MPI_STATUS_IGNORE);
-  }
+  bool HostCanComplete() const override { return false; }
+  int Close() override { return handle != MPI_REQUEST_NULL ? EndOwnHandle(handle) : MPI_SUCCESS; }
   void Amend(MPI_Status& /*status*/) override { Check(result_); }
 
   std::vector<std::shared_ptr<Request>> parts_;
@@ -188,6 +205,23 @@ class Composite final : public Request {
 };
 
 }  // namespace
+
+MPI_Request StartOwnHandle() {
+  MPI_Request handle = MPI_REQUEST_NULL;
+  Check(HOST(Grequest_start)(
+      [](void* /*none*/, MPI_Status* status) -> int {
+        *status = EmptyStatus();
+        return MPI_SUCCESS;
+      },
+      [](void* /*none*/) -> int { return MPI_SUCCESS; },
+      [](void* /*none*/, int /*complete*/) -> int { return MPI_SUCCESS; }, nullptr, &handle));
+  return handle;
+}
+
+int EndOwnHandle(MPI_Request& handle) {
+  HOST(Grequest_complete)(handle);
+  return HOST(Wait)(&handle, MPI_STATUS_IGNORE);
+}
 
 int ConcludeAll(const HostCall& call, const Subject& subject,
                 std::vector<std::shared_ptr<Request>> parts, MPI_Status* status) {

@@ -16,6 +16,10 @@ class Request : public std::enable_shared_from_this<Request> {
  public:
   // Null if the layer has no part in that request.
   static std::shared_ptr<Request> Of(MPI_Request handle);
+  // Whether the host can complete every request that the program holds, if the layer is told
+  // afterwards. And whether it need not even be told.
+  static bool HostCanCompleteAll();
+  static bool NoneAreTracked();
 
   // `call` names the request in errors.
   Request(const char* call, const Subject& subject, Form form);
@@ -26,6 +30,9 @@ class Request : public std::enable_shared_from_this<Request> {
   bool active() const { return active_; }
   // Whether it has ended, so that Finish would not wait. The Lock must be held.
   virtual bool IsReady();
+
+  // For a request that the host has completed in a call of the program's.
+  void NoteCompleted(const MPI_Status& status, int result);
 
   // These return MPI's code, and have given any error to the program's handler.
   int Start();
@@ -45,6 +52,7 @@ class Request : public std::enable_shared_from_this<Request> {
   MPI_Request handle = MPI_REQUEST_NULL;
 
  protected:
+  virtual bool HostCanComplete() const { return !persistent_; }
   // Starts a persistent request.
   virtual void Begin();
   // Completes the host's request, and leaves its status in `status_`.
@@ -83,8 +91,12 @@ class Request : public std::enable_shared_from_this<Request> {
   MPI_Request tracked_ = MPI_REQUEST_NULL;
 };
 
+// A generalized request, which only EndOwnHandle completes.
+MPI_Request StartOwnHandle();
+int EndOwnHandle(MPI_Request& handle);
+
 // Ends a call that has made these requests, whose last gives the status. The program gets a new
-// handle for them all. Hosts give the same handle to all sends and collectives that end at once, so
+// handle for them all. Hosts give the same handle to all sends that end at once, so
 // those need one too.
 int ConcludeAll(const HostCall& call, const Subject& subject,
                 std::vector<std::shared_ptr<Request>> parts, MPI_Status* status);

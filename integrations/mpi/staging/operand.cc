@@ -3,6 +3,12 @@
 namespace peermap::mpi {
 
 Elements Operand::PieceOf(int rank) const {
+  if (rank < 64 && (absent >> rank & 1U) != 0) return {};
+  if (!counts) {
+    Elements piece = Elements::Of(*buffer, count, type);
+    if (piece.type) piece.address += rank * count * piece.type->extent;
+    return piece;
+  }
   if (counts[rank] <= 0) return {};
   Elements piece = Elements::Of(*buffer, counts[rank], types != nullptr ? types[rank] : type);
   if (piece.type)
@@ -15,7 +21,7 @@ std::vector<Elements> Operand::Divide(int rank, int ranks, size_t most) const {
   const auto add = [&](Elements piece) {
     if (piece.size() != 0) pieces.push_back(std::move(piece));
   };
-  if (counts && displacements) {
+  if ((counts && displacements) || (shape == Shape::kEach && absent != 0)) {
     for (int other = 0; other < ranks && pieces.size() < most; ++other) add(PieceOf(other));
     return pieces;
   }

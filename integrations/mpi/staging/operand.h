@@ -65,6 +65,8 @@ struct Operand {
   Numbers counts;
   Numbers displacements;
   const MPI_Datatype* types = nullptr;
+  // A bit for each of the first ranks whose piece the call leaves alone.
+  uint64_t absent = 0;
 };
 
 inline Operand One(Parameter buffer, MPI_Count count, MPI_Datatype type) {

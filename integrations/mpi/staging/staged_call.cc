@@ -82,8 +82,19 @@ int CallStaged(const HostCall& call, const Subject& subject, const GpuBuffers& b
     stand_ins.Upload();
     return MPI_SUCCESS;
   }
+  // A host may give the same handle to all collectives that end at once.
+  int done = 0;
+  if (call.form() == Form::kStarted && subject.file == MPI_FILE_NULL) {
+    Check(HOST(Request_get_status)(*call.request(), &done, MPI_STATUS_IGNORE));
+  }
+  if (done != 0) {
+    stand_ins.Upload();
+    return MPI_SUCCESS;
+  }
   const auto request = std::make_shared<StagedRequest>(call, subject, std::move(stand_ins));
   request->handle = *call.request();
+  // Open MPI's Fortran bindings write into a collective's request, so it must be the host's own.
+  if (subject.file == MPI_FILE_NULL) return request->Conclude(call, MPI_STATUS_IGNORE);
   return ConcludeAll(call, subject, {request}, MPI_STATUS_IGNORE);
 }
 

@@ -77,7 +77,7 @@ std::shared_ptr<peermap::Request> Lane::Post(const Message& message, bool sends,
   const Elements elements = message.elements();
   if (!elements.type) throw Failure(MPI_ERR_ARG, "the count is negative or the datatype is null");
   const std::optional<Block> block =
-      elements.empty() ? BlockAt(nullptr, 0) : elements.AsBlock(elements.size());
+      elements.empty() ? BlockAt(nullptr, 0) : elements.AsGpuBlock(elements.size());
   if (!block) {
     throw Failure(MPI_ERR_TYPE, "an enqueued message must be contiguous, or a 2D or 3D block");
   }

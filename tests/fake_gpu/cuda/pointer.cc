@@ -1,5 +1,7 @@
 // What libcuda says of a pointer.
 #include <cstring>
+#include <mutex>
+#include <set>
 
 #include "tests/fake_gpu/cuda/shim.h"
 
@@ -11,6 +13,15 @@ template <typename T>
 CUresult Store(void* data, T value) {
   std::memcpy(data, &value, sizeof(T));
   return CUDA_SUCCESS;
+}
+
+// Remembers which buffers have CU_POINTER_ATTRIBUTE_SYNC_MEMOPS. Plain copies are synchronous here.
+bool SyncsCopies(uint64_t buffer, bool set = false) {
+  static std::mutex mutex;
+  static auto* const kBuffers = new std::set<uint64_t>;
+  const std::lock_guard lock(mutex);
+  if (set) kBuffers->insert(buffer);
+  return kBuffers->contains(buffer);
 }
 
 // An unknown pointer has an empty `info`, and so gets zeros.
@@ -27,6 +38,8 @@ CUresult Answer(void* data, CUpointer_attribute attribute, const gpu::PointerInf
                                                                    : CU_MEMORYTYPE_DEVICE);
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
       return Store(data, info.buffer_id);
+    case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
+      return Store<unsigned>(data, SyncsCopies(info.buffer_id));
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
       return Store<unsigned>(data, info.kind == gpu::MemoryKind::kManaged);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
@@ -58,6 +71,17 @@ CUresult cuPointerGetAttribute(void* data, CUpointer_attribute attribute, CUdevi
   gpu::PointerInfo info;
   SHIM_TRY(gpu::PointerDescribe(&info, address));
   return Answer(data, attribute, info);
+}
+
+CUresult cuPointerSetAttribute(const void* value, CUpointer_attribute attribute,
+                               CUdeviceptr address) {
+  SHIM_ENTER();
+  gpu::PointerInfo info;
+  SHIM_TRY(gpu::PointerDescribe(&info, address));
+  if (attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS) return CUDA_ERROR_INVALID_VALUE;
+  if (info.reservation_size != 0) return CUDA_ERROR_NOT_SUPPORTED;
+  SyncsCopies(info.buffer_id, *static_cast<const unsigned*>(value) != 0);
+  return CUDA_SUCCESS;
 }
 
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes, void** data,

@@ -9,9 +9,11 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <span>
 
 #include "integrations/mpi/calls/route.h"
+#include "integrations/mpi/front/weak_references.h"
 
 namespace peermap::mpi {
 namespace {
@@ -60,6 +62,26 @@ const Build* FindBuild(void** host) {
   return nullptr;
 }
 
+bool IsAbsent(const char* symbol) {
+  if (*symbol == 'P') ++symbol;
+  if (std::strncmp(symbol, "MPI_", 4) != 0) return false;
+  for (const Route& route : Routes()) {
+    if (route.host == nullptr && std::strcmp(route.symbol + 1, symbol) == 0) return true;
+  }
+  return false;
+}
+
+// It does nothing unless a library has been loaded since the last time.
+void HideAbsentCalls() {
+  static std::atomic<uint64_t> seen = 0;
+  dl_iterate_phdr(
+      [](dl_phdr_info* first, size_t /*size*/, void* /*none*/) {
+        if (seen.exchange(first->dlpi_adds) != first->dlpi_adds) ClearWeakReferences(IsAbsent);
+        return 1;
+      },
+      nullptr);
+}
+
 void Attach() {
   void* host = nullptr;
   const Build* build = FindBuild(&host);
@@ -77,6 +99,7 @@ void Attach() {
         stderr, "peermap: the program runs without the MPI layer: %s\n",
         build != nullptr ? dlerror() : "its MPI has the ABI of neither Open MPI, MPICH nor MPI 5");
   }
+  HideAbsentCalls();
   attached = true;
 }
 
@@ -92,8 +115,17 @@ void* Choose(size_t index, const void* caller) {
   std::_Exit(EXIT_FAILURE);
 }
 
+// Until the program has loaded an MPI, it does not attach.
+bool TryToAttach() {
+  void* host = nullptr;
+  if (attached || FindBuild(&host) != nullptr || dlsym(RTLD_NEXT, "PMPI_Init") != nullptr) {
+    pthread_once(&attaching, Attach);
+  }
+  return attached;
+}
+
 int HasLayer() {
-  pthread_once(&attaching, Attach);
+  if (!TryToAttach()) return 0;
   return Routes().front().layer != Routes().front().host ? 1 : 0;
 }
 
@@ -120,6 +152,16 @@ int HasLayer() {
 
 // NOLINTBEGIN(readability-identifier-naming): the hosts have named them.
 extern "C" {
+
+// A library that is loaded after MPI_Init begins with this call.
+int MPI_Initialized(int* flag) {
+  *flag = 0;
+  if (!TryToAttach()) return 0;
+  HideAbsentCalls();
+  static std::atomic<void*> host = nullptr;
+  if (host == nullptr) host = dlsym(RTLD_NEXT, "MPI_Initialized");
+  return reinterpret_cast<int (*)(int*)>(host.load())(flag);
+}
 
 int MPIX_Query_cuda_support() { return HasLayer(); }
 int MPIX_Query_hip_support() { return HasLayer(); }
