@@ -45,6 +45,15 @@ Status Transfer::StartOn(StreamBatch& batch, bool blocks) {
   // A staged transfer's host functions need this object to stay alive, whatever the peer writes to
   // the slot.
   const Cell* end = first() || route_.ring || route_.scratch_region ? nullptr : &slot_.second;
+  if (!passive() && (batch.may_deadlock() || !blocks)) {
+    Result<StreamWord> guard = PerProcess<StreamWords>().Take(batch.stream());
+    if (!guard.ok()) {
+      Abandon();
+      return guard.status();
+    }
+    guard_ = std::move(*guard);
+    if (batch.may_deadlock()) GuardCopies(batch.stream());
+  }
   if (blocks) {
     batch.Begin(
         shared_from_this(),
@@ -69,10 +78,18 @@ Status Transfer::StartOn(StreamBatch& batch, bool blocks) {
     Abandon();
     return copy.status();
   }
+  if (copy->may_deadlock()) GuardCopies(copy->stream());
   copy->Begin(shared_from_this(), {.waits = true, .end = end, .end_value = Slot::kDone});
   copy->WaitUngated(mooring_.AddressOf(ready), 1);
   Enqueue(*copy);
   return copy->End();
+}
+
+// A guarded copy is a kernel, which cannot reach another GPU's memory without peer access.
+void Transfer::GuardCopies(const Stream& stream) {
+  Backend& backend = *PerProcess<Backends>().Loaded(stream.backend());
+  const uintptr_t buffer = route_.buffer.base.device;
+  if (buffer == 0 || backend.Admit(stream.place(), buffer, 1).ok()) mover_.Guard(guard_);
 }
 
 void Transfer::WaitFor(StreamBatch& batch, const Cell& cell, uint64_t value) const {
@@ -192,6 +209,7 @@ void Transfer::Break() {
 }
 
 void Transfer::EndDeadlock() {
+  if (guard_) guard_.cell() = 1;
   Fail(Fault::kDeadlock);
   Abandon();
 }

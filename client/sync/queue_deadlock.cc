@@ -37,6 +37,8 @@ const QueuedOperation* ChaseLabels(std::span<const QueuedOperation> queued) {
       const uint64_t own = LabelOf(next.sequence);
       if (label == own) return &next;
       label = std::max(own, label);
+    } else if (next.doubtful) {
+      label = awaited;
     }
     if (label != 0) next.operation->SayBlockedBy(label);
     if (!next.waits) continue;

@@ -30,6 +30,9 @@ struct QueuedOperation {
   bool waits = false;
   // It may share a queue, it is its stream's next operation, and the stream has long stood still.
   bool suspect = false;
+  // The same, but it seemed to have a queue of its own. A stream that is busy with the program's
+  // kernels keeps its queue, so it may share one after all. It passes labels on, but is not failed.
+  bool doubtful = false;
   // The library has put it behind unrelated operations on a stream of its own.
   bool shares_stream = false;
 };

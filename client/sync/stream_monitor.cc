@@ -138,6 +138,8 @@ void StreamMonitor::Spoil(Track& track) {
 
 auto StreamMonitor::EndDeadlocks(Tracks::iterator first) -> Tracks::iterator {
   const auto tracks = NeighboursOf(first->first);
+  const bool sharing =
+      std::ranges::any_of(tracks, [](const auto& known) { return known.second.sharing != 0; });
   std::vector<QueuedOperation> queued;
   for (const auto& [key, track] : tracks) {
     if (track.stalled < kBlockedTicks) continue;
@@ -148,6 +150,7 @@ auto StreamMonitor::EndDeadlocks(Tracks::iterator first) -> Tracks::iterator {
            .operation = entry.operation.get(),
            .waits = entry.waits,
            .suspect = !entry.ended && entry.SharesQueue() && &entry == &track.entries.front(),
+           .doubtful = sharing && &entry == &track.entries.front(),
            .shares_stream = !entry.ended && entry.room == Room::kSharesStream});
     }
   }

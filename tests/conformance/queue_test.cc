@@ -191,6 +191,66 @@ TEST_F(Queues, MoreBusyStreamsThanQueuesRunOrFailButNeverHang) {
   RunEnds(rank(true), rank(false), WithQueues(2), WithQueues(2));
 }
 
+// The second rank's kernels make its signal share a queue before waits hold all the queues.
+TEST_F(Queues, ADeadlockThroughAQueueThatIsSharedUnseenEnds) {
+  const auto body = [](Rank& rank) {
+    const Client client = Attach();
+    const std::array streams{MakeStream(), MakeStream(), MakeStream(), MakeStream()};
+    const Timeline own = client.CreateTimeline();
+    const Link& other = rank.peer(1 - rank.index());
+    other.Send(own.Export());
+    const Timeline theirs = client.OpenTimeline(other.Receive<Token>());
+    Gpu().Synchronize();
+    for (int i = 0; rank.index() == 1 && i < 3; ++i) {
+      Gpu().LaunchDelay(streams.at(i).native(), kLongWait / 2);
+    }
+    theirs.Wait(streams[0], 1);
+    if (rank.index() == 1) own.Signal(streams[2], 1);
+    theirs.Wait(streams[1], 1);
+    if (rank.index() == 0) {
+      EnqueueDelay(streams[2]);
+      own.Signal(streams[2], 1);
+    } else {
+      theirs.Wait(streams[3], 1);
+    }
+    for (const Stream& stream : streams) {
+      EXPECT_NE(peermap_stream_synchronize(stream.get(), kPatient), PEERMAP_TIMEOUT);
+    }
+    rank.Barrier();
+  };
+  RunRanks(std::vector<RankSpec>(2, {body, WithQueues(2)}));
+}
+
+// The send is posted second, so it makes the copy. It lies behind a wait for the receive's end.
+TEST_F(Queues, ATransferThatWasFailedInOneNeverWritesLater) {
+  if (Backend() != PEERMAP_BACKEND_CUDA) GTEST_SKIP() << "only CUDA has this";
+  RunEnds(
+      [](Peer& other, End& end) {
+        const Memory in(kPage);
+        Put(in.data(), std::vector<uint32_t>{1});
+        const Timeline received = end.client.CreateTimeline();
+        other.Send(received.Export());
+        end.channel.Receive(in.data(), kPage, 0, end.stream);
+        received.Signal(end.stream, 1);
+        other.Sync();
+        EXPECT_REFUSED(PEER_LOST, QueuesVariable(), end.stream.Synchronize(kPatience));
+        other.Sync();
+        EXPECT_EQ(Get<uint32_t>(in.data(), 1)[0], 1);
+      },
+      [](Peer& other, End& end) {
+        const Memory out(kPage);
+        Put(out.data(), std::vector<uint32_t>{2});
+        const Stream second = MakeStream();
+        const Timeline received = end.client.OpenTimeline(other.Receive<Token>());
+        other.Sync();
+        received.Wait(second, 1);
+        end.channel.Send(out.data(), kPage, 0, end.stream);
+        Gpu().Synchronize();
+        other.Sync();
+      },
+      WithQueues(1), WithQueues(1));
+}
+
 // The receiver has a stream for seven started transfers. The eighth lies behind the first.
 TEST_F(Queues, ATransferBehindOneThatNeedsItFailsAndTheOthersArrive) {
   constexpr int kLast = 7;

@@ -103,8 +103,12 @@ class HostStream final : public Stream {
     return {};
   }
 
-  Status ApplyStrided(const StridedCopy& copy, uintptr_t /*guard*/) override {
-    queue_->Add([copy] { CopyOnHost(copy); }, copy.size <= kBriefBytes);
+  Status ApplyStrided(const StridedCopy& copy, uintptr_t guard) override {
+    queue_->Add(
+        [copy, word = std::bit_cast<const Cell*>(guard)] {
+          if (word == nullptr || *word == 0) CopyOnHost(copy);
+        },
+        copy.size <= kBriefBytes);
     return {};
   }
 
