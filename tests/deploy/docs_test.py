@@ -130,6 +130,23 @@ def test_a_newcomer_runs_the_exchange_under_mpi(machine):
     )
 
 
+def test_a_newcomer_runs_it_with_the_mpi_layer_by_the_flag_and_by_linking(machine):
+    sandbox.require("/usr/bin/mpicc", "/usr/bin/mpirun")
+    core = snippet("getting-started.md", "MPI_Sendrecv", "c")
+    machine.write("/tmp/reader/exchange.c", EXCHANGE.replace("SNIPPET", core))
+    printed = shell(
+        machine,
+        snippet("getting-started.md", "./dev package"),
+        "exec 2>&1; export PEERMAP_MPI_REPORT=1",
+        "mpicc exchange.c $flags -o app",
+        snippet("mpi.md", "mpirun"),
+        "mpicc exchange.c $flags -include peermap_mpi.h -lpeermap_mpi -o linked",
+        "peermap run -- mpirun -n 4 ./linked",
+    )
+    assert [printed.count(line) for line in EXCHANGED] == [2] * 4
+    assert printed.count("bytes of GPU buffers") == 8
+
+
 def test_a_newcomer_installs_the_wheel_and_sees_the_demo(machine):
     printed = shell_with_pip(machine, snippet("python.md", "pip install"))
     assert "Every byte was right" in printed

@@ -25,20 +25,24 @@ _BUILDS = {
     ],
 ) for build, library in _BUILDS.items()]
 
-pytest(
-    name = "mpi_test",
+[pytest(
+    name = name,
     backend = "cuda",
-    data = [build + "_test" for build in _BUILDS] + [
+    data = [build + "_test" for build in _BUILDS] + glob(["*.py"]) + [
         "cluster.sh",
-        "conftest.py",
-        "mpi_test.py",
         "program.f90",
-        "program.py",
         "//integrations/mpi:calls/openmpi.conf",
         "//integrations/mpi:libraries",
         "@mpich//:bin/mpiexec",
         "@openmpi//:bin/mpiexec",
     ],
     environment = "python_mpi",
-    files = ["tests/mpi/mpi_test.py"],
-)
+    files = ["tests/mpi/%s.py" % name],
+    tags = tags,
+) for name, tags in [
+    ("mpi_test", []),
+    (
+        "outside_test",
+        ["full"],
+    ),
+]]

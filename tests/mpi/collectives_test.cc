@@ -182,6 +182,29 @@ TEST(Collectives, NeighboursAtAnEdgeAndOtherGroups) {
   for (MPI_Comm* comm : {&between, &half, &line}) MPI_Comm_free(comm);
 }
 
+#if MPI_VERSION >= 4
+TEST(OtherCalls, EachPartitionIsReadWhenItIsReady) {
+  const Array out(Words(6, 0));
+  const Array in(Words(6, -1));
+  std::array<MPI_Request, 2> requests{};
+  MPI_Psend_init(out.data(), 3, 2, MPI_INT, Next(), 0, MPI_COMM_WORLD, MPI_INFO_NULL,
+                 requests.data());
+  MPI_Precv_init(in.data(), 3, 2, MPI_INT, Previous(), 0, MPI_COMM_WORLD, MPI_INFO_NULL,
+                 &requests[1]);
+  for (int round = 0; round < 2; ++round) {
+    MPI_Startall(2, requests.data());
+    out.Write(Counting(6, round + Rank()));
+    MPI_Pready(2, requests[0]);
+    MPI_Pready_range(0, 1, requests[0]);
+    for (int arrived = 0; arrived == 0;) MPI_Parrived(requests[1], 2, &arrived);
+    EXPECT_EQ(in.Read()[5], round + Previous() + 5);
+    MPI_Waitall(2, requests.data(), MPI_STATUSES_IGNORE);
+    EXPECT_EQ(in.Read(), Counting(6, round + Previous()));
+  }
+  for (MPI_Request& request : requests) MPI_Request_free(&request);
+}
+#endif
+
 TEST(OtherCalls, PackAndUnpack) {
   int end = 0;
   int start = 0;
@@ -206,7 +229,9 @@ TEST(OtherCalls, FilesAreWrittenAndRead) {
   MPI_Wait(&request, MPI_STATUS_IGNORE);
   MPI_File_iread(file, in.data(), 2, MPI_INT, &request);
   MPI_Wait(&request, MPI_STATUS_IGNORE);
-  MPI_File_read(file, in.data() + 2, 6, MPI_INT, MPI_STATUS_IGNORE);
+  MPI_File_read_all_begin(file, in.data() + 2, 1, MPI_INT);
+  MPI_File_read_all_end(file, in.data() + 2, MPI_STATUS_IGNORE);
+  MPI_File_read(file, in.data() + 3, 5, MPI_INT, MPI_STATUS_IGNORE);
   MPI_File_close(&file);
   EXPECT_EQ(in.Read(), (Words{1, 2, 3, 4, 5, 6, -1, -1}));
 }

@@ -25,6 +25,7 @@ _SETTINGS = {
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "self,vader,tcp",
     "OMPI_MCA_accelerator": "null",
+    "OMPI_MCA_osc": "^ucx",
     "UCX_TLS": "self,posix,tcp",
     "PEERMAP_MPI_REPORT": "1",
 }
@@ -50,7 +51,7 @@ class Mpi:
     tree: Path
     libraries: Path | None = None
 
-    def launch(self, *arguments, layer=True, nodes=1, **variables):
+    def launch(self, *arguments, layer=True, nodes=1, timeout=110, **variables):
         """Runs the launcher. With `layer`, that is under `peermap run --mpi`."""
         folders = ["tests/fake_gpu/cuda", self.tree / "lib"]
         environment = {
@@ -72,7 +73,7 @@ class Mpi:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            timeout=110,
+            timeout=timeout,
             check=False,
         )
         return Job(done.returncode, done.stdout)

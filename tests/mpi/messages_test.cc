@@ -141,8 +141,8 @@ TEST(Messages, ARankWithOnlyHostBuffersReceivesInAnyOrder) {
 }
 
 TEST(Messages, ABufferedPersistentSendIsStartedAgainBeforeItIsReceived) {
-  std::vector<char> attached(kLarge * sizeof(int) * 4);
-  MPI_Buffer_attach(attached.data(), static_cast<int>(attached.size()));
+  const Array attached(Words(4 * kLarge));
+  MPI_Buffer_attach(attached.data(), attached.count() * sizeof(int));
   const Array array(Words(kLarge, 0));
   MPI_Request request;
   MPI_Bsend_init(array.data(), kLarge, MPI_INT, Next(), 0, MPI_COMM_WORLD, &request);
@@ -159,6 +159,7 @@ TEST(Messages, ABufferedPersistentSendIsStartedAgainBeforeItIsReceived) {
   void* detached = nullptr;
   int size = 0;
   MPI_Buffer_detach(static_cast<void*>(&detached), &size);
+  EXPECT_EQ(detached, attached.data());
 }
 
 TEST(Messages, ASmallSendIsBuffered) {

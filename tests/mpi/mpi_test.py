@@ -125,8 +125,9 @@ def test_fortran_takes_gpu_buffers(mpi, bindings, tmp_path):
     wrapper = "/usr/bin/mpifort.openmpi" if mpi.libraries else mpi.launcher.with_name("mpifort")
     source = ["-cpp", "-w", "-fallow-argument-mismatch", f"-D{bindings}", "tests/mpi/program.f90"]
     driver = Path("tests/fake_gpu/cuda/libcuda.so.1").resolve()
+    linking = f"-Wl,--allow-shlib-undefined,-rpath,{mpi.launcher.parent.parent}/lib"
     subprocess.run(
-        [wrapper, *source, driver, "-Wl,--allow-shlib-undefined", "-o", tmp_path / "program"],
+        [wrapper, *source, driver, linking, "-o", tmp_path / "program"],
         env={"PATH": "/usr/bin:/bin", "HOME": tmp_path, "OMPI_FC": compiler, "MPICH_FC": compiler},
         check=True,
     )

@@ -55,9 +55,9 @@ size_t Shadow::size() const {
   return size;
 }
 
-void Shadow::Copy(size_t bytes, bool down) const {
+void Shadow::Copy(std::span<const Elements> pieces, size_t bytes, bool down) const {
   Blocks blocks;
-  for (const Elements& piece : pieces_) {
+  for (const Elements& piece : pieces) {
     for (const Block& block : piece.Cover(std::min(bytes, piece.size()))) Append(blocks, block);
   }
   Copies copies;

@@ -2,8 +2,8 @@
 #ifndef PEERMAP_INTEGRATIONS_MPI_BUFFERS_SHADOW_H_
 #define PEERMAP_INTEGRATIONS_MPI_BUFFERS_SHADOW_H_
 
-#include <functional>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "integrations/mpi/buffers/elements.h"
@@ -21,12 +21,14 @@ class Shadow {
   void* Translate(int64_t address) const { return reinterpret_cast<void*>(address + shift_); }
   size_t size() const;
 
-  void Download() const { Copy(SIZE_MAX, /*down=*/true); }
+  void Download() const { Copy(pieces_, SIZE_MAX, /*down=*/true); }
   // Of each piece, at most the first `bytes` bytes.
-  void Upload(size_t bytes = SIZE_MAX) const { Copy(bytes, /*down=*/false); }
+  void Upload(size_t bytes = SIZE_MAX) const { Copy(pieces_, bytes, /*down=*/false); }
+  void DownloadPiece(size_t index) const { Copy({&pieces_.at(index), 1}, SIZE_MAX, /*down=*/true); }
+  void UploadPiece(size_t index) const { Copy({&pieces_.at(index), 1}, SIZE_MAX, /*down=*/false); }
 
  private:
-  void Copy(size_t bytes, bool down) const;
+  void Copy(std::span<const Elements> pieces, size_t bytes, bool down) const;
 
   std::vector<Elements> pieces_;
   std::optional<Device> gpu_;

@@ -18,7 +18,7 @@ class Function:
     prefix: str
     # The prefix under which the headers declare it.
     declared: str
-    form: str = "Blocking"
+    form: str
 
 
 def _started(name: str) -> str:
@@ -31,7 +31,8 @@ def _expand(name: str, entry: dict[str, Any]) -> Iterator[Function]:
     forms = entry.get("forms", "").split()
     prefix = entry.get("prefix", "MPI_")
     takes = tuple(entry["takes"].split())
-    blocking = Function(name, takes, entry["does"], entry.get("since", 3), prefix, prefix)
+    since, form = entry.get("since", 3), entry.get("form", "Blocking")
+    blocking = Function(name, takes, entry["does"], since, prefix, prefix, form)
     common = tuple(parameter for parameter in blocking.parameters if parameter != "status")
     functions = [blocking]
     if "started" in forms:

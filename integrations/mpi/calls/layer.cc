@@ -6,6 +6,7 @@
 #include "integrations/mpi/messages/receive.h"
 #include "integrations/mpi/messages/send.h"
 #include "integrations/mpi/requests/completion.h"
+#include "integrations/mpi/staging/partitioned.h"
 #include "integrations/mpi/streams/enqueue.h"
 #include "integrations/mpi/streams/stream_objects.h"
 

@@ -1,5 +1,6 @@
 #include "integrations/mpi/staging/staged_call.h"
 
+#include "integrations/mpi/base/handle_table.h"
 #include "integrations/mpi/requests/request.h"
 
 namespace peermap::mpi {
@@ -50,6 +51,15 @@ class StagedRequest final : public Request {
 
   const StandIns stand_ins_;
 };
+
+using SplitCollectives = HandleTable<MPI_File, const StandIns>;
+
+struct Room {
+  void* given;
+  Shadow shadow;
+};
+// By the address that the host has.
+using Rooms = HandleTable<void*, const Room>;
 
 // No representation takes more than four times the bytes, and a short header.
 std::optional<GpuBuffer> FindPacked(const Packed& packed, const Operand& elements, Use use) {
@@ -111,6 +121,38 @@ int Pack(const HostCall& call, const Operand& elements, const Packed& packed) {
 int Unpack(const HostCall& call, const Packed& packed, const Operand& elements) {
   return CallStaged(
       call, {}, {FindPacked(packed, elements, Use::kRead), GpuBuffer::Of(elements, Use::kUpdate)});
+}
+
+int BeginSplit(const HostCall& call, MPI_File file, const std::optional<GpuBuffer>& buffer) {
+  if (!buffer) return call();
+  const auto stand_ins = std::make_shared<const StandIns>(GpuBuffers{buffer});
+  stand_ins->Download();
+  Check(call());
+  PerProcess<SplitCollectives>().Set(file, stand_ins);
+  return MPI_SUCCESS;
+}
+
+int EndSplit(const HostCall& call, MPI_File file) {
+  Check(call());
+  if (const auto stand_ins = PerProcess<SplitCollectives>().Take(file)) stand_ins->Upload();
+  return MPI_SUCCESS;
+}
+
+int AttachRoom(const HostCall& call, Parameter room, MPI_Count size) {
+  const auto buffer = GpuBuffer::Of(One(room, size, MPI_BYTE), Use::kWrite);
+  if (!buffer) return call();
+  const auto own = std::make_shared<const Room>(*room, Shadow(buffer->pieces, buffer->gpu));
+  *room = own->shadow.Translate(buffer->pieces[0].address);
+  Check(call());
+  PerProcess<Rooms>().Set(*room, own);
+  return MPI_SUCCESS;
+}
+
+int DetachRoom(const HostCall& call, void* room) {
+  Check(call());
+  void*& detached = *static_cast<void**>(room);
+  if (const auto own = PerProcess<Rooms>().Take(detached)) detached = own->given;
+  return MPI_SUCCESS;
 }
 
 int CallUnstaged(const HostCall& call, std::initializer_list<Operand> operands) {

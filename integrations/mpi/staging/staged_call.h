@@ -36,6 +36,15 @@ struct Packed {
 int Pack(const HostCall& call, const Operand& elements, const Packed& packed);
 int Unpack(const HostCall& call, const Packed& packed, const Operand& elements);
 
+// A split collective on a file. Its stand-in lasts until its end.
+int BeginSplit(const HostCall& call, MPI_File file, const std::optional<GpuBuffer>& buffer);
+int EndSplit(const HostCall& call, MPI_File file);
+
+// The room for buffered sends. The program never sees its contents, so host memory can replace it.
+int AttachRoom(const HostCall& call, Parameter room, MPI_Count size);
+// `room` points to the pointer that the call fills.
+int DetachRoom(const HostCall& call, void* room);
+
 // For a call that cannot be staged, since it uses the buffer after it has returned. Throws unless
 // the host can use the buffers as they are.
 int CallUnstaged(const HostCall& call, std::initializer_list<Operand> operands);
