@@ -85,11 +85,12 @@ Status Transfer::StartOn(StreamBatch& batch, bool blocks) {
   return copy->End();
 }
 
-// A guarded copy is a kernel, which cannot reach another GPU's memory without peer access.
 void Transfer::GuardCopies(const Stream& stream) {
   Backend& backend = *PerProcess<Backends>().Loaded(stream.backend());
-  const uintptr_t buffer = route_.buffer.base.device;
-  if (buffer == 0 || backend.Admit(stream.place(), buffer, 1).ok()) mover_.Guard(guard_);
+  const auto suits = [&](const Block& block) {
+    return block.base.device == 0 || backend.CanGuard(stream.place(), block.base.device);
+  };
+  if (suits(route_.buffer) && suits(route_.far) && suits(route_.scratch)) mover_.Guard(guard_);
 }
 
 void Transfer::WaitFor(StreamBatch& batch, const Cell& cell, uint64_t value) const {

@@ -12,6 +12,8 @@ namespace {
 constexpr int kStalledTicks = 10;
 // And before its operations are taken to be blocked, rather than under way.
 constexpr int kBlockedTicks = 20;
+// The same for a stream that may only be running a long kernel.
+constexpr int kDoubtfulTicks = 100;
 
 }  // namespace
 
@@ -150,7 +152,8 @@ auto StreamMonitor::EndDeadlocks(Tracks::iterator first) -> Tracks::iterator {
            .operation = entry.operation.get(),
            .waits = entry.waits,
            .suspect = !entry.ended && entry.SharesQueue() && &entry == &track.entries.front(),
-           .doubtful = sharing && &entry == &track.entries.front(),
+           .doubtful =
+               sharing && track.stalled >= kDoubtfulTicks && &entry == &track.entries.front(),
            .shares_stream = !entry.ended && entry.room == Room::kSharesStream});
     }
   }

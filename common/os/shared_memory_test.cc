@@ -7,8 +7,8 @@
 #include <bit>
 
 // What UCX 1.13 puts in the place of libc's.
-extern "C" void* mremap(void* old, size_t old_size, size_t size, int flags,
-                        ...) noexcept {  // NOLINT
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" void* mremap(void* old, size_t old_size, size_t size, int flags, ...) noexcept {
   return std::bit_cast<void*>(syscall(SYS_mremap, old, old_size, size, flags, nullptr));
 }
 

@@ -215,6 +215,13 @@ class GpuBackend final : public Backend {
     return gpu_.kernels.Load(place, module).status();
   }
 
+  bool CanGuard(const DeviceContext& place, uintptr_t address) override {
+    const PointerFacts facts = gpu_->describe(address);
+    const bool foreign =
+        facts.origin == PointerFacts::Origin::kLegacy && facts.context != place.context;
+    return !foreign && gpu_.kernels.HasCopy(place) && LetKernelsReach(gpu_, place, address, 1);
+  }
+
   bool Works(const DeviceContext& place) override {
     if (!gpu_.Exists(place)) return false;
     const Gpu::Scope scope(gpu_, place.context);

@@ -42,6 +42,12 @@ Result<void*> Kernels::Load(const DeviceContext& place, Module module) {
   return loaded_.emplace(key, kernel).first->second;
 }
 
+bool Kernels::HasCopy(const DeviceContext& place) {
+  const MutexLock lock(mutex_);
+  const auto found = loaded_.find({place.id, Module::kCopy});
+  return found != loaded_.end() && found->second != nullptr;
+}
+
 Status Kernels::Launch(void* kernel, size_t items, bool guarded, void* stream, void** parameters) {
   const size_t blocks = std::clamp<size_t>((items + kBlockThreads - 1) / kBlockThreads, 1,
                                            guarded ? kMostGuardedBlocks : kMostBlocks);
