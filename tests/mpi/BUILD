@@ -12,7 +12,7 @@ _BUILDS = {
     name = build + "_test",
     testonly = True,
     srcs = glob([
-        "*.cc",
+        "*_test.cc",
         "*.h",
     ]),
     linkopts = ["-ldl"],
@@ -25,11 +25,19 @@ _BUILDS = {
     ],
 ) for build, library in _BUILDS.items()]
 
+cc_binary(
+    name = "libother_mpi.so",
+    testonly = True,
+    srcs = ["other_mpi.cc"],
+    linkshared = True,
+)
+
 [pytest(
     name = name,
     backend = "cuda",
     data = [build + "_test" for build in _BUILDS] + glob(["*.py"]) + [
         "cluster.sh",
+        "libother_mpi.so",
         "program.f90",
         "//integrations/mpi:calls/openmpi.conf",
         "//integrations/mpi:libraries",

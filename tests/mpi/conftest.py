@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-_ISOLATE = "unshare --map-root-user --net --uts --mount --pid --kill-child --mount-proc".split()
+_ISOLATE = ("unshare", "--map-root-user", "--net", "--uts", "--pid", "--kill-child", "--mount-proc")
 _SETTINGS = {
     "HOME": "/run/local",
     "OMPI_ALLOW_RUN_AS_ROOT": "1",

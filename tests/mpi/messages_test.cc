@@ -349,6 +349,7 @@ TEST(Threads, ShareATagAndLoseNoMessage) {
   constexpr int kEach = 30;
   std::atomic<int64_t> sum = 0;
   std::vector<std::jthread> threads;
+  threads.reserve(kThreads);
   for (int thread = 0; thread < kThreads; ++thread) {
     threads.emplace_back([&, thread] {
       const Array out({0, 0}, kPlaces.at(thread != 0));
@@ -424,7 +425,7 @@ TEST(Once, EachRankSendsAndReduces) {
   EXPECT_EQ(in.Read(), Words(kLarge, Size()));
   if (const char* command = std::getenv("PEERMAP_TEST_COMMAND");
       command != nullptr && Rank() == 0) {
-    EXPECT_EQ(std::system(command), 0);  // NOLINT(cert-env33-c)
+    EXPECT_EQ(std::system(command), 0);  // NOLINT(bugprone-command-processor)
   }
 }
 

@@ -133,3 +133,16 @@ def test_fortran_takes_gpu_buffers(mpi, bindings, tmp_path):
     )
     traffic = mpi.passes_program(tmp_path / "program").traffic(0)
     assert traffic["direct"] + traffic["spilled"] == traffic["own_collectives"] == 8
+
+
+def test_an_unknown_mpi_that_python_has_loaded_keeps_its_calls(tree):
+    program = "import ctypes; print(ctypes.CDLL('tests/mpi/libother_mpi.so').CallBoth())"
+    done = subprocess.run(
+        [sys.executable, "-c", program],
+        env={"LD_PRELOAD": tree / "lib/libpeermap_mpi.so"},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert done.stdout == "73\n"
+    assert "runs without the MPI layer" in done.stderr

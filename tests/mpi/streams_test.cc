@@ -25,7 +25,7 @@ class Streams : public ::testing::Test {
     CALL(Stream_comm_create)(MPI_COMM_WORLD, stream, &comm);
     MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
   }
-  ~Streams() override {
+  void TearDown() override {
     EXPECT_EQ(MPI_Comm_free(&comm), MPI_SUCCESS);
     CALL(Stream_free)(&stream);
     Gpu().DestroyStream(native);
@@ -75,6 +75,19 @@ TEST_F(Streams, StartedMessagesAndAReductionFollowEachOther) {
   EXPECT_EQ(out.Read(), Words(8, 1));
   EXPECT_EQ(host.Read(), Counting(2, Previous()));
   EXPECT_EQ(CountOf(statuses[0]), 8);
+}
+
+TEST_F(Streams, ManyMessagesPassOneThatIsStillAwaited) {
+  std::array<MPI_Request, 2> requests{};
+  CALL(Irecv_enqueue)(in.data() + 1, 1, MPI_INT, Rank(), 1, comm, &requests[1]);
+  for (int i = 0; i < 600; ++i) {
+    CALL(Irecv_enqueue)(in.data(), 1, MPI_INT, Rank(), 0, comm, requests.data());
+    CALL(Send_enqueue)(out.data(), 1, MPI_INT, Rank(), 0, comm);
+    ASSERT_EQ(MPI_Wait(requests.data(), MPI_STATUS_IGNORE), MPI_SUCCESS);
+  }
+  CALL(Send_enqueue)(out.data(), 1, MPI_INT, Rank(), 1, comm);
+  EXPECT_EQ(MPI_Wait(&requests[1], MPI_STATUS_IGNORE), MPI_SUCCESS);
+  Gpu().SynchronizeStream(native);
 }
 
 TEST_F(Streams, WhatCannotBeEnqueuedGivesAnError) {

@@ -7,7 +7,7 @@ Under --config=separate each source is compiled by itself.
 
 def _batch(ctx):
     # Clang's analyzer looks into the sources that a file includes only if the file has this name.
-    batch = ctx.actions.declare_file("UnifiedSource_%s.cc" % ctx.label.name)
+    batch = ctx.actions.declare_file("UnifiedSource_%s.cc" % ctx.label.name.replace("/", "_"))
     lines = ['#include "%s"  // NOLINT\n' % source.path for source in ctx.files.srcs]
     ctx.actions.write(batch, "".join(lines))
     return [DefaultInfo(files = depset([batch]))]

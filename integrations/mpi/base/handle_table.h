@@ -23,9 +23,9 @@ class HandleTable {
     return found != states_.end() ? found->second : nullptr;
   }
 
-  Pointer FindOrAdd(Handle handle, Pointer state) {
+  Pointer FindOrAdd(Handle handle, const Pointer& state) {
     const std::lock_guard lock(mutex_);
-    return states_.try_emplace(handle, std::move(state)).first->second;
+    return states_.try_emplace(handle, state).first->second;
   }
 
   void Set(Handle handle, Pointer state) {

@@ -17,7 +17,8 @@ struct Elements {
   }
 
   size_t size() const { return type ? count * type->size : 0; }
-  bool empty() const { return count == 0 || (type && size() == 0); }
+  // Unlike a size of zero, this is false for arguments that MPI forbids.
+  bool has_no_bytes() const { return count == 0 || (type && size() == 0); }
   // The address of the lowest byte, and the one after the highest. The size must not be zero.
   int64_t lowest() const;
   int64_t end() const;

@@ -21,6 +21,7 @@ void* Convert(Function wrapper) {
 
 }  // namespace
 
+// NOLINTNEXTLINE(readability-function-size): its body is generated.
 void PeermapMpiAttach(void* library, Route* routes) {
   SetHost(library);
 #include "integrations/mpi/layer.inc"

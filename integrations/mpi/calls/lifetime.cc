@@ -121,7 +121,7 @@ int Initialize(const HostCall& call) {
   Check(call());
   int level = 0;
   Check(HOST(Query_thread)(&level));
-  has_threads = level == MPI_THREAD_MULTIPLE;
+  if (level == MPI_THREAD_MULTIPLE) has_threads = true;
   MPI_Comm world = MeetAllRanks();
   reports = WantsReport(world);
   PerProcess<Node>().Join(world);

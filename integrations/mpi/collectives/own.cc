@@ -121,9 +121,7 @@ bool AwaitTally(const Team& team) {
   std::optional<bool> unanimous;
   Await([&] {
     unanimous = team.Tally();
-    // Another rank may need the host's progress here before it can reach the collective.
-    int found = 0;
-    if (!unanimous) HOST(Iprobe)(0, 0, PerProcess<Node>().comm(), &found, MPI_STATUS_IGNORE);
+    if (!unanimous) PerProcess<Node>().AdvanceHost();
     return unanimous.has_value();
   });
   return unanimous == true;

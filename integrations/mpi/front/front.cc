@@ -37,6 +37,7 @@ std::span<Route> Routes();
 
 pthread_once_t attaching = PTHREAD_ONCE_INIT;
 std::atomic<bool> attached = false;
+void* host = nullptr;
 // Where the host's code lies.
 uintptr_t host_start = 0;
 uintptr_t host_size = 0;
@@ -52,21 +53,45 @@ int NoteHostCode(dl_phdr_info* object, size_t /*size*/, void* function) {
   return 0;
 }
 
-const Build* FindBuild(void** host) {
-  for (const Build& build : kBuilds) {
-    // The layer needs some of the host's variables, which Python would have loaded privately.
-    *host = dlopen(build.host, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);
-    if (*host != nullptr) return &build;
+// The library that would have served the program's calls, or null. Python loads it privately.
+void* FindAnyHost() {
+  Dl_info own{};
+  dladdr(&attaching, &own);
+  for (const link_map* object = _r_debug.r_map; object != nullptr; object = object->l_next) {
+    void* library = dlopen(object->l_name, RTLD_LAZY | RTLD_NOLOAD);
+    Dl_info owner{};
+    if (library != nullptr && dladdr(dlsym(library, "MPI_Init"), &owner) != 0 &&
+        owner.dli_fbase != own.dli_fbase && *object->l_name != '\0') {
+      return library;
+    }
+    if (library != nullptr) dlclose(library);
   }
-  *host = RTLD_NEXT;
   return nullptr;
+}
+
+const Build* FindBuild(void** found) {
+  for (const Build& build : kBuilds) {
+    // The layer needs some of the host's variables.
+    *found = dlopen(build.host, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);
+    if (*found != nullptr) return &build;
+  }
+  *found = FindAnyHost();
+  return nullptr;
+}
+
+// The next profiling library's function of that name, or else the host's.
+void* FindNext(const char* symbol) {
+  void* next = dlsym(RTLD_NEXT, symbol);
+  return next != nullptr || host == nullptr ? next : dlsym(host, symbol);
 }
 
 bool IsAbsent(const char* symbol) {
   if (*symbol == 'P') ++symbol;
   if (std::strncmp(symbol, "MPI_", 4) != 0) return false;
   for (const Route& route : Routes()) {
-    if (route.host == nullptr && std::strcmp(route.symbol + 1, symbol) == 0) return true;
+    if (route.host == nullptr && route.tool == nullptr &&
+        std::strcmp(route.symbol + 1, symbol) == 0)
+      return true;
   }
   return false;
 }
@@ -83,11 +108,10 @@ void HideAbsentCalls() {
 }
 
 void Attach() {
-  void* host = nullptr;
   const Build* build = FindBuild(&host);
-  for (Route& route : Routes()) {
+  for (Route& route : host != nullptr ? Routes() : std::span<Route>()) {
     route.host = route.layer = dlsym(host, route.symbol);
-    void* next = dlsym(RTLD_NEXT, route.symbol + 1);
+    void* next = FindNext(route.symbol + 1);
     if (next != dlsym(host, route.symbol + 1) || build == nullptr) route.tool = next;
   }
   dl_iterate_phdr(NoteHostCode, Routes().front().host);
@@ -117,16 +141,17 @@ void* Choose(size_t index, const void* caller) {
 
 // Until the program has loaded an MPI, it does not attach.
 bool TryToAttach() {
-  void* host = nullptr;
-  if (attached || FindBuild(&host) != nullptr || dlsym(RTLD_NEXT, "PMPI_Init") != nullptr) {
-    pthread_once(&attaching, Attach);
-  }
+  void* found = nullptr;
+  if (!attached) FindBuild(&found);
+  if (found != nullptr) pthread_once(&attaching, Attach);
   return attached;
 }
 
-int HasLayer() {
+int AnswerQuery(const char* symbol) {
   if (!TryToAttach()) return 0;
-  return Routes().front().layer != Routes().front().host ? 1 : 0;
+  if (Routes().front().layer != Routes().front().host) return 1;
+  void* query = FindNext(symbol);
+  return query != nullptr ? reinterpret_cast<int (*)()>(query)() : 0;
 }
 
 }  // namespace
@@ -158,14 +183,14 @@ int MPI_Initialized(int* flag) {
   *flag = 0;
   if (!TryToAttach()) return 0;
   HideAbsentCalls();
-  static std::atomic<void*> host = nullptr;
-  if (host == nullptr) host = dlsym(RTLD_NEXT, "MPI_Initialized");
-  return reinterpret_cast<int (*)(int*)>(host.load())(flag);
+  static std::atomic<void*> next = nullptr;
+  if (next == nullptr) next = FindNext(__func__);
+  return next != nullptr ? reinterpret_cast<int (*)(int*)>(next.load())(flag) : 0;
 }
 
-int MPIX_Query_cuda_support() { return HasLayer(); }
-int MPIX_Query_hip_support() { return HasLayer(); }
-int MPIX_Query_rocm_support() { return HasLayer(); }
+int MPIX_Query_cuda_support() { return AnswerQuery(__func__); }
+int MPIX_Query_hip_support() { return AnswerQuery(__func__); }
+int MPIX_Query_rocm_support() { return AnswerQuery(__func__); }
 }
 // NOLINTEND(readability-identifier-naming)
 

@@ -12,7 +12,7 @@ int Exchange(const HostCall& call, const Message& out, const Message& in, MPI_St
   const Elements sent = out.elements();
   if (call.form() == Form::kBlocking && MayBlockInHost() && !sent.FindGpu() &&
       !in.elements().FindGpu()) {
-    if (sent.empty()) CountEmpty(Communicator::Of(out.comm).get(), out.peer, out.tag);
+    if (sent.has_no_bytes()) CountEmpty(Communicator::Of(out.comm).get(), out.peer, out.tag);
     return ReceiveInHost(call, in, status);
   }
   const bool replaces = out.buffer == in.buffer && out.type == in.type;

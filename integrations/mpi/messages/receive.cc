@@ -56,7 +56,8 @@ class Receiving final : public Request, private Inbox::Open {
       message_.buffer = shadow_->Translate(room_.address);
     }
     // Without room for a byte, a truncated message would look like an empty one.
-    if (room_.empty()) message_ = {&spare_, 1, MPI_BYTE, message.peer, message.tag, message.comm};
+    if (room_.has_no_bytes())
+      message_ = {&spare_, 1, MPI_BYTE, message.peer, message.tag, message.comm};
   }
 
   void Post() {
@@ -119,7 +120,7 @@ class Receiving final : public Request, private Inbox::Open {
 
   void Amend(MPI_Status& status) override {
     if (incoming_) return Describe(*incoming_, status);
-    if (!room_.empty() || BytesIn(status) == 0) return;
+    if (!room_.has_no_bytes() || BytesIn(status) == 0) return;
     SetBytes(status, 0);
     if (host_result_ == MPI_SUCCESS) ThrowTruncated();
   }

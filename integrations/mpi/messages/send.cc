@@ -94,7 +94,7 @@ class Sending final : public Request {
 
   // For giving the bytes themselves to the host.
   void Prepare() {
-    if (elements_.empty()) CountEmpty(communicator(), message_.peer, message_.tag);
+    if (elements_.has_no_bytes()) CountEmpty(communicator(), message_.peer, message_.tag);
     if (shadow_) shadow_->Download();
     Traffic& traffic = PerProcess<Traffic>();
     if (gpu_) (shadow_ ? traffic.staged : traffic.passed) += elements_.size();
@@ -152,7 +152,7 @@ int Send(const HostCall& call, Mode mode, const Message& message) {
   Lane::RefuseUnqueued(message.comm);
   const Elements elements = message.elements();
   const std::optional<Device> gpu = elements.FindGpu();
-  if (!gpu && !elements.empty()) return call();
+  if (!gpu && !elements.has_no_bytes()) return call();
   if (!gpu && call.form() != Form::kPersistent) {
     CountEmpty(Communicator::Of(message.comm).get(), message.peer, message.tag);
     return call();

@@ -29,7 +29,7 @@ void Node::Join(MPI_Comm world) {
     Check(HOST(Comm_free)(&candidates));
     (member ? comm_ : candidates) = part;
   }
-  if (comm_ == MPI_COMM_NULL) return;
+  if (memory_ == nullptr) return;
   Check(HOST(Comm_rank)(comm_, &index_));
   Check(HOST(Comm_size)(comm_, &size_));
   sem_init(&mailbox(index_).bell, /*pshared=*/1, 0);
@@ -69,6 +69,11 @@ void Node::Leave() {
 std::atomic<uint32_t>& Node::EmptiesFor(const Address& address, int receiver) const {
   Empties& pair = reinterpret_cast<Empties*>(&mailbox(size_))[(receiver * size_) + address.sender];
   return pair[(address.communicator + address.tag) % pair.size()];
+}
+
+void Node::AdvanceHost() const {
+  int found = 0;
+  HOST(Iprobe)(0, 0, comm_, &found, MPI_STATUS_IGNORE);
 }
 
 void* Node::SmallSpillOf(const Offer& offer) const {

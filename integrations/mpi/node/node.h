@@ -24,6 +24,9 @@ class Node {
   MPI_Comm comm() const { return comm_; }
   const Client& client() const { return client_; }
 
+  // Another rank may need the host's progress here, while this one waits for something else.
+  void AdvanceHost() const;
+
   Mailbox& mailbox(int index) const { return static_cast<Mailbox*>(memory_)[index]; }
   std::atomic<uint32_t>& EmptiesFor(const Address& address, int receiver) const;
   void* SmallSpillOf(const Offer& offer) const;

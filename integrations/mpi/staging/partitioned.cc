@@ -26,6 +26,20 @@ class Partitioned final : public Request {
     copied_[partition] = true;
   }
 
+  // Another thread may be asking for a partition, so they are all uploaded under the Lock.
+  bool IsReady() override {
+    if (!Request::IsReady()) return false;
+    try {
+      for (int64_t i = 0; receives_ && host_result_ == MPI_SUCCESS && i < std::ssize(copied_);
+           ++i) {
+        Copy(i);
+      }
+    } catch (const Error&) {
+      failure_ = std::current_exception();
+    }
+    return true;
+  }
+
   const Shadow shadow;
 
  private:
@@ -35,13 +49,12 @@ class Partitioned final : public Request {
     Request::Begin();
   }
   void Deliver() override {
-    for (size_t i = 0; receives_ && host_result_ == MPI_SUCCESS && i < copied_.size(); ++i) {
-      if (!copied_[i]) shadow.UploadPiece(i);
-    }
+    if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
   }
 
   const bool receives_;
   std::vector<bool> copied_;
+  std::exception_ptr failure_;
 };
 
 }  // namespace

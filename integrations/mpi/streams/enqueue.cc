@@ -1,6 +1,8 @@
 #include "integrations/mpi/streams/enqueue.h"
 
 #include "integrations/mpi/collectives/arithmetic.h"
+#include "integrations/mpi/node/node.h"
+#include "integrations/mpi/requests/progress.h"
 #include "integrations/mpi/requests/request.h"
 #include "integrations/mpi/streams/lane.h"
 
@@ -16,8 +18,9 @@ class Enqueued final : public Request {
         source_(sends ? std::nullopt : std::optional(message.peer)) {}
 
   bool IsReady() override {
-    return in_stream_ || !transfer_ ||
-           peermap_request_synchronize(transfer_->get(), 0, nullptr) != PEERMAP_TIMEOUT;
+    if (in_stream_ || !transfer_) return true;
+    PerProcess<Node>().AdvanceHost();
+    return peermap_request_synchronize(transfer_->get(), 0, nullptr) != PEERMAP_TIMEOUT;
   }
   int Cancel() override { return MPI_SUCCESS; }
 
@@ -85,7 +88,13 @@ int EnqueueAllReduce(const HostCall& call, const Collective& collective) {
     return MPI_SUCCESS;
   }
   if (output.count > INT_MAX) throw Failure(MPI_ERR_COUNT, "this reduction has too many elements");
-  StreamRef(lane->stream()).Synchronize();
+  peermap_status status = PEERMAP_TIMEOUT;
+  Await([&] {
+    PerProcess<Node>().AdvanceHost();
+    if (status == PEERMAP_TIMEOUT) status = peermap_stream_synchronize(lane->stream(), 0);
+    return status != PEERMAP_TIMEOUT;
+  });
+  detail::Check(status);
   const auto blocking = [&] {
     return HOST(Allreduce)(*collective.input.buffer, *output.buffer, static_cast<int>(output.count),
                            output.type, collective.op, collective.comm);
@@ -94,8 +103,14 @@ int EnqueueAllReduce(const HostCall& call, const Collective& collective) {
 }
 
 int FreeCommunicator(const HostCall& call, const MPI_Comm* comm) {
-  if (const auto lane = comm != nullptr ? Lane::Of(*comm) : nullptr) lane->CheckEarlier();
-  return Communicator::End(call, comm);
+  int earlier = MPI_SUCCESS;
+  try {
+    if (const auto lane = comm != nullptr ? Lane::Of(*comm) : nullptr) lane->CheckEarlier();
+  } catch (const std::exception&) {
+    earlier = Raise(call.name(), {*comm});
+  }
+  const int result = Communicator::End(call, comm);
+  return result != MPI_SUCCESS ? result : earlier;
 }
 
 }  // namespace peermap::mpi

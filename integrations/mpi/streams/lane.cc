@@ -28,14 +28,6 @@ void Fill(void* argument) {
 
 }  // namespace
 
-std::optional<TransferInfo> TestTransfer(const peermap::Request& request) {
-  auto info = detail::Sized<TransferInfo>();
-  const peermap_status status = peermap_request_synchronize(request.get(), 0, &info);
-  if (status == PEERMAP_TIMEOUT) return std::nullopt;
-  detail::Check(status);
-  return info;
-}
-
 void FillStatus(const peermap::Request* request, int source, MPI_Status& status) {
   const TransferInfo info = request != nullptr ? request->Synchronize() : TransferInfo{};
   status = EmptyStatus();
@@ -77,7 +69,7 @@ std::shared_ptr<peermap::Request> Lane::Post(const Message& message, bool sends,
   const Elements elements = message.elements();
   if (!elements.type) throw Failure(MPI_ERR_ARG, "the count is negative or the datatype is null");
   const std::optional<Block> block =
-      elements.empty() ? BlockAt(nullptr, 0) : elements.AsGpuBlock(elements.size());
+      elements.has_no_bytes() ? BlockAt(nullptr, 0) : elements.AsGpuBlock(elements.size());
   if (!block) {
     throw Failure(MPI_ERR_TYPE, "an enqueued message must be contiguous, or a 2D or 3D block");
   }
@@ -103,15 +95,21 @@ void Lane::FillLater(std::shared_ptr<peermap::Request> receive, int source, MPI_
   filled_->Wait(stream_, ++fills_);
 }
 
+// A receive that has ended still takes one of its channel's slots while it is kept here.
 void Lane::CheckEarlier() {
-  while (!receives_.empty()) {
-    const std::optional<TransferInfo> info = TestTransfer(*receives_.front());
-    if (!info) return;
-    receives_.pop_front();
-    if ((info->flags & PEERMAP_TRUNCATED) != 0) {
+  constexpr size_t kMostUnchecked = 32;
+  const bool all = receives_.size() >= pending_ + kMostUnchecked;
+  for (auto next = receives_.begin(); next != receives_.end();) {
+    auto info = detail::Sized<TransferInfo>();
+    const peermap_status status = peermap_request_synchronize((*next)->get(), 0, &info);
+    if (status == PEERMAP_TIMEOUT && !all) break;
+    next = status == PEERMAP_TIMEOUT ? std::next(next) : receives_.erase(next);
+    if (status != PEERMAP_TIMEOUT) detail::Check(status);
+    if ((info.flags & PEERMAP_TRUNCATED) != 0) {
       throw Failure(MPI_ERR_TRUNCATE, "an earlier enqueued message was longer than its buffer");
     }
   }
+  if (all || receives_.size() < pending_) pending_ = receives_.size();
 }
 
 }  // namespace peermap::mpi

@@ -2,7 +2,7 @@
 #ifndef PEERMAP_INTEGRATIONS_MPI_STREAMS_LANE_H_
 #define PEERMAP_INTEGRATIONS_MPI_STREAMS_LANE_H_
 
-#include <deque>
+#include <list>
 
 #include "integrations/mpi/messages/message.h"
 #include "integrations/mpi/node/communicator.h"
@@ -34,14 +34,14 @@ class Lane {
   const peermap_stream stream_;
   const Group group_;
   std::vector<Channel> channels_;
-  std::deque<std::shared_ptr<peermap::Request>> receives_;
+  std::list<std::shared_ptr<peermap::Request>> receives_;
+  // How many of them were under way when all were last looked at.
+  size_t pending_ = 0;
   // Counts the statuses that have been filled.
   std::shared_ptr<Timeline> filled_;
   uint64_t fills_ = 0;
 };
 
-// Nothing while the transfer is under way.
-std::optional<TransferInfo> TestTransfer(const peermap::Request& request);
 // `request` has ended, or is null.
 void FillStatus(const peermap::Request* request, int source, MPI_Status& status);
 
