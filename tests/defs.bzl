@@ -15,11 +15,12 @@ SHIMS = {
     "rocm7": ("hip", "//tests/hip/rocm7:libamdhip64.so.7"),
 }
 
-# Older ROCm releases run under --config=full alone, and ASan on one release is enough.
+# Older ROCm releases run only in `.ci/run --full`. So does the newest under ASan: HIP shares all but
+# its table of functions with CUDA, and //tests/hip:driver_test checks that table.
 _SHIM_TAGS = {
     "rocm5": ["full", "no-sanitizer"],
     "rocm6": ["full", "no-sanitizer"],
-    "rocm7": ["no-tsan"],
+    "rocm7": ["no-tsan", "asan-repeat"],
 }
 
 def _program_paths():
