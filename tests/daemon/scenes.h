@@ -109,7 +109,7 @@ inline pid_t OnlyKeeperOf(const std::string& socket) {
 // 0 if no daemon is healthy there.
 inline pid_t DaemonAt(const std::string& socket) {
   const Json health = Json::Parse(Cli(socket, {"health", "--json"}).out);
-  return health["reason"].is_null() ? static_cast<pid_t>(health["daemon"]["pid"].integer()) : 0;
+  return health["daemon"].is_null() ? 0 : static_cast<pid_t>(health["daemon"]["pid"].integer());
 }
 
 // Stops whatever daemon serves the socket when this goes, and its keepers.

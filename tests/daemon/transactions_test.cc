@@ -200,9 +200,12 @@ TEST_P(Transactions, ATakeover) {
     const Version old{'a', Publish(client, 'a')};
     // Both daemons count down together, so the fault may meet either.
     faults_.Arm(GetParam(), operation);
-    RunProgram({DaemonProgram(), "--take-over", "--detach", "--socket", daemon_->socket()},
-               faults_.environment());
+    const ProgramResult successor =
+        RunProgram({DaemonProgram(), "--take-over", "--detach", "--socket", daemon_->socket()},
+                   faults_.environment());
     harmed_ = faults_.Disarm();
+    // Until it has exited, the old daemon may still accept the connection that asks who serves.
+    EXPECT_TRUE(successor.exit_status != 0 || Eventually([&] { return daemon_->Ended(); }));
     if (const pid_t serving = DaemonAt(daemon_->socket()); serving != 0) {
       EXPECT_EQ(Read(client), old);
       KillProcess(serving);
