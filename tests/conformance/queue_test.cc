@@ -195,12 +195,13 @@ TEST_F(Queues, MoreBusyStreamsThanQueuesRunOrFailButNeverHang) {
 TEST_F(Queues, ADeadlockThroughAQueueThatIsSharedUnseenEnds) {
   const auto body = [](Rank& rank) {
     const Client client = Attach();
-    const std::array streams{MakeStream(), MakeStream(), MakeStream(), MakeStream()};
+    // One at a time, so that the first queue to be shared is the first stream's.
+    std::array<Stream, 4> streams;
+    for (Stream& stream : streams) (stream = MakeStream()).Synchronize(kPatience);
     const Timeline own = client.CreateTimeline();
     const Link& other = rank.peer(1 - rank.index());
     other.Send(own.Export());
     const Timeline theirs = client.OpenTimeline(other.Receive<Token>());
-    Gpu().Synchronize();
     for (int i = 0; rank.index() == 1 && i < 3; ++i) {
       Gpu().LaunchDelay(streams.at(i).native(), kLongWait / 2);
     }
