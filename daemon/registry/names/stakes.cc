@@ -76,12 +76,19 @@ Result<Named> NameTable::Attach(Edition& edition, Stake stake) {
 
 Result<Named> NameTable::ClaimName(Edition* edition, const Stake& stake) {
   if (edition == nullptr) {
-    if (editions_.contains(stake.id))
+    // A restart may have lost the answer to this claim, and the name may have been removed since.
+    // The empty edition then stays until the last client is back.
+    const auto earlier = editions_.find(stake.id);
+    if (earlier != editions_.end() &&
+        (earlier->second.listed() || earlier->second.generation != 0 ||
+         !earlier->second.attachments.empty())) {
       return Fail(Code::kInvalidArgument, "the stake's id is taken");
+    }
     PEERMAP_TRY(quotas_.Check(stake.name.user.value_or(0), Resource::kObjects, EditionWeight({})));
     EditionRecord record{
         .id = stake.id, .name = stake.name, .state = NameState::kFilling, .writer = stake.id};
     PEERMAP_TRY(Journal(record));
+    editions_.erase(stake.id);
     edition = &AddEdition(std::move(record));
   } else {
     Standing claimed = StandingOf(*edition);

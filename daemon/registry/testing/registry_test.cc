@@ -393,5 +393,13 @@ TEST_F(RegistryTest, ARendezvousIsOneLiveObjectsAndOnlyItsUserFindsIt) {
   EXPECT_EQ(ValueOf(registry_.Find(kA, "here")).key.id, second.id);
 }
 
+TEST_F(RegistryTest, AClaimCanBeRepeatedAfterItsNameWasRemovedWhileAClientIsAway) {
+  registry_.Expect({.client = 9, .key = {{1, 2}}, .credentials = {.uid = kUser}});
+  const Stake claim{.id = MakeObjectId(kA, 1), .kind = StakeKind::kFill, .name = {.text = "w"}};
+  EXPECT_EQ(ValueOf(registry_.names().Serve(kA, claim)).taken, StakeKind::kFill);
+  ValueOf(registry_.names().Serve(kB, RemoveName{.name = claim.name}));
+  EXPECT_EQ(ValueOf(registry_.names().Serve(kA, claim)).taken, StakeKind::kFill);
+}
+
 }  // namespace
 }  // namespace peermap::internal
