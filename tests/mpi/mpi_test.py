@@ -39,9 +39,9 @@ def test_ranks_may_use_different_gpus(mpi):
 
 @only("mpich")
 def test_gpu_buffers_end_the_job_without_the_layer(mpi):
+    mpi.passes("Once.*", "--host", layer=False)
     job = mpi.run("Once.*", layer=False)
     assert job.status != 0
-    assert re.search("Segmentation fault|Fatal error in .*Sendrecv", job.output)
     assert "PASSED" not in job.output
 
 

@@ -55,6 +55,8 @@ MPI_Comm MeetAllRanks() {
     Say("MPI_Init: some ranks have not answered in " + std::to_string(seconds) +
         " s. Every rank must load libpeermap_mpi.so, so check that LD_PRELOAD reaches all nodes. "
         "If the ranks are only slow, raise PEERMAP_MPI_INIT_TIMEOUT.");
+    // A launcher may drop the output that it has not passed on when the job is aborted.
+    sleep(1);
     HOST(Abort)(MPI_COMM_WORLD, 1);
   };
   Check(HOST(Comm_idup)(MPI_COMM_WORLD, &world, &request));

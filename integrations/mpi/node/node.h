@@ -27,6 +27,7 @@ class Node {
   // Another rank may need the host's progress here, while this one waits for something else.
   void AdvanceHost() const;
 
+  // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.UndefReturn): only a joined node is asked.
   Mailbox& mailbox(int index) const { return static_cast<Mailbox*>(memory_)[index]; }
   std::atomic<uint32_t>& EmptiesFor(const Address& address, int receiver) const;
   void* SmallSpillOf(const Offer& offer) const;
