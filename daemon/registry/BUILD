@@ -31,11 +31,6 @@ cc_test(
         "testing/simulation.cc",
         "testing/simulation.h",
     ],
-    # A history takes seven times as long there, and a plain run checks all of them.
-    env = select({
-        "//tools/bazel:asan": {"PEERMAP_TEST_HISTORIES": "8"},
-        "//conditions:default": {},
-    }),
     # It has one thread.
     tags = ["no-tsan"],
     deps = [
