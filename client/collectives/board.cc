@@ -65,6 +65,13 @@ void Round::Fail(Fault fault, int rank) const {
   CloseGates(board_.seats());
 }
 
+void Round::FailToOpen(int rank, const Status& why) const {
+  if (shared_.explained.exchange(number_) != number_) {
+    shared_.cause.at(why.message().copy(shared_.cause.data(), shared_.cause.size() - 1)) = 0;
+  }
+  Fail(Fault::kUnopened, rank);
+}
+
 std::optional<int> Round::FindDissenter() const {
   for (int rank = 1; rank < board_.ranks(); ++rank) {
     if (entry(rank).signature != entry(0).signature) return rank;
@@ -87,13 +94,16 @@ Status Round::Failure() const {
   const uint64_t word = shared_.fault;
   const auto fault = static_cast<Fault>(word & 7U);
   if (fault == Fault::kDisagreed) return internal::Fail(Code::kPeerLost, DescribeDispute());
+  if (fault == Fault::kUnopened) {
+    const std::string cause(shared_.cause.begin(), std::ranges::find(shared_.cause, 0));
+    return internal::Fail(Code::kPeerLost, "rank ", RankIn(word),
+                          " could not open the buffers: ", Printable(cause));
+  }
   constexpr std::array kWhy{" has died",
                             " has left the group without calling it",
                             " has aborted the group",
                             "'s stream had lost a peer, so its data cannot be trusted",
                             "'s stream has failed",
-                            " could not open the buffers; was one freed or retired?",
-                            "",
                             " was deadlocked in a hardware queue; "};
   return internal::Fail(Code::kPeerLost, "rank ", RankIn(word), kWhy.at(static_cast<size_t>(fault)),
                         fault == Fault::kDeadlock ? kQueueRemedy : "");

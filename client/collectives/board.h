@@ -73,6 +73,9 @@ struct BoardMemory {
     Cell blocked_by;
     // A sender, a receiver, and the counts on which they disagree.
     std::array<uint64_t, 4> dispute;
+    // Why a worker could not open the buffers, and the collective for which that was written.
+    Cell explained;
+    std::array<char, 256> cause;
     alignas(64) std::array<Cell, kMostShares> done;
   };
 
@@ -126,9 +129,9 @@ class Round {
     kAborted,
     kSpoilt,
     kAbandoned,
+    kDeadlock,
     kUnopened,
     kDisagreed,
-    kDeadlock,
   };
 
   Round(const Board& board, uint64_t number)
@@ -157,6 +160,7 @@ class Round {
 
   // Only the first fault is kept. It closes the gates, so that waits can then be released.
   void Fail(Fault fault, int rank) const;
+  void FailToOpen(int rank, const Status& why) const;
   bool failed() const { return shared_.fault >> kNumberShift == number_; }
   // Why it has failed, or ok.
   Status Failure() const;

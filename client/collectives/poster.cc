@@ -7,10 +7,12 @@ namespace peermap::internal {
 namespace {
 
 constexpr auto kRoundPoll = std::chrono::microseconds(50);
-// Once a collective is posted, the call cannot be repeated, so its timeout no longer applies.
-constexpr auto kOpeningTime = std::chrono::seconds(30);
+// Once a collective is posted, the call cannot be repeated, so a short timeout no longer applies.
+constexpr auto kLeastOpeningTime = std::chrono::seconds(30);
 // About what one GPU moves over its links in a nanosecond.
 constexpr size_t kBytesPerNanosecond = 100;
+
+Deadline ForOpening(Deadline callers) { return std::max(callers, Deadline::In(kLeastOpeningTime)); }
 
 }  // namespace
 
@@ -22,11 +24,10 @@ Poster::Poster(std::shared_ptr<Member> member, const Reach& reach)
 
 // Loading a kernel waits for the context's queued work, which may itself be waiting for the
 // collective that needs the kernel. So all kernels are loaded before the first collective.
-void Poster::Prepare() const {
+void Poster::LoadKernels() {
   const Reach& reach = setting_.reach;
-  // A kernel that cannot be loaded fails only the collectives that need it.
-  for (size_t module = 0; module < kModules.size(); ++module) {
-    static_cast<void>(reach.backend().Load(reach.place(), static_cast<Module>(module)));
+  for (size_t module = 0; module < loads_.size(); ++module) {
+    loads_.at(module) = reach.backend().Load(reach.place(), static_cast<Module>(module));
   }
 }
 
@@ -45,7 +46,7 @@ Result<std::shared_ptr<Posted>> Poster::Post(Arguments arguments, Stream& stream
   if (batch.may_deadlock() && signature.verb != Verb::kBarrier) {
     PEERMAP_LET(part.guard, PerProcess<StreamWords>().Take(stream));
   }
-  PEERMAP_TRY(LoadKernels(signature));
+  PEERMAP_TRY(CheckKernel(signature));
 
   PEERMAP_LET(const TimedLock::Held posting, posting_.Take(deadline, &Background()));
   std::optional<uintptr_t> elsewhere;
@@ -77,7 +78,7 @@ Result<std::shared_ptr<Posted>> Poster::Post(Arguments arguments, Stream& stream
   }
   board_.rank(rank_).posted.store(++posted_, std::memory_order_release);
   const Result<Shares> shares =
-      Arrive(*collective, signature, sizes.input + sizes.output, part.work);
+      Arrive(*collective, signature, sizes.input + sizes.output, part.work, deadline);
   if (!shares.ok()) {
     for (size_t share = 0; captured && share < setting_.shares; ++share)
       *LinkOf(round, rank_, share).state |= Link::kOffererLeft;
@@ -85,10 +86,11 @@ Result<std::shared_ptr<Posted>> Poster::Post(Arguments arguments, Stream& stream
     return shares.status();
   }
   part.shares = *shares;
-  if (part.shares != 0 &&
-      !part.work.Open(setting_, round, signature, rank_, part.offering, Deadline::In(kOpeningTime))
-           .ok()) {
-    round.Fail(Round::Fault::kUnopened, rank_);
+  const Status opened = part.shares == 0 ? Status()
+                                         : part.work.Open(setting_, round, signature, rank_,
+                                                          part.offering, ForOpening(deadline));
+  if (!opened.ok()) {
+    round.FailToOpen(rank_, opened);
     Forgo(round, std::exchange(part.shares, 0));
   }
 
@@ -107,12 +109,10 @@ Result<std::shared_ptr<Posted>> Poster::Post(Arguments arguments, Stream& stream
   return request;
 }
 
-// Any rank may turn out to be a worker, and it is too late then to wait for the driver.
-Status Poster::LoadKernels(const Signature& signature) const {
-  const Reach& reach = setting_.reach;
-  if (board_.rank(rank_).runs_kernels == 0) return {};
+// Any rank may turn out to be a worker.
+Status Poster::CheckKernel(const Signature& signature) const {
   if (!signature.Reduces() || setting_.works_by_call) return {};
-  return reach.backend().Load(reach.place(), ModuleOf(signature.Arithmetic().first));
+  return loads_.at(static_cast<size_t>(ModuleOf(signature.Arithmetic().first)));
 }
 
 Status Poster::AwaitRound(Deadline deadline) {
@@ -136,7 +136,7 @@ Status Poster::AwaitRound(Deadline deadline) {
 }
 
 Result<Shares> Poster::Arrive(Collective& collective, const Signature& signature, size_t bytes,
-                              Work& work) {
+                              Work& work, Deadline deadline) {
   const Round& round = collective.round();
   const bool captured = signature.captured != 0;
   const size_t share = setting_.share_of[rank_];
@@ -145,7 +145,7 @@ Result<Shares> Poster::Arrive(Collective& collective, const Signature& signature
   if (volunteers) round.Volunteer(share, rank_);
   if (round.Arrive()) {
     if (volunteers) patience_.Await({}, [] { return true; });
-    return AssignShares(collective, signature, work);
+    return AssignShares(collective, signature, work, deadline);
   }
   if (!volunteers) return 0;
   // With several GPUs, waiting is worth the time that another GPU would need for this share.
@@ -155,17 +155,17 @@ Result<Shares> Poster::Arrive(Collective& collective, const Signature& signature
   return round.Withdraw(share, rank_) ? 1U << share : 0;
 }
 
-Result<Shares> Poster::AssignShares(Collective& collective, const Signature& signature,
-                                    Work& work) {
+Result<Shares> Poster::AssignShares(Collective& collective, const Signature& signature, Work& work,
+                                    Deadline deadline) {
   const Round& round = collective.round();
   Status agreed = round.FindDissenter() ? Status(Code::kInvalidArgument, {}) : Status();
   if (agreed.ok() && signature.verb == Verb::kUnevenAllToAll) {
-    agreed = work.ReadCounts(setting_, round, Deadline::In(kOpeningTime));
+    agreed = work.ReadCounts(setting_, round, ForOpening(deadline));
   }
   if (!agreed.ok()) {
     const bool disagreed = agreed.code() == Code::kInvalidArgument;
     collective.Dismiss();
-    round.Fail(disagreed ? Round::Fault::kDisagreed : Round::Fault::kUnopened, rank_);
+    disagreed ? round.Fail(Round::Fault::kDisagreed, rank_) : round.FailToOpen(rank_, agreed);
     for (size_t share = 0; share < setting_.shares; ++share) round.Cancel(share);
     Forgo(round, (1U << setting_.shares) - 1);
     return Status(disagreed ? Code::kInvalidArgument : Code::kPeerLost, round.Failure().message());

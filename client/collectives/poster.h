@@ -15,7 +15,7 @@ class Poster {
   Poster(std::shared_ptr<Member> member, const Reach& reach);
 
   // Call this before any rank can post.
-  void Prepare() const;
+  void LoadKernels();
 
   // The deadline bounds the waits for the daemon and for a free round. With `awaited`, somebody may
   // wait for the request.
@@ -30,12 +30,13 @@ class Poster {
   };
 
   // ---- poster.cc ----
-  Status LoadKernels(const Signature& signature) const;
+  Status CheckKernel(const Signature& signature) const;
   Status AwaitRound(Deadline deadline);
   // Returns the shares that fall to this rank. Fails if this rank finds that the ranks disagree.
   Result<Shares> Arrive(Collective& collective, const Signature& signature, size_t bytes,
-                        Work& work);
-  Result<Shares> AssignShares(Collective& collective, const Signature& signature, Work& work);
+                        Work& work, Deadline deadline);
+  Result<Shares> AssignShares(Collective& collective, const Signature& signature, Work& work,
+                              Deadline deadline);
   // Releases the ranks that wait for shares which nobody will do.
   void Forgo(const Round& round, Shares shares) const;
 
@@ -49,6 +50,8 @@ class Poster {
   const Board& board_;
   const int rank_;
   const Setting setting_;
+  // By module. A kernel that could not be loaded fails only the collectives that need it.
+  std::array<Status, kModules.size()> loads_;
 
   // Held for a whole call, so that the collectives are enqueued in the order of their numbers. It
   // guards the rest.

@@ -157,7 +157,7 @@ Status Group::Advance(Deadline deadline) {
     card_ = nullptr;
   }
   poster_ = std::make_unique<Poster>(member_, *reach_);
-  poster_->Prepare();
+  poster_->LoadKernels();
   for (const auto& channel : channels_) {
     for (const auto& end : {channel->sender, channel->receiver})
       end->OnGraphFailure([member = std::weak_ptr(member_)] {

@@ -28,6 +28,19 @@ void InTurn(Rank& rank, const std::function<void()>& call) {
   }
 }
 
+TEST_F(CollectiveLoss, EveryRankLearnsWhyTheWorkerCouldNotOpenABuffer) {
+  RunParties(2, [](Rank& rank, Party& party) {
+    if (Backend() == PEERMAP_BACKEND_HIP) GTEST_SKIP() << "its collectives are staged";
+    const Memory memory(kPage, OnHost() ? PEERMAP_MEMORY_HOST : PEERMAP_MEMORY_LEGACY);
+    InTurn(rank, [&] {
+      Sum(party, memory);
+      if (rank.index() == 0) party.client.Retire(memory.data(), kPatience);
+    });
+    EXPECT_REFUSED(PEER_LOST, "rank 1 could not open the buffers: the token is stale",
+                   party.stream.Synchronize(kPatience));
+  });
+}
+
 TEST_F(CollectiveLoss, RanksThatDisagreeAreToldHowAndCanGoOn) {
   RunParties(3, [](Rank& rank, Party& party) {
     const Memory memory(kPage);

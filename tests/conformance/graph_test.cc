@@ -90,6 +90,27 @@ TEST_F(Graphs, ARequestAndItsReplyReplayOnEveryRoute) {
   RunEnds(rank(true), rank(false));
 }
 
+TEST_F(Graphs, ALargeMessageOfAnOddSizeArrivesToItsLastByte) {
+  constexpr size_t kOdd = 100'003;
+  const auto rank = [](bool sends) {
+    return [sends](Peer& /*other*/, End& end) {
+      const Memory memory;
+      std::vector<uint8_t> bytes(kOdd + 1);
+      for (size_t i = 0; i < kOdd; ++i) bytes[i] = 1 + (i % 251);
+      Put(memory.data(), sends ? bytes : std::vector<uint8_t>(kOdd + 1));
+      if (sends) Put(At(memory.data(), kOdd), std::vector<uint8_t>{9});
+      const Graph graph(end.stream.native(), [&] {
+        sends ? end.channel.Send(memory.data(), kOdd, 0, end.stream)
+              : end.channel.Receive(memory.data(), kOdd + 1, 0, end.stream);
+      });
+      graph.Launch(end.stream.native());
+      end.stream.Synchronize(kPatience);
+      EXPECT_TRUE(sends || Get<uint8_t>(memory.data(), kOdd + 1) == bytes);
+    };
+  };
+  RunEnds(rank(true), rank(false));
+}
+
 TEST_F(Graphs, AStartedSendThatIsNeverWaitedForIsNotLost) {
   RunEnds(
       [](Peer& other, End& end) {

@@ -246,6 +246,34 @@ TEST_F(Stalls, RanksThatCloseAtOnceTakeTurnsAndLeaveTheGpuItsLastMemoryAlone) {
   RunRanks(ranks);
 }
 
+// The peer that ends the wait might first need this process's background work.
+TEST_F(Stalls, AProgressCallIsNotCaughtBehindAWaitThatBeginsWhileItPreparesToClose) {
+  const auto owner = [](Rank& rank) { ServeAndFree(rank.peer(1)); };
+  const auto importer = [&](Rank& rank) {
+    RequireFakeCuda();
+    const int descriptor = TakeProgress();
+    const Client client = Attach();
+    client.OpenBatch(rank.peer(0).ReceiveVector<Token>());
+    const Timeline timeline = client.CreateTimeline();
+    const Stream stream = MakeStream();
+    std::atomic<int> rounds = 0;
+    const std::jthread pump([&](const std::stop_token& stop) {
+      for (; !stop.stop_requested(); ++rounds) {
+        if (Readable(descriptor, std::chrono::milliseconds(5))) Progress();
+      }
+    });
+    rank.peer(0).Sync();
+    EXPECT_EVENTUALLY(DriverCalls("cuCtxCreate_v2") == 1U);
+    timeline.Wait(stream, 1);
+    std::this_thread::sleep_for(kUntilClosing);
+    const int before = rounds;
+    EXPECT_EVENTUALLY(rounds > before);
+    timeline.Signal(1);
+    EXPECT_EVENTUALLY(Listed() == 0);
+  };
+  RunRanks({{owner}, {importer, {.environment = {{"FAKE_GPU_CONTEXT_MS", "300"}}}}});
+}
+
 // At the start of each driver call of the application's thread, another thread takes the two locks
 // that the I/O thread shares with exports and opens.
 TEST_F(Stalls, NoDriverCallIsMadeUnderALockThatTheIoThreadNeeds) {

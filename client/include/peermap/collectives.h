@@ -51,7 +51,7 @@ typedef enum peermap_reduction {
  *
  * The timeout covers only the posting. The call may wait for the daemon on a buffer's first use,
  * and for the slowest rank if this rank is far ahead. After PEERMAP_TIMEOUT nothing has been
- * posted. */
+ * posted. The rank that does the work gets at least 30 s to open the others' buffers. */
 PEERMAP_API peermap_status peermap_all_reduce(peermap_group group, const void* input, void* output,
                                               size_t count, peermap_type type,
                                               peermap_reduction reduction, peermap_stream stream,

@@ -32,10 +32,13 @@ std::shared_ptr<void> CloseGate::BeginWait() {
       hold_until_ = Deadline::Never();
     }
   }
-  changed_.wait(lock, [this] {
-    mutex_.AssertHeld();
-    return !passing_;
-  });
+  while (passing_ && !pass_expires_.passed()) {
+    const Deadline expires = pass_expires_;
+    expires.Await(changed_, lock, [&] {
+      mutex_.AssertHeld();
+      return !passing_ || pass_expires_ != expires;
+    });
+  }
   ++waits_;
   lock.unlock();
   return {this, [](CloseGate* gate) {
@@ -46,7 +49,7 @@ std::shared_ptr<void> CloseGate::BeginWait() {
           }};
 }
 
-std::shared_ptr<void> CloseGate::TryPass(bool pressing) {
+std::shared_ptr<void> CloseGate::TryPass(bool pressing, Deadline expires) {
   MutexLock lock(mutex_);
   if (waits_ > 0) {
     refused_ = true;
@@ -58,6 +61,7 @@ std::shared_ptr<void> CloseGate::TryPass(bool pressing) {
     return nullptr;
   }
   passing_ = true;
+  pass_expires_ = expires;
   lock.unlock();
   return {this, [](CloseGate* gate) {
             const MutexLock relock(gate->mutex_);

@@ -28,8 +28,9 @@ class CloseGate {
   // been refused.
   std::shared_ptr<void> BeginWait();
 
-  // Returns a pass, or null if a wait is pending. No wait begins while the pass is held.
-  std::shared_ptr<void> TryPass(bool pressing);
+  // Returns a pass, or null if a wait is pending. No wait begins while the pass is held, until it
+  // `expires`.
+  std::shared_ptr<void> TryPass(bool pressing, Deadline expires = Deadline::Never());
   // Says that no pressing pass is wanted any more.
   void Relax();
 
@@ -39,6 +40,7 @@ class CloseGate {
   std::condition_variable changed_;
   size_t waits_ PEERMAP_GUARDED_BY(mutex_) = 0;
   bool passing_ PEERMAP_GUARDED_BY(mutex_) = false;
+  Deadline pass_expires_ PEERMAP_GUARDED_BY(mutex_) = Deadline::Never();
   bool refused_ PEERMAP_GUARDED_BY(mutex_) = false;
   bool pressing_ PEERMAP_GUARDED_BY(mutex_) = false;
   // New waits are delayed from `hold_from_` until `hold_until_`, so that the pending waits can

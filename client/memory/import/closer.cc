@@ -18,6 +18,8 @@ constexpr auto kPauseAfterFlush = std::chrono::milliseconds(500);
 constexpr auto kTurnInterval = std::chrono::milliseconds(10);
 // Long enough for 64 processes' turns. The one whose turn it is may have been paused.
 constexpr auto kLongestTurnWait = std::chrono::seconds(12);
+// For a driver call to note which work it waits for, before more is queued.
+constexpr auto kHeadStart = std::chrono::milliseconds(100);
 
 // CUDA has no way to unpin that blocks no enqueue, so this much stays pinned until a flush.
 constexpr size_t kMostKeptBytes = size_t{64} << 20;
@@ -132,19 +134,33 @@ void Closer::RunRound() {
 
 bool Closer::TryJob(const Job& job, Mode mode) {
   if (mode.on_callers_thread && !gate_.TryPass(job.pressing)) return false;
-  if (job.backend->WaitingBlocksEnqueues() && !(job.own != nullptr && job.own->FreeQuietly())) {
-    if (job.imported == nullptr) return TryUnderPass(job, job.pressing);
-    while (const std::optional<DeviceContext> place = job.imported->BlockedPlace()) {
-      Side& side = sides_[place->device];
-      // A caller that hurries needs memory soon, so avoid creating a side context.
-      if (mode.hurried && !side.context && TryUnderPass(job, false)) return true;
-      const Status provided = Provide(side, *job.backend, *place);
-      if (!provided.ok()) return provided.code() != Code::kTimeout && TryUnderPass(job, true);
-      job.imported->CloseFrom(*side.context);
-      side.keep_until = Deadline::In(kSideKeepTime);
-    }
+  if (!job.backend->WaitingBlocksEnqueues()) return TryWaitingCall(mode, job.pressing, job.destroy);
+  if (job.imported == nullptr && (job.own == nullptr || !job.own->FreeQuietly()))
+    return TryUnderPass(job, job.pressing);
+  while (const auto place = job.imported != nullptr ? job.imported->BlockedPlace() : std::nullopt) {
+    Side& side = sides_[place->device];
+    // A caller that hurries needs memory soon, so avoid creating a side context.
+    if (mode.hurried && !side.context && TryUnderPass(job, false)) return true;
+    const Status provided = Provide(side, *job.backend, *place);
+    if (!provided.ok()) return provided.code() != Code::kTimeout && TryUnderPass(job, true);
+    const bool closed =
+        TryWaitingCall(mode, job.pressing, [&] { job.imported->CloseFrom(*side.context); });
+    side.keep_until = Deadline::In(kSideKeepTime);
+    if (!closed) return false;
   }
   job.destroy();
+  return true;
+}
+
+// An application's thread has all of the background work to do. Behind a stream wait it could
+// deadlock, since the peer that ends the wait may need that work first.
+bool Closer::TryWaitingCall(Mode mode, bool pressing, const std::function<void()>& call) {
+  std::shared_ptr<void> pass;
+  if (mode.on_callers_thread) {
+    pass = gate_.TryPass(pressing, Deadline::In(kHeadStart));
+    if (!pass) return false;
+  }
+  call();
   return true;
 }
 
@@ -177,8 +193,9 @@ bool Closer::DropUnusedSides(Mode mode) {
     const bool unwanted = mode.flushing || side.keep_until.passed() || side.context->IsInTheWay();
     // Destroying it waits for the queued work, and holds up allocations meanwhile. One of those may
     // have to come before the enqueue that releases a stream wait.
-    const bool clear = unwanted && gate_.TryPass(false) != nullptr;
-    if (clear) side.context = nullptr;
+    const bool clear =
+        unwanted && gate_.TryPass(false) != nullptr &&
+        TryWaitingCall(mode, false, [&context = side.context] { context = nullptr; });
     if (clear && mode.flushing) side.unwanted_until = Deadline::In(kPauseAfterFlush);
     any_left |= side.context != nullptr;
   }

@@ -78,6 +78,9 @@ class Closer {
   // False if the job has to be tried again.
   bool TryJob(const Job& job, Mode mode);
   bool TryUnderPass(const Job& job, bool pressing);
+  // Makes a call that waits for the queued work but blocks no enqueue. False if it has to be tried
+  // again.
+  bool TryWaitingCall(Mode mode, bool pressing, const std::function<void()>& call);
   // Creates the side context if there is none. kTimeout means that a retry soon may succeed.
   Status Provide(Side& side, Backend& backend, const DeviceContext& place);
   // Returns whether any side context remains.
