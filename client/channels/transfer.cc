@@ -45,14 +45,9 @@ Status Transfer::StartOn(StreamBatch& batch, bool blocks) {
   // A staged transfer's host functions need this object to stay alive, whatever the peer writes to
   // the slot.
   const Cell* end = first() || route_.ring || route_.scratch_region ? nullptr : &slot_.second;
-  if (!passive() && (batch.may_deadlock() || !blocks)) {
-    Result<StreamWord> guard = PerProcess<StreamWords>().Take(batch.stream());
-    if (!guard.ok()) {
-      Abandon();
-      return guard.status();
-    }
-    guard_ = std::move(*guard);
-    if (batch.may_deadlock()) GuardCopies(batch.stream());
+  if (Status guarded = GuardCopies(batch); !guarded.ok()) {
+    Abandon();
+    return guarded;
   }
   if (blocks) {
     batch.Begin(
@@ -70,27 +65,33 @@ Status Transfer::StartOn(StreamBatch& batch, bool blocks) {
   const auto on_copy_stream = [&]() -> Result<StreamBatch> {
     PEERMAP_TRY(said);
     const auto [stream, shared] = PerProcess<CopyStreams>().Choose(shared_from_this(), batch.key());
-    return StreamBatch::For(*stream,
-                            shared ? StreamBatch::Use::kOwnShared : StreamBatch::Use::kOwn);
+    const auto use = shared ? StreamBatch::Use::kOwnShared : StreamBatch::Use::kOwn;
+    PEERMAP_LET(StreamBatch own, StreamBatch::For(*stream, use));
+    PEERMAP_TRY(GuardCopies(own));
+    return own;
   };
   Result<StreamBatch> copy = on_copy_stream();
   if (!copy.ok()) {
     Abandon();
     return copy.status();
   }
-  if (copy->may_deadlock()) GuardCopies(copy->stream());
   copy->Begin(shared_from_this(), {.waits = true, .end = end, .end_value = Slot::kDone});
   copy->WaitUngated(mooring_.AddressOf(ready), 1);
   Enqueue(*copy);
   return copy->End();
 }
 
-void Transfer::GuardCopies(const Stream& stream) {
+Status Transfer::GuardCopies(const StreamBatch& batch) {
+  if (passive() || !batch.may_deadlock() || guarded_) return {};
+  Stream& stream = batch.stream();
+  PEERMAP_LET(guard_, PerProcess<StreamWords>().Take(stream));
+  guarded_ = true;
   Backend& backend = *PerProcess<Backends>().Loaded(stream.backend());
   const auto suits = [&](const Block& block) {
     return block.base.device == 0 || backend.CanGuard(stream.place(), block.base.device);
   };
   if (suits(route_.buffer) && suits(route_.far) && suits(route_.scratch)) mover_.Guard(guard_);
+  return {};
 }
 
 void Transfer::WaitFor(StreamBatch& batch, const Cell& cell, uint64_t value) const {
@@ -210,7 +211,7 @@ void Transfer::Break() {
 }
 
 void Transfer::EndDeadlock() {
-  if (guard_) guard_.cell() = 1;
+  if (guarded_) guard_.cell() = 1;
   Fail(Fault::kDeadlock);
   Abandon();
 }

@@ -113,7 +113,7 @@ class Transfer final : public Operation,
   Cell& final_cell() const { return first() && through_ring_ ? slot_.first : slot_.second; }
   void WaitFor(StreamBatch& batch, const Cell& cell, uint64_t value) const;
   Status StartOn(StreamBatch& batch, bool blocks);
-  void GuardCopies(const Stream& stream);
+  Status GuardCopies(const StreamBatch& batch);
   // Enqueues this side's steps.
   void Enqueue(StreamBatch& batch);
   void EnqueueAsSecond(StreamBatch& batch, const Posting& offered);
@@ -129,6 +129,7 @@ class Transfer final : public Operation,
   Mover mover_;
   // Set to end a deadlock. The copies, which the stream will still reach, then do nothing.
   StreamWord guard_;
+  std::atomic<bool> guarded_ = false;
 
   Mutex mutex_;
   std::optional<StreamMonitor::StreamKey> awaited_by_ PEERMAP_GUARDED_BY(mutex_);

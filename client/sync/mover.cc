@@ -27,13 +27,6 @@ Result<size_t> ExtentOf(const Shape& shape, size_t size) {
 // A driver's copy to or from pageable memory would block the call, so those are the host's job.
 void Mover::Copy(StreamBatch& batch, const Block& to, const Block& from, size_t size) {
   if (size == 0) return;
-  // The kernel moves single bytes unless the size is a multiple of its widest load.
-  constexpr size_t kWidest = 16;
-  if (const size_t tail = size % kWidest;
-      guard_.device != 0 && tail != 0 && size > kWidest * 1024) {
-    Copy(batch, to, from, size - tail);
-    return Copy(batch, to + (size - tail), from + (size - tail), tail);
-  }
   const auto by = [&](uintptr_t Location::* address) {
     return StridedCopy{
         {to.base.*address, to.shape, to.first}, {from.base.*address, from.shape, from.first}, size};

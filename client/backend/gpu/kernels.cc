@@ -15,6 +15,7 @@ constexpr size_t kMostBlocks = 16384;
 // Each block reads a guard across the bus.
 constexpr size_t kMostGuardedBlocks = 512;
 constexpr size_t kPackBytes = 16;
+constexpr size_t kLargestUnsplit = 16 << 10;
 
 }  // namespace
 
@@ -62,8 +63,19 @@ Status Kernels::Copy(const DeviceContext& place, void* stream, StridedCopy copy,
   };
   PEERMAP_LET(void* kernel, Load(place, Module::kCopy));
   if (kernel != nullptr && reaches(copy.to) && reaches(copy.from)) {
-    std::array<void*, 2> parameters{&copy, &guard};
-    return Launch(kernel, copy.size / copy.Unit(), guard != 0, stream, parameters.data());
+    const auto launch = [&](StridedCopy part) {
+      std::array<void*, 2> parameters{&part, &guard};
+      return Launch(kernel, part.size / part.Unit(), guard != 0, stream, parameters.data());
+    };
+    // An odd size would make the kernel move all of a large copy in single bytes.
+    StridedCopy bulk = copy;
+    bulk.size -= copy.size % kPackBytes;
+    if (copy.size <= kLargestUnsplit || bulk.Unit() == copy.Unit()) return launch(copy);
+    PEERMAP_TRY(launch(bulk));
+    copy.to.first += bulk.size;
+    copy.from.first += bulk.size;
+    copy.size -= bulk.size;
+    return launch(copy);
   }
   if (guard != 0 && kernel != nullptr)
     return Fail(Code::kUnsupported, "the stream's GPU has no access to the memory");

@@ -103,12 +103,9 @@ class HostStream final : public Stream {
     return {};
   }
 
-  Status ApplyStrided(const StridedCopy& copy, uintptr_t guard) override {
-    queue_->Add(
-        [copy, word = std::bit_cast<const Cell*>(guard)] {
-          if (word == nullptr || *word == 0) CopyOnHost(copy);
-        },
-        copy.size <= kBriefBytes);
+  // A host stream shares no queue and captures no graph, so its work is never guarded.
+  Status ApplyStrided(const StridedCopy& copy, uintptr_t /*guard*/) override {
+    queue_->Add([copy] { CopyOnHost(copy); }, copy.size <= kBriefBytes);
     return {};
   }
 
