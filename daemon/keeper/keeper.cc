@@ -105,7 +105,8 @@ class Keeper {
       const Frame::Op answer = Obey(std::move(*next)) ? Frame::Op::kKeep : Frame::Op::kRefuse;
       // Ignore a failure, because a daemon that has stopped waiting for this answer may have sent
       // more commands.
-      static_cast<void>(SendFrame(daemon, {.op = answer}, {}));
+      static_cast<void>(
+          SendFrame(daemon, {.op = answer, .count = 1, .keys = {spawned_ ? 1U : 0U}}, {}));
       while (end_.empty() && !Await(daemon, Deadline::Never())) continue;
       if (!end_.empty()) return;
       next = ReceiveFrame(daemon, Deadline::In(kFirstFrameTime));

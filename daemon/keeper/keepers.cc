@@ -30,11 +30,12 @@ Frame KeeperFrame(KeeperVerb verb, uint64_t argument) {
           .keys = {static_cast<uint64_t>(verb), argument}};
 }
 
-Status Exchange(const Descriptor& keeper, const Frame& frame, std::span<const int> descriptors,
-                Deadline::Duration time) {
+// Returns whether a daemon has started the keeper.
+Result<bool> Exchange(const Descriptor& keeper, const Frame& frame,
+                      std::span<const int> descriptors, Deadline::Duration time) {
   PEERMAP_TRY(SendFrame(keeper, frame, descriptors));
   PEERMAP_LET(const ReceivedFrame answer, ReceiveFrame(keeper, Deadline::In(time)));
-  if (answer.frame.op == Frame::Op::kKeep) return {};
+  if (answer.frame.op == Frame::Op::kKeep) return answer.frame.keys[0] != 0;
   return Fail(Code::kExhausted, "it is out of file descriptors; raise its limit");
 }
 
@@ -92,7 +93,7 @@ Status Keepers::Tell(const Link& link, KeeperVerb verb, uint64_t argument,
       frame.Add(next->first);
       if (next->second) numbers.push_back(next->second->get());
     }
-    PEERMAP_TRY(Exchange(link.watch->descriptor(), frame, numbers, kAnswerTime));
+    PEERMAP_TRY(Exchange(link.watch->descriptor(), frame, numbers, kAnswerTime).status());
   } while (next != objects.end());
   return {};
 }
@@ -121,8 +122,8 @@ Status Keepers::Adopt(const std::string& name, Descriptor connection, bool is_ne
     const Descriptor program = OpenPath("/proc/self/exe", O_PATH);
     std::vector<int> stand_in;
     if (terms_.settings && program) stand_in = {program.get(), terms_.settings->get()};
-    PEERMAP_TRY(Exchange(link.watch->descriptor(), KeeperFrame(KeeperVerb::kAdopt, 0), stand_in,
-                         kFirstAnswerTime));
+    PEERMAP_LET(link.spawned, Exchange(link.watch->descriptor(), KeeperFrame(KeeperVerb::kAdopt, 0),
+                                       stand_in, kFirstAnswerTime));
     std::map<TenantKey, PersistentDescriptors> by_tenant;
     for (const auto& [key, descriptor] : wanted_)
       by_tenant[key.first].emplace(key.second, descriptor);
@@ -225,6 +226,13 @@ Status Keepers::Repair() {
   if (links_.empty() && !status.ok()) links_.swap(replaced);
   if (!links_.empty() || wanted_.empty() || !terms_.spawns)
     replaced.splice(replaced.end(), failed_);
+  // A daemon that died while it replaced a keeper has left two. Each has all the memory by now.
+  bool has_spawned = false;
+  for (auto next = links_.begin(); next != links_.end();) {
+    const auto link = next++;
+    if (link->spawned && std::exchange(has_spawned, true))
+      replaced.splice(replaced.end(), links_, link);
+  }
   for (const Link& link : replaced) Dismiss(link);
   return status;
 }

@@ -65,6 +65,8 @@ class Keepers {
   struct Link {
     std::string name;
     std::unique_ptr<EventLoop::Watch> watch;
+    // Whether a daemon has started it, and not an operator.
+    bool spawned = false;
   };
 
   // Sends a verb, in as many frames as it takes. A null descriptor sends its id alone.

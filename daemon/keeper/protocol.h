@@ -1,7 +1,7 @@
 // The commands that a daemon sends to a keeper, which is the small process that holds a second copy
 // of the descriptors of persistent memory. The daemon sends frames of operation kKeep, and the
-// keeper answers each with an empty frame. A starting daemon first reads the keeper's descriptors,
-// as in a takeover.
+// keeper answers each with one key, which is 1 if a daemon has started the keeper. A starting
+// daemon first reads the keeper's descriptors, as in a takeover.
 #ifndef PEERMAP_DAEMON_KEEPER_PROTOCOL_H_
 #define PEERMAP_DAEMON_KEEPER_PROTOCOL_H_
 

@@ -273,16 +273,20 @@ class Supervisor {
     return Measure();
   }
 
-  static std::string AwaitFootprint(const Footprint& before,
-                                    const std::function<Footprint()>& measure) {
+  std::string AwaitFootprint(const Footprint& before,
+                             const std::function<Footprint()>& measure) const {
     Footprint after;
     const bool back = testing::Eventually([&] {
       std::this_thread::sleep_for(50ms);
       after = measure();
       return WithinTolerance(before, after);
     });
-    if (!back) throw std::runtime_error("a leak:\n" + Compare(before, after));
-    return Compare(before, after);
+    if (back) return Compare(before, after);
+    std::string files;
+    const auto folder = std::filesystem::path(daemon_.socket()).parent_path();
+    for (const auto& file : std::filesystem::recursive_directory_iterator(folder))
+      files += " " + file.path().lexically_relative(folder).string();
+    throw std::runtime_error("a leak:\n" + Compare(before, after) + "The daemon's files:" + files);
   }
 
   Plan plan_;

@@ -71,6 +71,28 @@ TEST(Keeper, IsReplacedWhenItDiesOrStalls) {
   EXPECT_TRUE(Eventually([&] { return !IsRunning(second); }));
 }
 
+TEST(Keeper, ThatADeadDaemonWasAboutToDismissDoesNotStay) {
+  Daemon daemon;
+  Persist(daemon.socket(), "w");
+  const pid_t first = OnlyKeeperOf(daemon.socket());
+  const std::filesystem::path socket =
+      *std::filesystem::directory_iterator(daemon.socket() + ".keepers");
+  const std::string hidden = std::filesystem::path(daemon.socket()).parent_path() / "hidden";
+  PauseProcess(first);
+  daemon.Kill();
+  std::filesystem::rename(socket, hidden);
+  daemon.Restart();
+  Persist(daemon.socket(), "later", 1, 9);
+  daemon.Kill();
+  std::filesystem::rename(hidden, socket);
+  CheckCall(kill(first, SIGCONT), "kill");
+  ASSERT_EQ(KeepersOf(daemon.socket()).size(), 2);
+  daemon.Restart();
+  OnlyKeeperOf(daemon.socket());
+  daemon.Restart();
+  ExpectPersisted(daemon.socket(), "later", 1, 9);
+}
+
 TEST(Keeper, ThatIsPausedOrHasJustDiedAtAStopLosesNothing) {
   Daemon daemon;
   Persist(daemon.socket(), "w");
