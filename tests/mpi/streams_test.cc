@@ -77,6 +77,38 @@ TEST_F(Streams, StartedMessagesAndAReductionFollowEachOther) {
   EXPECT_EQ(CountOf(statuses[0]), 8);
 }
 
+TEST_F(Streams, EveryRankMaySendASmallMessageBeforeItReceives) {
+  const Array host(Counting(2, Rank()), Place::kHost);
+  for (int round = 0; round < 100; ++round) {
+    Gpu().LaunchFill(native, out.data(), 8, round + Rank());
+    CALL(Send_enqueue)(out.data(), 8, MPI_INT, Next(), 0, comm);
+    CALL(Send_enqueue)(host.data(), 2, MPI_INT, Next(), 1, comm);
+    CALL(Send_enqueue)(nullptr, 0, MPI_INT, Next(), 2, comm);
+    Gpu().LaunchFill(native, out.data(), 8, 0);
+    CALL(Recv_enqueue)(in.data(), 8, MPI_INT, Previous(), 0, comm, MPI_STATUS_IGNORE);
+    CALL(Recv_enqueue)(out.data(), 2, MPI_INT, Previous(), 1, comm, MPI_STATUS_IGNORE);
+    CALL(Recv_enqueue)(nullptr, 0, MPI_INT, Previous(), 2, comm, MPI_STATUS_IGNORE);
+    Gpu().SynchronizeStream(native);
+    ASSERT_EQ(in.Read(), Counting(8, round + Previous()));
+    ASSERT_EQ(out.Read()[1], Previous() + 1);
+  }
+}
+
+TEST_F(Streams, ASmallMessageOutlastsItsSendersCommunicator) {
+  MPI_Comm brief = MPI_COMM_NULL;
+  CALL(Stream_comm_create)(MPI_COMM_WORLD, stream, &brief);
+  Gpu().LaunchFill(native, out.data(), 8, 5);
+  if (Rank() == 0) CALL(Send_enqueue)(out.data(), 8, MPI_INT, 1, 0, brief);
+  Gpu().SynchronizeStream(native);
+  if (Rank() != 1) MPI_Comm_free(&brief);
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (Rank() != 1) return;
+  CALL(Recv_enqueue)(in.data(), 8, MPI_INT, 0, 0, brief, MPI_STATUS_IGNORE);
+  Gpu().SynchronizeStream(native);
+  EXPECT_EQ(in.Read(), Counting(8, 5));
+  EXPECT_EQ(MPI_Comm_free(&brief), MPI_SUCCESS);
+}
+
 TEST_F(Streams, ManyMessagesPassOneThatIsStillAwaited) {
   std::array<MPI_Request, 2> requests{};
   CALL(Irecv_enqueue)(in.data() + 1, 1, MPI_INT, Rank(), 1, comm, &requests[1]);

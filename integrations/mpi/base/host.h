@@ -37,6 +37,8 @@ void* RequireInHost(const char* symbol);
 
 // Whether the host accepts that backend's memory.
 bool HostKnows(peermap_backend backend);
+// Whether it has MPICH's stream extensions.
+inline bool HostHasStreams() { return FindInHost("PMPIX_Stream_create") != nullptr; }
 
 MPI_Count BytesIn(const MPI_Status& status);
 void SetBytes(MPI_Status& status, MPI_Count bytes);

@@ -9,6 +9,7 @@
 #include "integrations/mpi/messages/outbox.h"
 #include "integrations/mpi/node/communicator.h"
 #include "integrations/mpi/requests/progress.h"
+#include "integrations/mpi/streams/lane.h"
 
 namespace peermap::mpi {
 namespace {
@@ -97,6 +98,7 @@ int Finalize(MPI_Comm /*self*/, int /*key*/, void* /*value*/, void* /*extra*/) t
   }
   if (reports) Report();
   Communicator::ForgetAll();
+  Lane::ForgetRetired();
   node.Leave();
   return MPI_SUCCESS;
 } catch (const std::exception&) {

@@ -62,6 +62,14 @@ class Sending final : public Request {
     if (persistent() && block_) PostPlaceholder(&placeholder_);
   }
 
+  // For giving the bytes themselves to the host.
+  void Prepare() {
+    if (elements_.has_no_bytes()) CountEmpty(communicator(), message_.peer, message_.tag);
+    if (shadow_) shadow_->Download();
+    Traffic& traffic = PerProcess<Traffic>();
+    if (gpu_) (shadow_ ? traffic.staged : traffic.passed) += elements_.size();
+  }
+
   bool IsReady() override { return outgoing_ ? outgoing_->ended() : Request::IsReady(); }
 
   // A cancellation may fail, but the send must then end without the receiver's help.
@@ -90,14 +98,6 @@ class Sending final : public Request {
 
   void Amend(MPI_Status& /*status*/) override {
     if (outgoing_) outgoing_->ThrowIfFailed();
-  }
-
-  // For giving the bytes themselves to the host.
-  void Prepare() {
-    if (elements_.has_no_bytes()) CountEmpty(communicator(), message_.peer, message_.tag);
-    if (shadow_) shadow_->Download();
-    Traffic& traffic = PerProcess<Traffic>();
-    if (gpu_) (shadow_ ? traffic.staged : traffic.passed) += elements_.size();
   }
 
   void PostPlaceholder(MPI_Request* request) const {
@@ -159,7 +159,7 @@ int Send(const HostCall& call, Mode mode, const Message& message) {
   }
   const auto sending = std::make_shared<Sending>(call.name(), call.form(), mode, message, gpu);
   if (gpu && sending->plain()) {
-    if (message.peer != MPI_PROC_NULL) PerProcess<Traffic>().passed += elements.size();
+    sending->Prepare();
     return call();
   }
   sending->Post(/*copy=*/false);

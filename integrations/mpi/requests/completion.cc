@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "integrations/mpi/requests/host_completion.h"
 #include "integrations/mpi/requests/progress.h"
 #include "integrations/mpi/requests/request.h"
+#include "integrations/mpi/requests/results.h"
 
 namespace peermap::mpi {
 namespace {
@@ -73,73 +75,6 @@ class Division {
   Family family_;
   MPI_Request* handles_;
 };
-
-// The result of a call that completes several requests. MPI wants the statuses' error fields to be
-// written only if some request has failed.
-class Results {
- public:
-  Results(int host_result, MPI_Status* statuses) : result_(host_result), statuses_(statuses) {}
-
-  MPI_Status* StatusAt(int place) const {
-    return statuses_ == MPI_STATUSES_IGNORE ? MPI_STATUS_IGNORE : &statuses_[place];
-  }
-
-  // The first `filled` statuses have been written.
-  void Add(int place, int result, int filled) {
-    if (result == MPI_SUCCESS && result_ == MPI_SUCCESS) return;
-    if (statuses_ != MPI_STATUSES_IGNORE) {
-      for (int i = 0; result_ == MPI_SUCCESS && i < filled; ++i)
-        statuses_[i].MPI_ERROR = MPI_SUCCESS;
-      statuses_[place].MPI_ERROR = result;
-    }
-    result_ = MPI_ERR_IN_STATUS;
-  }
-
-  int result() const { return result_; }
-
- private:
-  int result_;
-  MPI_Status* statuses_;
-};
-
-bool SuitsHost(const Completion& completion) {
-  return completion.family != Family::kLook && MayBlockInHost() && Request::HostCanCompleteAll();
-}
-
-// Which statuses a call writes: one, that of each request, or those of the requests that it lists.
-enum class Reports { kOne, kEach, kListed };
-
-// Leaves the waiting to the host, and then does the layer's part in the requests that have ended.
-int CompleteInHost(const Completion& completion, MPI_Status*& statuses, Reports reports,
-                   const int* found = nullptr, const int* indices = nullptr) {
-  const auto& [call, family, count, handles] = completion;
-  if (Request::NoneAreTracked() || handles == nullptr || count <= 0) return call();
-  const std::vector<MPI_Request> before(handles, handles + count);
-  std::vector<MPI_Status> own;
-  if (statuses == MPI_STATUSES_IGNORE) {
-    own.resize(reports == Reports::kOne ? 1 : count);
-    statuses = own.data();
-  }
-  const int result = call();
-  const int listed = reports == Reports::kListed ? std::min(*found, count) : count;
-  std::vector<std::pair<int, std::shared_ptr<Request>>> ended;
-  for (int i = 0; i < listed; ++i) {
-    const int index = reports == Reports::kListed ? indices[i] : i;
-    auto request = handles[index] != before[index] ? Request::Of(before[index]) : nullptr;
-    if (!request) continue;
-    const int place = reports == Reports::kOne ? 0 : i;
-    const bool in_status = reports != Reports::kOne && result != MPI_SUCCESS;
-    request->NoteCompleted(statuses[place], in_status ? statuses[place].MPI_ERROR : result);
-    ended.emplace_back(place, std::move(request));
-  }
-  Results results(result, statuses);
-  for (const auto& [place, request] : ended) {
-    const int code = request->Wait(&statuses[place]);
-    if (reports == Reports::kOne) return code;
-    results.Add(place, code, listed);
-  }
-  return results.result();
-}
 
 void SetFlag(int* flag, bool value) {
   if (flag != nullptr) *flag = value ? 1 : 0;

@@ -44,7 +44,7 @@ class Enqueued final : public Request {
 };
 
 int LeaveToHost(const HostCall& call) {
-  if (FindInHost("PMPIX_Stream_create") != nullptr) return call();
+  if (HostHasStreams()) return call();
   throw Failure(MPI_ERR_ARG, "the communicator or request has no GPU stream");
 }
 
@@ -57,6 +57,7 @@ int EnqueueMessage(const HostCall& call, const Message& message, bool sends, MPI
     return ConcludeAll(call, {message.comm},
                        {std::make_shared<Enqueued>(call, lane, message, sends)}, status);
   }
+  if (sends && lane->TryToBuffer(message)) return MPI_SUCCESS;
   lane->FillLater(lane->Post(message, sends, /*waits=*/true), message.peer, status);
   return MPI_SUCCESS;
 }
@@ -104,12 +105,14 @@ int EnqueueAllReduce(const HostCall& call, const Collective& collective) {
 
 int FreeCommunicator(const HostCall& call, const MPI_Comm* comm) {
   int earlier = MPI_SUCCESS;
+  std::shared_ptr<Lane> lane = comm != nullptr ? Lane::Of(*comm) : nullptr;
   try {
-    if (const auto lane = comm != nullptr ? Lane::Of(*comm) : nullptr) lane->CheckEarlier();
+    if (lane) lane->CheckEarlier();
   } catch (const std::exception&) {
     earlier = Raise(call.name(), {*comm});
   }
   const int result = Communicator::End(call, comm);
+  Lane::Retire(std::move(lane));
   return result != MPI_SUCCESS ? result : earlier;
 }
 

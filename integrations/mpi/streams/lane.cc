@@ -8,6 +8,11 @@ namespace {
 
 std::atomic<bool> any_lanes = false;
 
+// Guarded by the Lock.
+struct Retired {
+  std::vector<std::shared_ptr<Lane>> lanes;
+};
+
 struct Filling {
   std::shared_ptr<peermap::Request> receive;
   int source;
@@ -47,6 +52,19 @@ void Lane::RefuseUnqueued(MPI_Comm comm) {
   throw Failure(MPI_ERR_COMM, "a communicator with a GPU stream has only the _enqueue messages");
 }
 
+void Lane::Retire(std::shared_ptr<Lane> lane) {
+  if (!any_lanes) return;
+  const Lock lock;
+  auto& lanes = PerProcess<Retired>().lanes;
+  if (lane) lanes.push_back(std::move(lane));
+  std::erase_if(lanes, [](const auto& retired) { return retired->buffers_.IsIdle(); });
+}
+
+void Lane::ForgetRetired() {
+  const Lock lock;
+  PerProcess<Retired>().lanes.clear();
+}
+
 Lane::Lane(const Communicator& communicator, const peermap_stream& stream)
     : stream_(stream),
       group_(PerProcess<Node>().client().JoinGroup("mpi-stream",
@@ -58,9 +76,7 @@ Lane::Lane(const Communicator& communicator, const peermap_stream& stream)
   any_lanes = true;
 }
 
-std::shared_ptr<peermap::Request> Lane::Post(const Message& message, bool sends, bool waits) {
-  CheckEarlier();
-  if (message.peer == MPI_PROC_NULL) return nullptr;
+Block Lane::BlockOf(const Message& message, bool sends) const {
   if (message.peer < 0 || message.peer >= std::ssize(channels_)) {
     throw Failure(MPI_ERR_RANK, "an enqueued message must name a rank of the communicator");
   }
@@ -73,13 +89,27 @@ std::shared_ptr<peermap::Request> Lane::Post(const Message& message, bool sends,
   if (!block) {
     throw Failure(MPI_ERR_TYPE, "an enqueued message must be contiguous, or a 2D or 3D block");
   }
+  return *block;
+}
+
+bool Lane::TryToBuffer(const Message& message) {
+  CheckEarlier();
+  if (message.peer == MPI_PROC_NULL) return false;
+  const Block block = BlockOf(message, /*sends=*/true);
+  return buffers_.TryToSend(block, channels_[message.peer], message.tag, stream_);
+}
+
+std::shared_ptr<peermap::Request> Lane::Post(const Message& message, bool sends, bool waits) {
+  CheckEarlier();
+  if (message.peer == MPI_PROC_NULL) return nullptr;
+  const Block block = BlockOf(message, sends);
   const peermap_channel channel = channels_[message.peer].get();
-  const int tag = any_tag ? kAnyTag : message.tag;
+  const int tag = message.tag == MPI_ANY_TAG ? kAnyTag : message.tag;
   const uint32_t flags = waits ? 0 : PEERMAP_START;
   peermap_request posted{};
-  detail::Check(sends ? peermap_send_strided(channel, block->data(), &block->layout, tag, flags,
+  detail::Check(sends ? peermap_send_strided(channel, block.data(), &block.layout, tag, flags,
                                              stream_, PEERMAP_FOREVER, &posted)
-                      : peermap_receive_strided(channel, block->data(), &block->layout, tag, flags,
+                      : peermap_receive_strided(channel, block.data(), &block.layout, tag, flags,
                                                 stream_, PEERMAP_FOREVER, &posted));
   auto request = std::make_shared<peermap::Request>(posted);
   if (!sends) receives_.push_back(request);

@@ -6,6 +6,7 @@
 
 #include "integrations/mpi/messages/message.h"
 #include "integrations/mpi/node/communicator.h"
+#include "integrations/mpi/streams/send_buffers.h"
 
 namespace peermap::mpi {
 
@@ -16,12 +17,17 @@ class Lane {
   static std::shared_ptr<Lane> Of(MPI_Comm comm);
   // For a send or receive that is not enqueued, and so could never match one that is.
   static void RefuseUnqueued(MPI_Comm comm);
+  // Keeps the lane of a freed communicator for as long as its buffered sends need it.
+  static void Retire(std::shared_ptr<Lane> lane);
+  static void ForgetRetired();
 
   // Every rank of the communicator calls it.
   Lane(const Communicator& communicator, const peermap_stream& stream);
 
   // With `waits`, the stream's later work waits for the transfer. Null for MPI_PROC_NULL.
   std::shared_ptr<peermap::Request> Post(const Message& message, bool sends, bool waits);
+  // Many programs count on MPI to buffer a small send. Returns false if the send must be posted.
+  bool TryToBuffer(const Message& message);
   // Fills the status before the stream's later work runs. The stream must be waiting for `receive`.
   void FillLater(std::shared_ptr<peermap::Request> receive, int source, MPI_Status* status);
   // Throws if an earlier receive has turned out to be truncated.
@@ -31,9 +37,13 @@ class Lane {
   const peermap_stream& stream() const { return stream_; }
 
  private:
+  // Checks a message that has a peer.
+  Block BlockOf(const Message& message, bool sends) const;
+
   const peermap_stream stream_;
   const Group group_;
   std::vector<Channel> channels_;
+  SendBuffers buffers_;
   std::list<std::shared_ptr<peermap::Request>> receives_;
   // How many of them were under way when all were last looked at.
   size_t pending_ = 0;

@@ -16,8 +16,6 @@ namespace {
 // A stream of the layer's that is no GPU's has no backend.
 using Streams = HandleTable<MPIX_Stream, const peermap_stream>;
 
-bool HostHasStreams() { return FindInHost("PMPIX_Stream_create") != nullptr; }
-
 bool HostHasGpuStreams() {
   return HostHasStreams() && (HostKnows(PEERMAP_BACKEND_CUDA) || HostKnows(PEERMAP_BACKEND_HIP));
 }
