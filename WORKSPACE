@@ -35,6 +35,11 @@ mpi_environment(
     file = "//integrations/mpi:environments/openmpi.yml",
 )
 
+mpi_environment(
+    name = "osu",
+    file = "//tests/mpi:osu.yml",
+)
+
 python_environment(
     name = "python_build",
     file = "//python:environments/build.yml",

@@ -38,5 +38,8 @@ EXAMPLES = [
 filegroup(
     name = "python",
     srcs = glob(["*.py"]),
-    visibility = ["//python:__pkg__"],
+    visibility = [
+        "//python:__pkg__",
+        "//tests/mpi:__pkg__",
+    ],
 )

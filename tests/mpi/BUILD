@@ -25,20 +25,31 @@ _BUILDS = {
     ],
 ) for build, library in _BUILDS.items()]
 
-cc_binary(
-    name = "libother_mpi.so",
+[cc_binary(
+    name = "lib%s.so" % name,
     testonly = True,
-    srcs = ["other_mpi.cc"],
+    srcs = [name + ".cc"],
     linkshared = True,
+) for name in ("other_mpi", "other_profiler")]
+
+cc_binary(
+    name = "libcudart.so.12",
+    testonly = True,
+    srcs = ["cuda_runtime.cc"],
+    additional_linker_inputs = ["cuda_runtime.lds"],
+    linkopts = [
+        "-Wl,-soname,libcudart.so.12",
+        "-Wl,--version-script=$(location cuda_runtime.lds)",
+    ],
+    linkshared = True,
+    deps = ["@env//:cuda_headers"],
 )
 
 [pytest(
     name = name,
     backend = "cuda",
-    data = [build + "_test" for build in _BUILDS] + glob(["*.py"]) + [
+    data = [build + "_test" for build in _BUILDS] + glob(["*.py"]) + data + [
         "cluster.sh",
-        "libother_mpi.so",
-        "program.f90",
         "//integrations/mpi:calls/openmpi.conf",
         "//integrations/mpi:libraries",
         "@mpich//:bin/mpiexec",
@@ -47,10 +58,28 @@ cc_binary(
     environment = "python_mpi",
     files = ["tests/mpi/%s.py" % name],
     tags = tags,
-) for name, tags in [
-    ("mpi_test", []),
+) for name, tags, data in [
+    (
+        "mpi_test",
+        [],
+        [
+            "libother_mpi.so",
+            "libother_profiler.so",
+            "program.f90",
+            "//examples:python",
+        ],
+    ),
     (
         "outside_test",
         ["full"],
+        [],
+    ),
+    (
+        "osu_test",
+        ["full"],
+        [
+            "libcudart.so.12",
+            "@osu//:bin/mpiexec",
+        ],
     ),
 ]]

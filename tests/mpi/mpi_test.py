@@ -92,6 +92,32 @@ def test_each_of_two_nodes_has_a_daemon_and_the_mpi_carries_the_rest(mpi):
     assert [job.traffic(rank)["staged_calls"] for rank in range(4)] == [ONCE] * 4
 
 
+# The MPI's own code can read managed memory, so it serves as an MPI that knows GPUs.
+@only("mpich")
+def test_an_mpi_that_accepts_gpu_memory_is_given_it_between_nodes(mpi):
+    program = ["env", "PEERMAP_MPI_HOST_KNOWS_GPUS=1", *mpi.command("Once.*", "--managed")]
+    job = mpi.launch("-hosts", "first:2,second:2", "-n", 4, *program, nodes=2)
+    assert (job.status, job.output.count("PASSED")) == (0, 4), job.output
+    assert [job.traffic(rank)["passed"] for rank in range(4)] == [0, ONCE, 0, ONCE]
+
+
+@only("openmpi", "mpich")
+@pytest.mark.parametrize("order", [1, -1])
+def test_another_profiling_library_sees_each_call_once(mpi, order):
+    both = [mpi.tree / "lib/libpeermap_mpi.so", Path("tests/mpi/libother_profiler.so").absolute()]
+    job = mpi.passes("Once.*", ranks=2, layer=False, LD_PRELOAD=":".join(map(str, both[::order])))
+    assert re.findall(r"the profiler saw (\d+)", job.output) == [str(ONCE // 4)] * 2
+    assert job.traffic(0)["own_collectives"] == ONCE
+
+
+@only("openmpi")
+def test_the_example_gives_the_serial_result(mpi):
+    program = [sys.executable, "examples/jacobi.py", "--host", "--size=32", "--steps=50"]
+    library = mpi.launcher.parent.parent / "lib/libmpi.so"
+    job = mpi.launch("-n", 3, *program, MPI4PY_LIBMPI=str(library))
+    assert "3 ranks match the serial result" in job.output
+
+
 @only("openmpi")
 def test_messages_and_collectives_cross_nodes(mpi):
     mpi.passes("Messages.Random*:Messages.Comm*:Collectives.*", ranks=3, nodes=2)

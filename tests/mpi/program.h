@@ -17,6 +17,7 @@ namespace peermap::testing {
 using Words = std::vector<int>;
 
 // With the flag --host, memory of every place is plain host memory, and the layer is not needed.
+// With --managed, GPU memory is managed memory.
 enum class Place : uint8_t { kHost, kGpu, kManaged };
 bool HasGpu();
 RawGpu& Gpu();

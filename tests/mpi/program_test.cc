@@ -8,6 +8,7 @@ namespace peermap::testing {
 namespace {
 
 bool has_gpu = true;
+bool all_managed = false;
 
 // A failure on one rank would leave the others waiting.
 class Lockstep : public ::testing::EmptyTestEventListener {
@@ -53,7 +54,8 @@ Array::Array(const Words& words, Place place)
   if (on_host_) {
     data_.reset(static_cast<int*>(std::malloc(bytes)), std::free);
   } else {
-    void* data = place == Place::kGpu ? Gpu().Malloc(bytes) : Gpu().MallocManaged(bytes);
+    void* data =
+        place == Place::kGpu && !all_managed ? Gpu().Malloc(bytes) : Gpu().MallocManaged(bytes);
     data_.reset(static_cast<int*>(data), [](int* freed) { Gpu().Free(freed); });
   }
   Write(words);
@@ -100,6 +102,7 @@ int main(int count, char** arguments) {
     return std::ranges::count(std::span(arguments, count), flag) != 0;
   };
   peermap::testing::has_gpu = !has_flag("--host");
+  peermap::testing::all_managed = has_flag("--managed");
   int provided = 0;
   MPI_Init_thread(&count, &arguments,
                   has_flag("--threads") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);

@@ -16,6 +16,8 @@ _GENERATED = "bazel-out/"
 _EXTERNAL = "external/"
 # As tools/bazel/cc.bzl names a batch of sources.
 _BATCH = "UnifiedSource_"
+# They compile nothing, and would download their environments.
+_WITHOUT_SLOW_SUITES = "--build_tag_filters=-full"
 
 
 @dataclass(frozen=True)
@@ -86,13 +88,20 @@ def parse_unit(arguments: Sequence[str], layout: Layout) -> Unit:
 def generate_headers() -> bool:
     """Builds what compiling needs, and compiles nothing. False if some target is broken."""
     groups = "--output_groups=compilation_prerequisites_INTERNAL_"
-    options = (*workspace.QUIET, "--keep_going", "--build_manual_tests", groups)
+    options = (
+        *workspace.QUIET,
+        "--keep_going",
+        "--build_manual_tests",
+        _WITHOUT_SLOW_SUITES,
+        groups,
+    )
     return workspace.bazel("build", *options, "//...").returncode == 0
 
 
 def load_units(layout: Layout, *, separate: bool) -> Iterator[Unit]:
     """Yields each batch or written source once, although several targets may compile it."""
     options = [*workspace.QUIET, "--keep_going", "--output=jsonproto", "--noinclude_artifacts"]
+    options.append(_WITHOUT_SLOW_SUITES)
     if separate:
         options.append("--config=separate")
     query = workspace.bazel("aquery", *options, "mnemonic(CppCompile, //...)", capture=True)

@@ -42,6 +42,7 @@ def main() -> None:
         tree = package.install_everything(Path(staging) / "peermap")
         for program in programs:
             tree.add_program(program)
+        tree.add_mpi_program(*workspace.build("//tests/mpi:openmpi_test"))
         shutil.copy("examples/examples_test.sh", tree.root / "bin")
         add_python(tree.root)
         bundle.mkdir(parents=True)

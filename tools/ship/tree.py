@@ -81,6 +81,10 @@ class Tree:
             if not path.resolve().is_relative_to(self.root.resolve()):
                 raise SystemExit(f"{copy} still loads {name} from outside its tree: {path}")
 
+    def add_mpi_program(self, program: Path) -> None:
+        """Adds a program that uses the machine's own MPI, and the tree's other libraries."""
+        _copy(program, self.root / "bin" / program.name, "$ORIGIN/../lib/peermap")
+
     def add_library(self, library: Path) -> None:
         """Adds libpeermap, which is loaded into other people's programs."""
         if others := _libraries(library):
