@@ -1,6 +1,6 @@
 workspace(name = "peermap")
 
-load("//tools/bazel:environment.bzl", "conda_environment", "kernels_environment", "mpi_environment", "python_environment")
+load("//tools/bazel:environment.bzl", "conda_environment", "headers_environment", "kernels_environment", "mpi_environment", "python_environment")
 
 # Bazel loads rules_cc although only its native rules are used; the stand-in keeps builds offline.
 local_repository(
@@ -23,6 +23,11 @@ new_local_repository(
 kernels_environment(
     name = "kernels",
     file = "//client/backend/kernels:environment.yml",
+)
+
+headers_environment(
+    name = "json",
+    file = "//client/models:environment.yml",
 )
 
 mpi_environment(
@@ -55,6 +60,11 @@ python_environment(
     name = "python_cp311",
     file = "//python:environments/cp311.yml",
     version = "3.11",
+)
+
+python_environment(
+    name = "python_models",
+    file = "//python:environments/models.yml",
 )
 
 python_environment(

@@ -68,6 +68,7 @@ cc_binary(
         "commands/doctor/probes.h",
         "commands/dump/command.cc",
         "commands/health/command.cc",
+        "commands/models/command.cc",
         "commands/names/command.cc",
         "commands/names/command.h",
         "commands/names/format.cc",

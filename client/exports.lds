@@ -12,13 +12,19 @@ PEERMAP_1.1 {
     peermap_all_reduce;
     peermap_all_to_all;
     peermap_all_to_all_uneven;
+    peermap_attachment_set_guarded;
     peermap_broadcast;
     peermap_channel_probe;
     peermap_gather;
     peermap_group_abort;
     peermap_group_join_subgroup;
     peermap_group_on_loss;
+    peermap_guard_release;
+    peermap_guard_take;
+    peermap_load;
     peermap_loan_get_info;
+    peermap_name_sleep;
+    peermap_name_wake;
     peermap_receive_strided;
     peermap_reclaim;
     peermap_reduce;
@@ -30,5 +36,6 @@ PEERMAP_1.1 {
     peermap_stream_get_per_thread;
     peermap_timeline_on_end;
     peermap_timeline_set_replay_step;
+    peermap_update_begin_coordinated;
     peermap_update_cancel;
 } PEERMAP_1;

@@ -71,6 +71,11 @@ cc_library(
 )
 
 cc_library(
+    name = "envelope_format",
+    hdrs = ["protocol/envelope_format.h"],
+)
+
+cc_library(
     name = "protocol",
     srcs = [
         "protocol/frame.cc",

@@ -22,6 +22,7 @@ WITHOUT_FRAMEWORKS = [
     "collectives",
     "envelope",
     "envelope_order",
+    "load",
     "memory",
     "names",
     "ordering",
@@ -54,10 +55,26 @@ filegroup(
             "examples",
             "frameworks",
             "install",
+            "modules",
             "torch",
         ],
     ),
 ]]
+
+# It downloads small models from the Hugging Face hub.
+pytest(
+    name = "transformers_test",
+    env_inherit = [
+        "HF_ENDPOINT",
+        "HF_HUB_DISABLE_XET",
+        "HF_HUB_DOWNLOAD_TIMEOUT",
+        "HF_HUB_ETAG_TIMEOUT",
+        "HTTPS_PROXY",
+        "SSL_CERT_FILE",
+    ],
+    environment = "python_models",
+    files = ["python/tests/transformers_test.py"],
+)
 
 # The ends of the range that docs/python.md says is supported.
 [pytest(
@@ -66,6 +83,7 @@ filegroup(
     files = [
         "python/tests/distributed_test.py",
         "python/tests/install_test.py",
+        "python/tests/modules_test.py",
         "python/tests/torch_test.py",
     ],
 ) for release in [

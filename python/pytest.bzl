@@ -1,6 +1,6 @@
 """Runs pytest in the tests' interpreter, with the package and the fixtures of python/tests."""
 
-def pytest(name, files, backend = "host", data = [], env = {}, environment = "python_test", tags = []):
+def pytest(name, files, backend = "host", data = [], env = {}, environment = "python_test", tags = [], **kwargs):
     """A test of some files' cases.
 
     Args:
@@ -11,6 +11,7 @@ def pytest(name, files, backend = "host", data = [], env = {}, environment = "py
       env: More variables.
       environment: The repository of the interpreter.
       tags: More tags.
+      **kwargs: For sh_test.
     """
     native.sh_test(
         name = name,
@@ -28,4 +29,5 @@ def pytest(name, files, backend = "host", data = [], env = {}, environment = "py
         },
         # The sanitizers would have to be in the interpreter too.
         tags = tags + ["no-sanitizer"],
+        **kwargs
     )

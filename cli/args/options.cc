@@ -161,4 +161,15 @@ Option ShellArgument() {
           .choices = shells};
 }
 
+Option PathArgument(Text help) {
+  return {.name = "PATH",
+          .help = help,
+          .store = [](Text text, Arguments& given) { given.path = NotEmpty(text); },
+          .offer = Option::kFiles};
+}
+
+Option NameOption(Text help) {
+  return {"--name", "NAME", help, [](Text text, Arguments& given) { given.name = NotEmpty(text); }};
+}
+
 }  // namespace peermap::cli

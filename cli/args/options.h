@@ -24,6 +24,8 @@ Option UserOption(const std::string& help);
 // `name` is "--id", or "ID" for a positional argument.
 Option IdOption(const std::string& name, const std::string& help);
 Option ShellArgument();
+Option PathArgument(const std::string& help);
+Option NameOption(const std::string& help);
 
 }  // namespace peermap::cli
 

@@ -34,6 +34,7 @@ Command Program() {
   peermap dump --device cuda:0        who owns and holds what on a GPU
   peermap revoke 0000010000000001     let nobody open an object again
   peermap ls                          the memory that has names
+  peermap load ./llama-8b             keep a model on the GPU for any process
   peermap doctor                      what can be shared on this machine
 
 Exit codes: 0 done, 1 failed, 2 bad usage, 3 no daemon, 4 no answer in time,
@@ -147,6 +148,52 @@ Examples:
           .usage = "peermap rm [OPTIONS] [--] NAME..."};
 }
 
+Command Load() {
+  return {
+      .name = "load",
+      .summary = "Read a checkpoint into persistent memory",
+      .options = {PathArgument("A safetensors file, an index of shards, or a folder"),
+                  NameOption("The name (default: made from the path and the GPU)"),
+                  DeviceOption("host, cuda:N or hip:N (default: a GPU, else the host)"),
+                  JsonOption()},
+      .footer = R"(It prints the name. If that name already has these very files, nothing is read.
+If no daemon is running and no socket is named, it starts one.
+
+Examples:
+  peermap load ./llama-8b
+  peermap load model.safetensors --name llama --device cuda:1)",
+      .run = [](Given given) {
+        return LoadCommand(given.common, given.path, given.name, given.device);
+      }};
+}
+
+Command Sleep() {
+  return {.name = "sleep",
+          .summary = "Move names to host memory, and free their GPU memory",
+          .footer = R"(It waits until the readers have let go of the memory. It is refused while a
+reader uses no guards.
+
+Examples:
+  peermap sleep llama
+  peermap sleep llama && peermap wake mistral)",
+          .run = [](Given given) { return MoveCommand(given.common, given.rest, true); },
+          .rest = Command::kNames,
+          .usage = "peermap sleep [OPTIONS] [--] NAME..."};
+}
+
+Command Wake() {
+  return {.name = "wake",
+          .summary = "Move sleeping names back to their GPUs",
+          .footer = R"(The readers find the memory at their old addresses.
+
+Examples:
+  peermap wake llama
+  peermap wake --timeout 5min llama mistral)",
+          .run = [](Given given) { return MoveCommand(given.common, given.rest, false); },
+          .rest = Command::kNames,
+          .usage = "peermap wake [OPTIONS] [--] NAME..."};
+}
+
 Command Run() {
   return {
       .name = "run",
@@ -234,12 +281,12 @@ Command Completion() {
 }  // namespace
 
 const Syntax& PeermapSyntax() {
-  static const auto* const kSyntax =
-      new Syntax{Program(),
-                 {Calling(5, Top()), Calling(10, Why()), Calling(10, Watch()), Calling(10, Dump()),
-                  Calling(10, Revoke()), Calling(10, List()), Calling(10, Remove()), Run(),
-                  Calling(5, Health()), Calling(10, Metrics()), Calling(60, Demo()),
-                  Calling(30, Doctor()), Completion()}};
+  static const auto* const kSyntax = new Syntax{
+      Program(),
+      {Calling(5, Top()), Calling(10, Why()), Calling(10, Watch()), Calling(10, Dump()),
+       Calling(10, Revoke()), Calling(10, List()), Calling(10, Remove()), Calling(30, Load()),
+       Calling(60, Sleep()), Calling(60, Wake()), Run(), Calling(5, Health()),
+       Calling(10, Metrics()), Calling(60, Demo()), Calling(30, Doctor()), Completion()}};
   return *kSyntax;
 }
 

@@ -23,6 +23,8 @@ struct Arguments {
   std::vector<std::string> types;
   std::chrono::nanoseconds interval = std::chrono::seconds(1);
   std::string shell;
+  std::string path;
+  std::string name;
   bool force = false;
   bool once = false;
   bool own = false;

@@ -36,6 +36,10 @@ int MetricsCommand(const CommonOptions& options);
 int ListCommand(const CommonOptions& options, std::optional<uint32_t> user);
 int RemoveCommand(const CommonOptions& options, const std::vector<std::string>& names,
                   std::optional<uint32_t> user, bool force);
+// An empty `name` stands for the default.
+int LoadCommand(const CommonOptions& options, const std::string& path, const std::string& name,
+                const std::optional<std::string>& device);
+int MoveCommand(const CommonOptions& options, const std::vector<std::string>& names, bool sleeps);
 int RunCommand(const CommonOptions& options, const std::vector<std::string>& command, bool mpi);
 int DemoCommand(const CommonOptions& options, const std::optional<std::string>& device);
 int DoctorCommand(const CommonOptions& options, const std::optional<std::string>& device);

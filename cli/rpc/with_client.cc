@@ -33,4 +33,13 @@ int WithClient(const CommonOptions& options, const std::function<int(const Clien
   }
 }
 
+int WithStartedClient(const CommonOptions& options, const std::function<int(const Client&)>& body) {
+  if (options.socket) return WithClient(options, body);
+  try {
+    return body(Client::Connect({.timeout = options.timeout, .autostart = true}));
+  } catch (const Error& error) {
+    throw Failure(ExitCodeOf(error), error.what());
+  }
+}
+
 }  // namespace peermap::cli

@@ -16,6 +16,7 @@ cc_library(
         "//client/groups",
         "//client/include",
         "//client/memory:attachment",
+        "//client/models",
         "//client/sync",
         "//client/tracked",
     ],

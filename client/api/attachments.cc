@@ -1,4 +1,4 @@
-// Attaching names.
+// Attaching names, and guarding their memory.
 #include <bit>
 
 #include "client/api/boundary.h"
@@ -6,6 +6,7 @@
 #include "client/api/name_conversions.h"
 #include "client/api/open_options.h"
 #include "client/memory/names/attachment.h"
+#include "client/sync/after_stream.h"
 #include "peermap.h"
 
 using namespace peermap::internal;  // NOLINT(google-build-using-namespace): C names are global
@@ -17,20 +18,34 @@ struct Attached : Attachment {
   std::vector<peermap_attached_range> plain_ranges;
 };
 
+// It counts for as long as it exists.
+struct Guard {
+  explicit Guard(std::shared_ptr<Attached> guarded) : attached(std::move(guarded)) {}
+  Guard(const Guard&) = delete;
+  Guard& operator=(const Guard&) = delete;
+  ~Guard() { attached->guards().End(); }
+
+  const std::shared_ptr<Attached> attached;
+  const std::thread::id taker = std::this_thread::get_id();
+};
+
 Result<Attachment::Terms> ReadTerms(const char* name, const peermap_attach_options* options,
                                     StakeKind kind) {
   PEERMAP_LET(const auto given, ReadOptions(options));
-  PEERMAP_TRY(CheckFlags(given.flags,
-                         PEERMAP_ATTACH_WRITABLE | PEERMAP_ATTACH_WAIT | PEERMAP_ATTACH_UNREADY));
-  Attachment::Terms terms{
-      .stake = {.kind = kind, .unready = (given.flags & PEERMAP_ATTACH_UNREADY) != 0},
-      .await_absent = (given.flags & PEERMAP_ATTACH_WAIT) != 0,
-      .on_change = Calling(given.on_change, given.argument)};
+  PEERMAP_TRY(CheckFlags(given.flags, PEERMAP_ATTACH_WRITABLE | PEERMAP_ATTACH_WAIT |
+                                          PEERMAP_ATTACH_UNREADY | PEERMAP_ATTACH_GUARDED));
+  Attachment::Terms terms{.stake = {.kind = kind,
+                                    .unready = (given.flags & PEERMAP_ATTACH_UNREADY) != 0,
+                                    .guarded = (given.flags & PEERMAP_ATTACH_GUARDED) != 0,
+                                    .outdated = given.outdated},
+                          .await_absent = (given.flags & PEERMAP_ATTACH_WAIT) != 0,
+                          .on_change = Calling(given.on_change, given.argument)};
   PEERMAP_LET(terms.stake.name, ReadName(name, given.user));
   if (given.update.id != 0) {
     PEERMAP_LET(const auto claim, ReadHandle<NameClaim>(given.update.id, "claim"));
     terms.edition = claim->stake->info().edition;
-    terms.stake.unready = true;
+    // An updater uses the memory only under its claims, so it does not keep other updaters out.
+    terms.stake.unready = terms.stake.guarded = true;
   }
   const peermap_open_options open{
       .struct_size = sizeof open,
@@ -136,5 +151,47 @@ peermap_status peermap_attachment_destroy(peermap_attachment attachment) {
     const auto attached = PerProcess<Handles<Attached>>().Remove(attachment.id);
     if (attached) attached->StopListening();
     return attached ? Status() : NoSuchHandle("attachment");
+  });
+}
+
+peermap_status peermap_attachment_set_guarded(peermap_attachment attachment, int guarded,
+                                              peermap_timeout timeout) {
+  return WithAttachment(attachment, [&](Attached& attached) {
+    return attached.SetGuarded(guarded != 0, After(timeout));
+  });
+}
+
+peermap_status peermap_guard_take(peermap_attachment attachment, uint32_t flags,
+                                  peermap_timeout timeout, peermap_guard* guard) {
+  return Guarded([&]() -> Status {
+    PEERMAP_LET(auto attached, ReadHandle<Attached>(attachment.id, "attachment"));
+    PEERMAP_TRY(CheckFlags(flags, PEERMAP_GUARD_JOIN));
+    PEERMAP_TRY(CheckGiven(guard, "the output"));
+    if (const Status taken = attached->TakeGuard(flags != 0, After(timeout)); !taken.ok()) {
+      return taken.While("cannot use ", Describe(attached->info().name));
+    }
+    guard->id = PerProcess<Handles<Guard>>().Add(std::make_shared<Guard>(std::move(attached)));
+    return {};
+  });
+}
+
+peermap_status peermap_guard_release(peermap_guard guard, const peermap_stream* streams,
+                                     size_t count) {
+  return Guarded([&]() -> Status {
+    if (count != 0) PEERMAP_TRY(CheckGiven(streams, "the streams"));
+    std::vector<std::unique_ptr<Marker>> markers;
+    for (const peermap_stream& given : std::span(streams, count)) {
+      PEERMAP_LET(const auto stream, ReadStream(given));
+      Result<std::unique_ptr<Marker>> marker = stream->Mark();
+      const Result<uint64_t> capture =
+          marker.ok() ? Result<uint64_t>(0) : stream->IdentifyCapture();
+      if (capture.ok() && *capture != 0) continue;
+      PEERMAP_LET(markers.emplace_back(), std::move(marker));
+    }
+    const std::shared_ptr<Guard> closed = PerProcess<Handles<Guard>>().Remove(guard.id);
+    if (!closed) return NoSuchHandle("guard");
+    closed->attached->guards().Close(closed->taker);
+    for (auto& marker : markers) WhenReached(std::move(marker), [closed] {});
+    return {};
   });
 }

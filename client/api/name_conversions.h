@@ -21,7 +21,7 @@ inline Result<std::string_view> ReadMetadata(const void* metadata, size_t size) 
 inline peermap_name_info ToC(const NameInfo& info) {
   static_assert(PEERMAP_MAX_NAME_SIZE == kMaxNameTextBytes &&
                 PEERMAP_MAX_METADATA_SIZE == kMaxMetadataBytes &&
-                PEERMAP_NAME_TORN == static_cast<int>(NameState::kTorn));
+                PEERMAP_NAME_ASLEEP == static_cast<int>(NameState::kAsleep));
   peermap_name_info plain{
       .struct_size = sizeof plain,
       .user = info.name.user.value_or(0),

@@ -18,6 +18,19 @@ Result<Name> ReadNameOf(const char* name, const peermap_name_options* options) {
   return ReadName(name, given.user);
 }
 
+Status BeginUpdate(peermap_client client, const char* name, Readers readers,
+                   peermap_timeout timeout, peermap_claim* claim) {
+  PEERMAP_LET(const auto self, ReadClient(client));
+  PEERMAP_LET(const Name own, ReadName(name));
+  PEERMAP_TRY(CheckGiven(claim, "the output"));
+  const Result<Grant> grant = self->names().Take(
+      {.kind = StakeKind::kUpdate, .name = own, .readers = readers}, false, After(timeout));
+  PEERMAP_TRY(grant.status().While("cannot update ", Describe(own)));
+  claim->id = PerProcess<Handles<NameClaim>>().Add(std::make_shared<NameClaim>(self, grant->stake));
+  grant->stake->Touch();
+  return {};
+}
+
 }  // namespace
 
 peermap_status peermap_publish(peermap_client client, const char* name, const peermap_range* ranges,
@@ -114,17 +127,12 @@ peermap_status peermap_watch_destroy(peermap_watch watch) {
 
 peermap_status peermap_update_begin(peermap_client client, const char* name,
                                     peermap_timeout timeout, peermap_claim* claim) {
-  return Guarded([&]() -> Status {
-    PEERMAP_LET(const auto self, ReadClient(client));
-    PEERMAP_LET(const Name own, ReadName(name));
-    PEERMAP_TRY(CheckGiven(claim, "the output"));
-    PEERMAP_LET(const Grant grant, self->names().Take({.kind = StakeKind::kUpdate, .name = own},
-                                                      false, After(timeout)));
-    claim->id =
-        PerProcess<Handles<NameClaim>>().Add(std::make_shared<NameClaim>(self, grant.stake));
-    grant.stake->Touch();
-    return {};
-  });
+  return Guarded([&] { return BeginUpdate(client, name, Readers::kAll, timeout, claim); });
+}
+
+peermap_status peermap_update_begin_coordinated(peermap_client client, const char* name,
+                                                peermap_timeout timeout, peermap_claim* claim) {
+  return Guarded([&] { return BeginUpdate(client, name, Readers::kGuarded, timeout, claim); });
 }
 
 peermap_status peermap_update_commit(peermap_claim claim, const peermap_commit_options* options,
@@ -143,6 +151,7 @@ peermap_status peermap_update_commit(peermap_claim claim, const peermap_commit_o
     PEERMAP_LET(const uint64_t next, held->client->names().Commit(
                                          *held->stake, metadata, given.flags != 0, After(timeout)));
     held->committed = true;
+    held->stake->NoteCommitted();
     if (generation != nullptr) *generation = next;
     return {};
   });

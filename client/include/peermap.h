@@ -29,6 +29,7 @@
 #include "peermap/client.h"
 #include "peermap/collectives.h"
 #include "peermap/memory.h"
+#include "peermap/models.h"
 #include "peermap/names.h"
 #include "peermap/ordering.h"
 #include "peermap/runtimes.h"

@@ -16,6 +16,7 @@
 
 #include "peermap/channels.hpp"
 #include "peermap/groups.hpp"
+#include "peermap/models.hpp"
 #include "peermap/names.hpp"
 #include "peermap/ordering.hpp"
 #include "peermap/runtimes.hpp"
@@ -260,6 +261,32 @@ class Client : public detail::Owner<detail::Connection, detail::Close> {
     peermap_claim claim{};
     detail::Check(peermap_update_begin(get(), detail::Plain(name), timeout.count(), &claim));
     return Claim(claim);
+  }
+  Claim BeginCoordinatedUpdate(const std::string& name, Timeout timeout = kForever) const {
+    peermap_claim claim{};
+    detail::Check(
+        peermap_update_begin_coordinated(get(), detail::Plain(name), timeout.count(), &claim));
+    return Claim(claim);
+  }
+
+  NameInfo Load(const std::string& path, const LoadOptions& options = {}) const {
+    auto plain = detail::Sized<peermap_load_options>();
+    plain.name = options.name.empty() ? nullptr : detail::Plain(options.name);
+    plain.device = options.device;
+    plain.time_to_live = options.time_to_live.count();
+    plain.access = detail::Plain(options.access);
+    plain.progress = detail::Plain(options.on_progress);
+    auto info = detail::Sized<NameInfo>();
+    detail::Check(peermap_load(get(), detail::Plain(path), &plain, options.timeout.count(), &info));
+    return info;
+  }
+  void Sleep(const std::string& name, const MoveOptions& options = {}) const {
+    const peermap_move_options plain{sizeof plain, detail::Plain(options.on_progress)};
+    detail::Check(peermap_name_sleep(get(), detail::Plain(name), &plain, options.timeout.count()));
+  }
+  void Wake(const std::string& name, const MoveOptions& options = {}) const {
+    const peermap_move_options plain{sizeof plain, detail::Plain(options.on_progress)};
+    detail::Check(peermap_name_wake(get(), detail::Plain(name), &plain, options.timeout.count()));
   }
 
   Tracked CreateTracked(size_t size, const Access& access = {}) const {

@@ -36,6 +36,9 @@ cc_library(
         "names/attachment.h",
         "names/layout.h",
     ],
-    visibility = ["//client/api:__pkg__"],
+    visibility = [
+        "//client/api:__pkg__",
+        "//client/models:__pkg__",
+    ],
     deps = ["//client/core"],
 )

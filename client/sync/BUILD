@@ -7,6 +7,7 @@ cc_library(
     visibility = [
         "//client/api:__pkg__",
         "//client/channels:__pkg__",
+        "//client/models:__pkg__",
         "//client/tracked:__pkg__",
     ],
     deps = ["//client/core"],

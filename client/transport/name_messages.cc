@@ -20,6 +20,10 @@ void Fill(const Stake& stake, peermap_v1_Stake* wire, upb_Arena* arena) {
   Fill(stake.name, peermap_v1_Stake_mutable_name(wire, arena));
   peermap_v1_Stake_set_unready(wire, stake.unready);
   peermap_v1_Stake_set_edition(wire, stake.edition);
+  peermap_v1_Stake_set_guarded(wire, stake.guarded);
+  peermap_v1_Stake_set_readers(wire, static_cast<int>(stake.readers));
+  peermap_v1_Stake_set_outdated(wire, stake.outdated);
+  peermap_v1_Stake_set_moves(wire, stake.moves);
 }
 
 struct Writer {
@@ -62,6 +66,7 @@ struct Writer {
     }
     Fill(publish.metadata, peermap_v1_Publish_mutable_metadata(wire, arena));
     peermap_v1_Publish_set_persistent(wire, publish.persistent);
+    peermap_v1_Publish_set_move(wire, static_cast<int>(publish.move));
     peermap_v1_Publish_set_time_to_live(wire, publish.time_to_live);
     SetIds(peermap_v1_Publish_resize_users, wire, publish.access.users, arena);
     SetIds(peermap_v1_Publish_resize_groups, wire, publish.access.groups, arena);
@@ -75,10 +80,10 @@ NameInfo Read(const peermap_v1_NameInfo* wire) {
                    std::string(Text(peermap_v1_Name_text(name)).substr(0, kMaxNameTextBytes))},
           .edition = peermap_v1_NameInfo_edition(wire),
           // A state of a later release must not pass for a good one.
-          .state =
-              peermap_v1_NameInfo_state(wire) == 0
-                  ? NameState::kAbsent
-                  : FromNumber(peermap_v1_NameInfo_state(wire), NameState::kTorn, NameState::kTorn),
+          .state = peermap_v1_NameInfo_state(wire) == 0
+                       ? NameState::kAbsent
+                       : FromNumber(peermap_v1_NameInfo_state(wire), NameState::kAsleep,
+                                    NameState::kTorn),
           .generation = peermap_v1_NameInfo_generation(wire),
           .range_count = peermap_v1_NameInfo_range_count(wire),
           .size = peermap_v1_NameInfo_size(wire),
@@ -89,7 +94,12 @@ NameInfo Read(const peermap_v1_NameInfo* wire) {
           .time_to_live = peermap_v1_NameInfo_time_to_live(wire),
           .attachments = peermap_v1_NameInfo_attachments(wire),
           .claimed = peermap_v1_NameInfo_claimed(wire),
-          .writer_pid = peermap_v1_NameInfo_writer_pid(wire)};
+          .writer_pid = peermap_v1_NameInfo_writer_pid(wire),
+          .origin = peermap_v1_NameInfo_origin(wire),
+          .moved = peermap_v1_NameInfo_moved(wire),
+          .mixed = peermap_v1_NameInfo_mixed(wire),
+          .exclusive = peermap_v1_NameInfo_exclusive(wire),
+          .pause = peermap_v1_NameInfo_pause(wire)};
 }
 
 }  // namespace
@@ -115,8 +125,16 @@ void Write(const DropStake& request, peermap_v1_SessionRequest* wire, upb_Arena*
   peermap_v1_DropStake_set_untouched(drop, request.untouched);
 }
 
+void Write(const ReaderState& request, peermap_v1_SessionRequest* wire, upb_Arena* arena) {
+  auto* state = Made(peermap_v1_SessionRequest_mutable_reader_state(wire, arena));
+  peermap_v1_ReaderState_set_stake(state, request.stake);
+  peermap_v1_ReaderState_set_guarded(state, request.guarded);
+  peermap_v1_ReaderState_set_pause(state, request.pause);
+}
+
 Named ReadNamed(const peermap_v1_Named* wire) {
-  Named named{.taken = FromNumber(peermap_v1_Named_taken(wire), StakeKind::kWatch)};
+  Named named{.taken = FromNumber(peermap_v1_Named_taken(wire), StakeKind::kPause),
+              .must_pause = peermap_v1_Named_must_pause(wire)};
   for (const auto* info : Repeated(peermap_v1_Named_names, wire)) named.names.push_back(Read(info));
   if (named.taken != StakeKind::kAttachment) return named;
   Contents contents;

@@ -55,6 +55,7 @@ void Write(const NameRequest& request, peermap_v1_SessionRequest* wire, upb_Aren
 void Write(const Restake& request, peermap_v1_SessionRequest* wire, upb_Arena* arena);
 void Write(const PutMetadata& request, peermap_v1_SessionRequest* wire, upb_Arena* arena);
 void Write(const DropStake& request, peermap_v1_SessionRequest* wire, upb_Arena* arena);
+void Write(const ReaderState& request, peermap_v1_SessionRequest* wire, upb_Arena* arena);
 Named ReadNamed(const peermap_v1_Named* wire);
 NameNotice ReadNameNotice(const peermap_v1_NameNotice* wire);
 

@@ -11,9 +11,9 @@ namespace peermap::internal {
 
 using NameRequest = std::variant<GetName, ListNames, Publish, RemoveName, Stake, Commit>;
 
-using Request =
-    std::variant<Hello, Ping, Register, Acquire, Withdraw, Release, Goodbye, Reclaim, Resumed,
-                 Inquire, Watch, Find, NameRequest, Restake, PutMetadata, DropStake, Policies>;
+using Request = std::variant<Hello, Ping, Register, Acquire, Withdraw, Release, Goodbye, Reclaim,
+                             Resumed, Inquire, Watch, Find, NameRequest, Restake, PutMetadata,
+                             DropStake, Policies, ReaderState>;
 
 struct Response {
   uint64_t serial = 0;

@@ -32,7 +32,7 @@ Status CheckName(std::string_view text);
 std::string Describe(const Name& name);
 Status NoSuchName(const Name& name);
 
-enum class NameState : uint8_t { kAbsent, kFilling, kReady, kUpdating, kTorn };
+enum class NameState : uint8_t { kAbsent, kFilling, kReady, kUpdating, kTorn, kAsleep };
 
 struct NameInfo {
   Name name;
@@ -49,6 +49,11 @@ struct NameInfo {
   uint32_t attachments = 0;
   bool claimed = false;
   int32_t writer_pid = 0;
+  EditionId origin = 0;
+  bool moved = false;
+  bool mixed = false;
+  bool exclusive = false;
+  uint64_t pause = 0;
 
   // Whether the two agree in every field that a watcher is notified about.
   bool StandsAs(const NameInfo& other) const {
@@ -98,6 +103,7 @@ struct PutMetadata {
   std::string data;
 };
 struct Publish {
+  enum class Move : uint8_t { kNone, kSleep, kWake };
   struct Range {
     ObjectId object = 0;
     uint64_t offset = 0;
@@ -110,18 +116,29 @@ struct Publish {
   bool persistent = false;
   int64_t time_to_live = 0;
   Access access;
+  Move move = Move::kNone;
 };
 struct RemoveName {
   Name name;
   uint64_t id = 0;
 };
-enum class StakeKind : uint8_t { kNone, kAttachment, kFill, kUpdate, kWatch };
+enum class StakeKind : uint8_t { kNone, kAttachment, kFill, kUpdate, kWatch, kPause };
+enum class Readers : uint8_t { kNone, kGuarded, kAll };
 struct Stake {
   StakeId id = 0;
   StakeKind kind = StakeKind::kNone;
   Name name;
   bool unready = false;
   EditionId edition = 0;
+  bool guarded = false;
+  Readers readers = Readers::kNone;
+  uint64_t outdated = 0;
+  bool moves = false;
+};
+struct ReaderState {
+  StakeId stake = 0;
+  bool guarded = false;
+  uint64_t pause = 0;
 };
 struct Restake {
   std::vector<Stake> stakes;
@@ -143,6 +160,7 @@ struct Named {
   // Null but for an attachment.
   std::shared_ptr<const Contents> contents;
   Metadata metadata;
+  bool must_pause = false;
 };
 struct NameNotice {
   StakeId stake = 0;

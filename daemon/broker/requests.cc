@@ -163,6 +163,8 @@ std::optional<Response> Broker::Serve(ClientId client, Request request) {
     // An unread frame may carry descriptors that only this client still had.
     descriptors_.Serve(client);
     registry_.names().DropStake(client, drop->id, drop->untouched);
+  } else if (const auto* reader = std::get_if<ReaderState>(&request)) {
+    registry_.names().NoteReader(client, *reader);
   } else if (auto* all = std::get_if<Policies>(&request)) {
     registry_.SetPolicies(client, std::move(all->policies));
   } else if (std::holds_alternative<Resumed>(request)) {

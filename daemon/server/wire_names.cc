@@ -13,10 +13,14 @@ PutMetadata Read(const v1::PutMetadata& wire) { return {wire.offset(), wire.data
 
 Stake Read(const v1::Stake& wire) {
   return {.id = wire.id(),
-          .kind = FromNumber(wire.kind(), StakeKind::kWatch),
+          .kind = FromNumber(wire.kind(), StakeKind::kPause),
           .name = Read(wire.name()),
           .unready = wire.unready(),
-          .edition = wire.edition()};
+          .edition = wire.edition(),
+          .guarded = wire.guarded(),
+          .readers = FromNumber(wire.readers(), Readers::kAll),
+          .outdated = wire.outdated(),
+          .moves = wire.moves()};
 }
 
 Result<Request> Read(const v1::Publish& wire) {
@@ -29,7 +33,8 @@ Result<Request> Read(const v1::Publish& wire) {
                   .persistent = wire.persistent(),
                   .time_to_live = wire.time_to_live(),
                   .access = {.users = {wire.users().begin(), wire.users().end()},
-                             .groups = {wire.groups().begin(), wire.groups().end()}}};
+                             .groups = {wire.groups().begin(), wire.groups().end()}},
+                  .move = FromNumber(wire.move(), Publish::Move::kWake)};
   for (int i = 0; i < wire.objects_size(); ++i) {
     publish.ranges.push_back({wire.objects(i), wire.offsets(i), wire.lengths(i)});
   }
@@ -61,6 +66,11 @@ void Fill(const NameInfo& info, v1::NameInfo* wire) {
   wire->set_attachments(info.attachments);
   wire->set_claimed(info.claimed);
   wire->set_writer_pid(info.writer_pid);
+  wire->set_origin(info.origin);
+  wire->set_moved(info.moved);
+  wire->set_mixed(info.mixed);
+  wire->set_exclusive(info.exclusive);
+  wire->set_pause(info.pause);
 }
 
 }  // namespace
@@ -90,6 +100,10 @@ Result<Request> NameRequestFromWire(const v1::SessionRequest& wire) {
       return Read(wire.put_metadata());
     case v1::SessionRequest::kDropStake:
       return DropStake{wire.drop_stake().id(), wire.drop_stake().untouched()};
+    case v1::SessionRequest::kReaderState: {
+      const v1::ReaderState& state = wire.reader_state();
+      return ReaderState{state.stake(), state.guarded(), state.pause()};
+    }
     default:
       return Fail(Code::kUnsupported, "the request is empty, or newer than this daemon");
   }
@@ -98,6 +112,7 @@ Result<Request> NameRequestFromWire(const v1::SessionRequest& wire) {
 void ToWire(const Named& named, v1::Named* wire) {
   for (const NameInfo& info : named.names) Fill(info, wire->add_names());
   wire->set_taken(static_cast<v1::Stake::Kind>(named.taken));
+  wire->set_must_pause(named.must_pause);
   if (!named.contents) return;
   for (const Object& piece : named.contents->pieces) {
     v1::Object* added = wire->add_pieces();

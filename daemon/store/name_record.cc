@@ -50,6 +50,10 @@ bool ReadField(const std::string& field, const std::vector<uint64_t>& n, ParsedR
   } else if (field == "range") {
     if (n.size() < 2) return false;
     record->contents.ranges.push_back({n[0], n[1]});
+  } else if (field == "moved") {
+    if (n.size() < 2) return false;
+    record->origin = n[0];
+    record->asleep = n[1] != 0;
   } else if (field == "name") {
     for (const uint64_t byte : n) record->name.text += static_cast<char>(byte);
   } else if (field == "users" || field == "groups") {
@@ -95,6 +99,7 @@ std::string RecordBody(const EditionRecord& record) {
   text += "\ngroups";
   for (const uint32_t group : record.access.groups) text += " " + Hex(group);
   text += "\n";
+  if (record.origin != 0) text += Line("moved", {record.origin, record.asleep ? 1U : 0U});
   for (const Object& piece : record.contents.pieces) {
     const auto uuid = std::bit_cast<Halves>(piece.device_uuid);
     text += Line("piece", {piece.id, piece.secret.words[0], piece.secret.words[1],

@@ -42,6 +42,7 @@ cc_binary(
     deps = [
         "//client:peermap",
         "//common:backends",
+        "//common:envelope_format",
         "//common:mutex",
         "@python_build//:dlpack",
         "@python_build//:nanobind",

@@ -1,5 +1,7 @@
 """Memory that is found by name, and can outlive its owner."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -21,7 +23,7 @@ class NameInfo:
 
     name: str
     user: int
-    state: Literal["absent", "filling", "ready", "updating", "torn"]
+    state: Literal["absent", "filling", "ready", "updating", "torn", "asleep"]
     generation: int
     range_count: int
     size: int
@@ -41,7 +43,8 @@ def to_bytes(metadata: BytesLike) -> bytes:
 class Attachment(Closable):
     """A mapping of the memory that a name pointed to.
 
-    It stays mapped whatever happens to the name, its publisher or the daemon.
+    It stays mapped whatever happens to the name, its publisher or the daemon. Only a guarded
+    attachment is unmapped when its name is put to sleep.
     """
 
     def __init__(self, native: _native.Attachment, *needs: object) -> None:
@@ -72,6 +75,26 @@ class Attachment(Closable):
         """The tensors of a name that `Client.publish_dict` has published."""
         arrays = self._native.tensors(_native.ARRAYS)
         return {name: Tensor(array) for name, array in arrays.items()}
+
+    def set_guarded(self, guarded: bool = True, timeout: float | None = DEFAULT_TIMEOUT) -> None:
+        """Says whether this process uses the memory only under `guard`."""
+        self._native.set_guarded(guarded, timeout)
+
+    @contextlib.contextmanager
+    def guard(self, *streams: StreamLike, timeout: float | None = None) -> Iterator[None]:
+        """Keeps updates and sleeps away until the block's work in the streams has ended.
+
+        The block first waits for an update that is under way. Updates wait only for the guards of
+        an attachment that is `guarded`. Raises PEER_LOST if the memory is torn, and UNREACHABLE if
+        the name is asleep.
+        """
+        if not streams and self.info.device not in (None, "host"):
+            raise TypeError("name the streams that use the GPU memory; 0 is the default stream")
+        guard = self._native.guard(False, timeout)
+        try:
+            yield
+        finally:
+            guard.release(list(streams))
 
     def release(self, timeout: float | None = None) -> None:
         """Waits for the memory's known streams, then unmaps the memory but keeps its addresses.

@@ -14,7 +14,8 @@ import peermap
 @pytest.fixture(scope="session", autouse=True)
 def _daemon():
     # pytest's own temporary folders can be too long for a socket's path.
-    with tempfile.TemporaryDirectory(prefix="peermap-", dir="/tmp") as folder:
+    # The daemon's keeper may put its socket back while the folder is being removed.
+    with tempfile.TemporaryDirectory("", "peermap-", "/tmp", ignore_cleanup_errors=True) as folder:
         os.environ.update(
             PEERMAP_SOCKET=f"{folder}/peermap.sock",
             FAKE_GPU_DIR=folder,
@@ -65,7 +66,7 @@ def name(client):
 
 @pytest.fixture
 def folder():
-    with tempfile.TemporaryDirectory(prefix="peermap-", dir="/tmp") as made:
+    with tempfile.TemporaryDirectory("", "peermap-", "/tmp", ignore_cleanup_errors=True) as made:
         yield made
 
 

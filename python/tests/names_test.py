@@ -106,7 +106,7 @@ def test_an_update_is_heard_of_and_commits_behind_its_stream(client, peer, name)
 
     def update():
         stream, new = peermap.Stream(DEVICE), filled(here.client, b"new")
-        with here.client.update(name, stream=stream) as update:
+        with here.client.update(name, stream=stream, coordinated=True) as update:
             target = here.client.attach(name, device=DEVICE, writable=True, unready=True)
             stream.copy(target.ranges[0], new)
         return update.generation

@@ -214,7 +214,7 @@ def test_what_has_no_one_block_of_memory_is_refused(client):
     ):
         with refused("UNSUPPORTED"):
             peermap.torch.share(strange, copy=True)
-        with refused("UNSUPPORTED", "'odd'"):
+        with refused("UNSUPPORTED", "'odd"):
             peermap.torch.share_state_dict({"odd": strange})
     backwards = client.alloc(8, "host").tensor(4, "uint8", offset=7, strides=[-1])
     envelope = client.share(backwards)
@@ -275,7 +275,7 @@ def test_one_of_many_creates_the_state_dict(spawn, name):
 
 def test_an_update_reaches_a_live_model(client, peer, name):
     first = peermap.torch.publish_state_dict(name, {"weight": place(torch.zeros(3))})
-    peer(lambda: keep(state=peermap.torch.attach_state_dict(name)))
+    peer(lambda: keep(state=peermap.torch.attach_state_dict(name, guarded=True)))
     with peermap.torch.update_state_dict(name) as state:
         assert client.name_info(name).state == "updating"
         state["weight"] += 1

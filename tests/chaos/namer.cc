@@ -1,5 +1,5 @@
-// A worker's thread that fills, attaches, updates and removes a few names that all workers share. A
-// name's metadata is the stamp of its memory.
+// A worker's thread that fills, attaches, guards, updates, puts to sleep and removes a few names
+// that all workers share. A name's metadata is the stamp of its memory.
 #include <array>
 #include <string>
 
@@ -25,7 +25,9 @@ class Namer {
       Excused([&] {
         if (choice == 0) return client_.RemoveName(name, {.timeout = Patience()});
         if (choice == 1) return Publish(name);
-        return choice < 6 ? Update(name) : Read(name);
+        if (choice == 2) return Nap(name);
+        if (choice < 7) return Update(name);
+        return choice < 11 ? ReadGuarded(name) : Read(name);
       });
     }
     own_ = {};
@@ -42,7 +44,8 @@ class Namer {
       if (error.code() == PEERMAP_PEER_LOST) ++board_.counts.torn_names;
       if (slow ? patient_
                : !Worker::IsInjected(error) && error.code() != PEERMAP_NOT_FOUND &&
-                     error.code() != PEERMAP_STALE && error.code() != PEERMAP_PEER_LOST) {
+                     error.code() != PEERMAP_STALE && error.code() != PEERMAP_PEER_LOST &&
+                     error.code() != PEERMAP_UNREACHABLE) {
         board_.Fail(std::string("a name gave ") + peermap_status_name(error.code()) + ": " +
                     error.what());
       }
@@ -70,7 +73,7 @@ class Namer {
   }
 
   void Update(const std::string& name) {
-    const peermap::Claim claim = client_.BeginUpdate(name, Patience());
+    const peermap::Claim claim = client_.BeginCoordinatedUpdate(name, Patience());
     const Attachment attached =
         client_.Attach(name, {.writable = true, .update = claim.get(), .timeout = Patience()});
     auto* words = static_cast<uint32_t*>(attached.GetRanges().at(0).data);
@@ -93,6 +96,32 @@ class Namer {
     attached.Release();
     attached.Remap(Patience());
     Check(name, attached);
+  }
+
+  void Nap(const std::string& name) {
+    try {
+      client_.Sleep(name, {.timeout = Patience()});
+    } catch (const Error& error) {
+      // It has a reader without guards, or is not persistent.
+      if (error.code() != PEERMAP_DENIED && error.code() != PEERMAP_UNSUPPORTED) throw;
+    }
+    client_.Wake(name, {.timeout = kHang});
+  }
+
+  void ReadGuarded(const std::string& name) {
+    const Attachment attached = client_.Attach(name, {.timeout = Patience(), .guarded = true});
+    const uint32_t stamp = std::stoul(std::string(attached.GetMetadata()));
+    const auto holds = [&] {
+      return stamper_.Holds(attached.GetRanges().at(0).data, kWindowWords, stamp);
+    };
+    for (int pass = 0; pass < 3; ++pass) {
+      dice_.SleepUpTo(10ms);
+      const Guard guard = attached.TakeGuard(stamper_.stream(), Patience());
+      const bool held = holds();
+      dice_.SleepUpTo(20ms);
+      if (held != holds()) board_.Fail("a name has changed under a guard");
+      if (held) ++board_.counts.attachments;
+    }
   }
 
   // Wrong bytes are right only if the name has changed since it was attached.

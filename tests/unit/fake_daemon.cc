@@ -116,6 +116,8 @@ Response FakeDaemon::Serve(ClientId client, Request request) {
   if (auto* watch = std::get_if<Watch>(&request)) registry.Watch(client, watch->clients);
   if (auto* drop = std::get_if<DropStake>(&request))
     registry.names().DropStake(client, drop->id, drop->untouched);
+  if (auto* reader = std::get_if<ReaderState>(&request))
+    registry.names().NoteReader(client, *reader);
   if (std::holds_alternative<Resumed>(request)) registry.Resumed(client);
   return {};
 }

@@ -45,6 +45,22 @@ kernels_environment = repository_rule(
     environ = ["PEERMAP_DEV_ENV"],
 )
 
+def _headers_environment(ctx):
+    ctx.symlink(_provide(ctx, ctx.name, str(ctx.path(ctx.attr.file))) + "/include", "include")
+    ctx.file("BUILD", """cc_library(
+    name = "%s",
+    hdrs = glob(["include/**"]),
+    includes = ["include"],
+    visibility = ["//visibility:public"],
+)""" % ctx.name)
+
+headers_environment = repository_rule(
+    doc = "A library that is only headers.",
+    implementation = _headers_environment,
+    attrs = {"file": attr.label(mandatory = True)},
+    environ = ["PEERMAP_DEV_ENV"],
+)
+
 def _mpi_environment(ctx):
     prefix = _provide(ctx, ctx.name, str(ctx.path(ctx.attr.file)))
     for folder in ("bin", "include"):

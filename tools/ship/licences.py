@@ -59,7 +59,7 @@ def compiled_into(labels: Sequence[str]) -> set[Package]:
     """The packages whose headers, sources or static libraries the targets are built from."""
     # Python's headers describe the interpreter that loads the extension, which is not shipped.
     query = (
-        f'let all = deps({" + ".join(labels)}) in filter("^@+(env|python_build)//", '
+        f'let all = deps({" + ".join(labels)}) in filter("^@+(env|json|python_build)//", '
         'kind("source file", $all)) - filter(":include/python3", $all)'
     )
     found = workspace.bazel(

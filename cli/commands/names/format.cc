@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kSecond = PEERMAP_SECONDS(1);
 
 const char* StateName(peermap_name_state state) {
-  constexpr std::array kNames{"absent", "filling", "ready", "updating", "torn"};
+  constexpr std::array kNames{"absent", "filling", "ready", "updating", "torn", "asleep"};
   return kNames.at(state);
 }
 

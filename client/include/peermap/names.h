@@ -4,6 +4,7 @@
 
 /* This header is C. NOLINTBEGIN(modernize-*,performance-enum-size,readability-identifier-naming) */
 #include "memory.h"
+#include "streams.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -20,7 +21,8 @@ typedef enum peermap_name_state {
   PEERMAP_NAME_FILLING = 1, /* A process has been elected to publish it. */
   PEERMAP_NAME_READY = 2,
   PEERMAP_NAME_UPDATING = 3, /* Its memory is being written in place. */
-  PEERMAP_NAME_TORN = 4      /* An update was never committed, so old and new data may be mixed. */
+  PEERMAP_NAME_TORN = 4,     /* An update was never committed, so old and new data may be mixed. */
+  PEERMAP_NAME_ASLEEP = 5    /* Its bytes are in host memory until it is woken; see models.h. */
 } peermap_name_state;
 
 /* Keeps the memory, even with no process attached, until the name is removed or expires. */
@@ -118,7 +120,8 @@ PEERMAP_API peermap_status peermap_watch_destroy(peermap_watch watch);
 /* ---- Attaching ---- */
 
 /* A mapping of the memory that a name pointed to. The memory stays mapped until the attachment is
- * released or destroyed, whatever happens to the name, its publisher or the daemon. */
+ * released or destroyed, whatever happens to the name, its publisher or the daemon. Only a guarded
+ * attachment is unmapped when its name is put to sleep. */
 typedef struct peermap_attachment {
   uint64_t id;
 } peermap_attachment;
@@ -130,8 +133,9 @@ typedef struct peermap_claim {
 } peermap_claim;
 
 #define PEERMAP_ATTACH_WRITABLE 2u
-#define PEERMAP_ATTACH_WAIT 4u    /* Wait for an absent name instead of PEERMAP_NOT_FOUND. */
-#define PEERMAP_ATTACH_UNREADY 8u /* Attach even if the name is being updated or is torn. */
+#define PEERMAP_ATTACH_WAIT 4u     /* Wait for a name that is absent or asleep. */
+#define PEERMAP_ATTACH_UNREADY 8u  /* Attach even if the name is being updated or is torn. */
+#define PEERMAP_ATTACH_GUARDED 32u /* The caller uses the memory only under guards. */
 
 typedef struct peermap_attach_options {
   size_t struct_size;
@@ -146,10 +150,12 @@ typedef struct peermap_attach_options {
   /* For an updater: attach exactly the memory that this claim covers, or fail with
    * PEERMAP_STALE. */
   peermap_claim update;
+  /* For peermap_attach_or_claim: the generations up to this one count as absent. */
+  uint64_t outdated;
 } peermap_attach_options;
 
 /* Maps a name's ranges, read-only by default. Waits while the name is being filled or updated, and
- * returns PEERMAP_PEER_LOST if the name is torn. */
+ * returns PEERMAP_PEER_LOST if the name is torn, and PEERMAP_UNREACHABLE if it is asleep. */
 PEERMAP_API peermap_status peermap_attach(peermap_client client, const char* name,
                                           const peermap_attach_options* options,
                                           peermap_timeout timeout, peermap_attachment* attachment);
@@ -194,6 +200,34 @@ PEERMAP_API peermap_status peermap_attachment_remap(peermap_attachment attachmen
 /* Unmaps the attachment. The caller's GPU work on its memory must have ended. */
 PEERMAP_API peermap_status peermap_attachment_destroy(peermap_attachment attachment);
 
+/* ---- Guards ---- */
+
+/* While a guard counts, no update writes to the attachment's memory, and no sleep unmaps it. */
+typedef struct peermap_guard {
+  uint64_t id;
+} peermap_guard;
+
+/* Changes whether the attachment has PEERMAP_ATTACH_GUARDED. Updates wait only for the guards of
+ * such attachments. */
+PEERMAP_API peermap_status peermap_attachment_set_guarded(peermap_attachment attachment,
+                                                          int guarded, peermap_timeout timeout);
+
+/* For a thread that works on behalf of another thread's guard: succeed at once if any is open. */
+#define PEERMAP_GUARD_JOIN 64u
+
+/* Waits while an update is waiting or under way, unless the thread has begun that update or already
+ * holds a guard on the attachment. If the name has slept and woken, maps its memory at the old
+ * addresses first. Returns PEERMAP_PEER_LOST if the memory is torn. If the name is asleep, waits if
+ * the attachment has PEERMAP_ATTACH_WAIT, and otherwise returns PEERMAP_UNREACHABLE. */
+PEERMAP_API peermap_status peermap_guard_take(peermap_attachment attachment, uint32_t flags,
+                                              peermap_timeout timeout, peermap_guard* guard);
+
+/* Closes the guard without waiting. It counts until the work now in the streams has ended. `count`
+ * may be 0. A stream that is capturing a graph is ignored, so guard each launch of the graph. After
+ * a failure the guard is still open. */
+PEERMAP_API peermap_status peermap_guard_release(peermap_guard guard, const peermap_stream* streams,
+                                                 size_t count);
+
 /* ---- Filling and updating ---- */
 
 /* Get-or-create. If the name is ready, attaches it and sets `claim->id` to 0. If the name is absent
@@ -206,11 +240,18 @@ PEERMAP_API peermap_status peermap_attach_or_claim(peermap_client client, const 
                                                    peermap_attachment* attachment,
                                                    peermap_claim* claim);
 
-/* Waits until no other process has a claim on the name, and then marks the name as being updated in
- * place. Holders are notified, but the call does not wait for them. If the claim ends without a
- * commit or a cancel, the name is torn. */
+/* Waits until no other process has a claim on the name and no guard counts, and then marks the name
+ * as being updated in place. New guards wait meanwhile. If the claim ends without a commit or a
+ * cancel, the name is torn. Returns PEERMAP_DENIED, and names the process, if another process has
+ * attached the memory without guards. */
 PEERMAP_API peermap_status peermap_update_begin(peermap_client client, const char* name,
                                                 peermap_timeout timeout, peermap_claim* claim);
+
+/* The same, for a caller that keeps the readers without guards away from the update by itself.
+ * They are notified, but the call neither refuses them nor waits for them. */
+PEERMAP_API peermap_status peermap_update_begin_coordinated(peermap_client client, const char* name,
+                                                            peermap_timeout timeout,
+                                                            peermap_claim* claim);
 
 /* Declares that the update has written every byte of the name's memory. Only such an update repairs
  * a torn name. */

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "memory.hpp"
+#include "streams.hpp"
 
 namespace peermap {
 
@@ -42,6 +43,8 @@ struct AttachOptions {
   peermap_claim update{};
   // There is no limit by default, because a writer may take long and its death ends the wait.
   Timeout timeout = kForever;
+  bool guarded = false;
+  uint64_t outdated = 0;
 };
 
 namespace detail {
@@ -67,6 +70,17 @@ inline peermap_status Close(const Listening<peermap_attachment>& attachment) {
 }
 inline peermap_status Close(const peermap_claim& claim) { return peermap_claim_destroy(claim); }
 
+struct StreamGuard {
+  uint64_t id;
+  std::optional<peermap_stream> stream;
+};
+inline peermap_status Close(const StreamGuard& guard) {
+  const peermap_status status = guard.stream ? peermap_guard_release({guard.id}, &*guard.stream, 1)
+                                             : PEERMAP_INVALID_ARGUMENT;
+  // A stream that takes no marker has failed, and runs no more work.
+  return status == PEERMAP_OK ? status : peermap_guard_release({guard.id}, nullptr, 0);
+}
+
 // Rejects a NUL, which would truncate the C string and so select a different name.
 inline const char* Plain(const std::string& name) {
   if (name.find('\0') != std::string::npos) {
@@ -87,7 +101,9 @@ inline peermap_attach_options Plain(const AttachOptions& options,
   plain.update = options.update;
   plain.flags = (options.writable ? PEERMAP_ATTACH_WRITABLE : 0) |
                 (options.wait ? PEERMAP_ATTACH_WAIT : 0) |
-                (options.unready ? PEERMAP_ATTACH_UNREADY : 0);
+                (options.unready ? PEERMAP_ATTACH_UNREADY : 0) |
+                (options.guarded ? PEERMAP_ATTACH_GUARDED : 0);
+  plain.outdated = options.outdated;
   if (options.on_change) {
     attachment->on_change = std::make_shared<OnNameChange>(options.on_change);
     plain.on_change = CallWithName;
@@ -99,6 +115,12 @@ inline peermap_attach_options Plain(const AttachOptions& options,
 }  // namespace detail
 
 class Watch : public detail::Owner<detail::Listening<peermap_watch>, detail::Close> {
+ public:
+  using Owner::Owner;
+};
+
+// After its destruction it counts until the work then in its stream has ended.
+class Guard : public detail::Owner<detail::StreamGuard, detail::Close> {
  public:
   using Owner::Owner;
 };
@@ -126,6 +148,24 @@ class Attachment : public detail::Owner<detail::Listening<peermap_attachment>, d
   void Release() const { detail::Check(peermap_attachment_release(get())); }
   void Remap(Timeout timeout = kForever) const {
     detail::Check(peermap_attachment_remap(get(), timeout.count()));
+  }
+  void SetGuarded(bool guarded, Timeout timeout = kDefaultTimeout) const {
+    detail::Check(peermap_attachment_set_guarded(get(), guarded ? 1 : 0, timeout.count()));
+  }
+  // For work on the host.
+  [[nodiscard]] Guard TakeGuard(Timeout timeout = kForever) const {
+    return Guard({TakeGuardId(timeout), std::nullopt});
+  }
+  // The stream must outlive the guard.
+  [[nodiscard]] Guard TakeGuard(StreamRef stream, Timeout timeout = kForever) const {
+    return Guard({TakeGuardId(timeout), stream.get()});
+  }
+
+ private:
+  uint64_t TakeGuardId(Timeout timeout) const {
+    peermap_guard guard{};
+    detail::Check(peermap_guard_take(get(), 0, timeout.count(), &guard));
+    return guard.id;
   }
 };
 

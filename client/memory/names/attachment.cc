@@ -27,17 +27,28 @@ void Attachment::Clear() {
 }
 
 Result<std::shared_ptr<HeldStake>> Attachment::Attach(Deadline deadline) {
+  guards_ = std::make_shared<Guards>([weak = weak_from_this()] {
+    if (const auto self = weak.lock()) self->OnQuiet();
+  });
+  PEERMAP_LET(const TimedLock::Held busy, busy_.Take(deadline));
   Result<std::shared_ptr<HeldStake>> claim = TakeAndMap(deadline);
   terms_.stake.kind = StakeKind::kAttachment;
   terms_.edition = 0;
   return claim;
 }
 
-Result<std::shared_ptr<HeldStake>> Attachment::TakeAndMap(Deadline deadline) {
+Result<std::shared_ptr<HeldStake>> Attachment::TakeAndMap(Deadline deadline, EditionId origin) {
   return client_->connection().Persist(deadline, [&]() -> Result<std::shared_ptr<HeldStake>> {
-    PEERMAP_LET(const Grant grant,
-                client_->names().Take(terms_.stake, terms_.await_absent, deadline));
+    Stake terms = terms_.stake;
+    MutexLock lock(mutex_);
+    terms.guarded = guarded_;
+    lock.unlock();
+    PEERMAP_LET(const Grant grant, client_->names().Take(terms, terms_.await_absent, deadline));
     if (grant.named.taken != StakeKind::kAttachment) return grant.stake;
+    if (origin != 0 && origin != grant.named.names[0].origin) {
+      return Fail(Code::kStale, "it has been published anew while it slept; attach it again");
+    }
+    if (!terms.guarded && !terms.unready) PEERMAP_TRY(AwaitExclusiveUpdate(grant, deadline));
     if (terms_.edition != 0 && terms_.edition != grant.named.names[0].edition) {
       return Fail(Code::kStale, Describe(terms_.stake.name),
                   " has been published anew since the update began");
@@ -49,11 +60,25 @@ Result<std::shared_ptr<HeldStake>> Attachment::TakeAndMap(Deadline deadline) {
       const Code code = mapped.code() == Code::kStale ? Code::kUnavailable : mapped.code();
       return Status(code, mapped.message()).While("cannot attach ", Describe(terms_.stake.name));
     }
-    const MutexLock lock(mutex_);
+    lock.lock();
     stake_ = grant.stake;
     metadata_ = grant.named.metadata;
+    if (guarded_ != terms.guarded) stake_->SetGuarded(guarded_);
+    guards_->OnMapped(stake_->info());
+    stake_->Inform(guards_);
     return std::shared_ptr<HeldStake>();
   });
+}
+
+// The updater was told that no reader lacks guards. This attachment keeps the next such update out.
+Status Attachment::AwaitExclusiveUpdate(const Grant& grant, Deadline deadline) const {
+  const NameInfo& seen = grant.named.names[0];
+  if (seen.state != NameState::kUpdating || !seen.exclusive) return {};
+  if (!grant.stake->AwaitChange(seen, deadline)) {
+    return Fail(Code::kTimeout, Describe(seen.name), " is still being updated");
+  }
+  if (grant.stake->info().state == NameState::kReady) return {};
+  return Fail(Code::kUnavailable, Describe(seen.name), " has changed meanwhile");
 }
 
 Status Attachment::Map(const Grant& grant, Deadline deadline) {
@@ -69,7 +94,8 @@ Status Attachment::Map(const Grant& grant, Deadline deadline) {
 }
 
 bool Attachment::StaysOnItsGpu(Backend& backend, int device) const {
-  if (!spread_ || backend.kind() == BackendKind::kHost || device == kHiddenDevice) return false;
+  if (backend.kind() == BackendKind::kHost || device == kHiddenDevice) return false;
+  if (terms_.at_home || !spread_) return terms_.at_home;
   const Result<DeviceContext> user = ResolvePlace(backend, terms_.request);
   if (!user.ok()) return terms_.request.backend == BackendKind::kNone;
   const Result<bool> reaches = backend.CanAccessPeer(user->device, device);
@@ -194,10 +220,56 @@ Status Attachment::Release() {
     return Fail(Code::kUnsupported, "only VMM and host memory can be released in place, and ",
                 Describe(terms_.stake.name), " has other kinds; allocate them with peermap_alloc");
   }
+  guards_->OnReleased();
+  Unmap();
+  return {};
+}
+
+void Attachment::Unmap() {
   Clear();
   const MutexLock lock(mutex_);
   if (stake_) released_ = std::exchange(stake_, nullptr)->info();
-  return {};
+}
+
+Status Attachment::TakeGuard(bool joins, Deadline deadline) {
+  using Right = Guards::Right;
+  Right right = joins ? Right::kAnyGuard : Right::kOwnGuard;
+  if (const Result<bool> at_once = guards_->Take(right, Deadline::Passed());
+      at_once.ok() && *at_once)
+    return {};
+  if (client_->names().stakes().IsUpdatedByThisThread(info().edition)) right = Right::kOwnUpdate;
+  while (true) {
+    PEERMAP_LET(const bool taken, guards_->Take(right, deadline));
+    if (taken) return {};
+    PEERMAP_LET(const TimedLock::Held busy, busy_.Take(deadline, &Background()));
+    if (!guards_->MustLeave()) continue;
+    Unmap();
+    PEERMAP_TRY(TakeAndMap(deadline, info().origin).status());
+    Listen();
+  }
+}
+
+void Attachment::OnQuiet() {
+  if (const uint64_t pause = guards_->QuietPause()) {
+    const MutexLock lock(mutex_);
+    if (stake_) stake_->AnswerPause(pause);
+  }
+  if (!guards_->MustLeave()) return;
+  if (const MutexLock lock(mutex_); !stake_ || !guarded_) return;
+  if (const Result<TimedLock::Held> busy = busy_.Take(Deadline::In({})); busy.ok()) {
+    if (guards_->MustLeave()) Unmap();
+    return;
+  }
+  Background().PostAfter(std::chrono::milliseconds(1), [weak = weak_from_this()] {
+    if (const auto self = weak.lock()) self->OnQuiet();
+  });
+}
+
+Status Attachment::SetGuarded(bool guarded, Deadline deadline) {
+  MutexLock lock(mutex_);
+  if (std::exchange(guarded_, guarded) != guarded && stake_) stake_->SetGuarded(guarded);
+  lock.unlock();
+  return client_->Ping(deadline);
 }
 
 Status Attachment::Remap(Deadline deadline) {

@@ -14,7 +14,7 @@ namespace peermap::internal {
 // Host and VMM memory is mapped at addresses that the attachment reserves, so that it can be
 // released and remapped at the same addresses. Other memory can be opened only once in a process,
 // so the attachment holds a view from the mapping cache. Thread-safe.
-class Attachment {
+class Attachment : public std::enable_shared_from_this<Attachment> {
  public:
   struct Terms {
     Stake stake;
@@ -23,6 +23,8 @@ class Attachment {
     OnNameChange on_change;
     // The only edition that the first attach may take, or 0 for any.
     EditionId edition = 0;
+    // Maps each part for the GPU that holds it, whatever the caller's GPU is.
+    bool at_home = false;
   };
   struct Placed {
     uintptr_t address = 0;
@@ -31,6 +33,13 @@ class Attachment {
     int device = 0;
     Kind kind = Kind::kNone;
     bool write_protected = false;
+  };
+
+  struct Area {
+    std::unique_ptr<Window> window;
+    int device = 0;
+    // Its backend, if this process cannot see the GPU on which it lies.
+    Backend* hidden_from = nullptr;
   };
 
   Attachment(std::shared_ptr<Client> client, Terms terms)
@@ -51,13 +60,24 @@ class Attachment {
   void Listen();
   void StopListening();
 
-  // Fixed once it is attached.
+  // Waits for an update to end. If the name has slept and woken, maps its new memory.
+  Status TakeGuard(bool joins, Deadline deadline);
+  Guards& guards() const { return *guards_; }
+  Status SetGuarded(bool guarded, Deadline deadline);
+
+  // These three are fixed once it is attached.
+  const Layout& layout() const { return *layout_; }  // NOLINT(bugprone-unchecked-optional-access)
+  const std::vector<Area>& areas() const { return areas_; }
   const std::vector<Placed>& ranges() const { return ranges_; }
   Metadata metadata();
   NameInfo info();
 
  private:
-  Result<std::shared_ptr<HeldStake>> TakeAndMap(Deadline deadline);
+  // `origin`, unless it is 0, is the only one that the edition may have.
+  Result<std::shared_ptr<HeldStake>> TakeAndMap(Deadline deadline, EditionId origin = 0);
+  Status AwaitExclusiveUpdate(const Grant& grant, Deadline deadline) const;
+  void OnQuiet();
+  void Unmap();
   Status Map(const Grant& grant, Deadline deadline);
   // A name may span several GPUs, and no single GPU need reach them all. A part that the caller's
   // GPU cannot reach is mapped for the GPU that holds it.
@@ -68,15 +88,10 @@ class Attachment {
   Status Locate(const Contents& contents, const Layout& layout, Deadline deadline);
   void Clear();
 
-  struct Area {
-    std::unique_ptr<Window> window;
-    int device = 0;
-    // Its backend, if this process cannot see the GPU on which it lies.
-    Backend* hidden_from = nullptr;
-  };
-
   const std::shared_ptr<Client> client_;
   const std::shared_ptr<Subscriber<NameInfo>> subscriber_;
+  // Set by Attach.
+  std::shared_ptr<Guards> guards_;
   // `busy_` guards the fields in this group.
   TimedLock busy_;
   Terms terms_;
@@ -90,6 +105,7 @@ class Attachment {
   // Null while it is released.
   std::shared_ptr<HeldStake> stake_ PEERMAP_GUARDED_BY(mutex_);
   Metadata metadata_ PEERMAP_GUARDED_BY(mutex_);
+  bool guarded_ PEERMAP_GUARDED_BY(mutex_) = terms_.stake.guarded;
   // The name's state at the time of the release.
   NameInfo released_ PEERMAP_GUARDED_BY(mutex_);
 };

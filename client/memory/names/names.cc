@@ -6,6 +6,8 @@ namespace peermap::internal {
 namespace {
 
 constexpr auto kKeepingTime = std::chrono::seconds(2);
+// The readers stay paused meanwhile.
+constexpr auto kPauseKeepingTime = std::chrono::milliseconds(250);
 constexpr size_t kMetadataPerRequest = size_t{1} << 20;
 
 // Whether a caller has too little time to count on an answer.
@@ -30,7 +32,12 @@ Status Torn(const NameInfo& info) {
               " began and was never committed; publish it anew, or write all of it in an update");
 }
 
+Status Asleep(const Name& name) {
+  return Fail(Code::kUnreachable, Describe(name), " is asleep; wake it, as with `peermap wake`");
+}
+
 Status NotYet(const NameInfo& info) {
+  if (info.state == NameState::kAsleep) return {Code::kTimeout, Asleep(info.name).message()};
   if (info.state == NameState::kAbsent) {
     return Fail(Code::kTimeout, Describe(info.name), " has not been published yet");
   }
@@ -65,7 +72,8 @@ void Names::Forget(const Name& changed) {
 
 void Names::Leave(const Question& question, Asking asking, const Status& failure) {
   if (failure.code() != Code::kTimeout && failure.code() != Code::kUnavailable) return;
-  asking.kept_until = Deadline::In(kKeepingTime);
+  const bool pauses = asking.stake && asking.stake->terms().kind == StakeKind::kPause;
+  asking.kept_until = Deadline::In(pauses ? kPauseKeepingTime : kKeepingTime);
   const MutexLock lock(mutex_);
   left_.emplace(question, std::move(asking));
   ExpireLater();
@@ -73,7 +81,7 @@ void Names::Leave(const Question& question, Asking asking, const Status& failure
 
 void Names::ExpireLater() {
   if (left_.empty() || std::exchange(expiring_, true)) return;
-  Background().PostAfter(kKeepingTime / 2, [this, weak = client_] {
+  Background().PostAfter(kPauseKeepingTime, [this, weak = client_] {
     const std::shared_ptr<void> client = weak.lock();
     if (!client) return;
     const MutexLock lock(mutex_);
@@ -137,7 +145,8 @@ Result<uint64_t> Names::Publish(const Publication& publication, Deadline deadlin
   internal::Publish request{.name = publication.name,
                             .persistent = publication.persistent,
                             .time_to_live = publication.time_to_live,
-                            .access = publication.access};
+                            .access = publication.access,
+                            .move = publication.move};
   for (const Token& token : tokens) {
     if (OwnerOf(token.id) != connection_.client()) {
       return Fail(Code::kInvalidArgument, "range ", request.ranges.size(),
@@ -209,9 +218,12 @@ Result<std::vector<NameInfo>> Names::List(Deadline deadline) {
 
 Result<Grant> Names::TryTake(const Stake& terms, Deadline deadline) {
   PEERMAP_TRY(CheckName(terms.name.text));
+  const bool pauses = terms.kind == StakeKind::kPause;
   const bool reads = terms.kind == StakeKind::kAttachment || terms.kind == StakeKind::kWatch;
   const Question question{reads, terms.name,
-                          Concat("take ", static_cast<int>(terms.kind), terms.unready ? "!" : "")};
+                          Concat("take ", static_cast<int>(terms.kind), terms.unready ? "!" : "",
+                                 terms.guarded ? "g" : "", terms.moves ? "m " : " ",
+                                 static_cast<int>(terms.readers), " ", terms.outdated)};
   // A saved update claim that no caller owns would tear its name if the process ended.
   const bool leaves = terms.kind != StakeKind::kUpdate || Polls(deadline);
   Asking asking = Resume(question, deadline);
@@ -226,7 +238,7 @@ Result<Grant> Names::TryTake(const Stake& terms, Deadline deadline) {
     return named.status();
   }
   if (named->names.empty()) return Senseless();
-  if (resumed && named->taken != StakeKind::kNone && named->taken != StakeKind::kWatch &&
+  if (resumed && !pauses && named->taken != StakeKind::kNone && named->taken != StakeKind::kWatch &&
       !asking.stake->info().StandsAs(named->names[0])) {
     return TryTake(terms, deadline);
   }
@@ -238,6 +250,11 @@ Result<Grant> Names::Take(Stake terms, bool await_absent, Deadline deadline) {
   std::shared_ptr<HeldStake> watch;
   std::optional<uint64_t> first_generation;
   const bool wants_ready = !terms.unready;
+  if (terms.kind == StakeKind::kUpdate && stakes_.IsGuardedByThisThread(terms.name)) {
+    return Fail(Code::kInvalidArgument, "this thread holds a guard on ", Describe(terms.name));
+  }
+  // It lasts until the claim has been asked for.
+  Grant pause;
   while (true) {
     PEERMAP_LET(Grant grant, TryTake(terms, deadline));
     const NameInfo& seen = grant.named.names[0];
@@ -248,6 +265,14 @@ Result<Grant> Names::Take(Stake terms, bool await_absent, Deadline deadline) {
       continue;
     }
     if (grant.named.taken != StakeKind::kNone) return grant;
+    if (grant.named.must_pause) {
+      const Stake pausing{.kind = StakeKind::kPause, .name = terms.name, .readers = terms.readers};
+      PEERMAP_LET(pause, TryTake(pausing, deadline));
+      continue;
+    }
+    pause = {};
+    if (seen.state == NameState::kAsleep && !seen.claimed && !await_absent)
+      return Asleep(seen.name);
     if (seen.state == NameState::kAbsent && !await_absent) return NoSuchName(terms.name);
     if (seen.state == NameState::kTorn && !seen.claimed) return Torn(seen);
     if (!first_generation) first_generation = seen.generation;
@@ -267,6 +292,10 @@ Result<Grant> Names::Take(Stake terms, bool await_absent, Deadline deadline) {
     }
     if (!watch->AwaitChange(seen, deadline)) return NotYet(seen);
   }
+}
+
+Status Names::AwaitReadersGone(const Name& name, Deadline deadline) {
+  return TryTake({.kind = StakeKind::kPause, .name = name}, deadline).status();
 }
 
 Result<NameInfo> Names::AwaitReady(const Name& name, uint64_t generation, Deadline deadline) {

@@ -24,6 +24,7 @@ struct Publication {
   bool persistent = false;
   int64_t time_to_live = 0;
   Access access;
+  Publish::Move move = Publish::Move::kNone;
 };
 
 // A stake that the daemon has granted.
@@ -54,8 +55,11 @@ class Names {
   Result<NameInfo> GetInfo(const Name& name, Deadline deadline);
   Result<NameInfo> AwaitReady(const Name& name, uint64_t generation, Deadline deadline);
   Result<std::vector<NameInfo>> List(Deadline deadline);
-  // Waits while another process fills or updates the name, and with `await_absent` for it to exist.
+  // Waits while another process fills or updates the name, and with `await_absent` for it to exist
+  // and be awake. An update also waits for the guards.
   Result<Grant> Take(Stake terms, bool await_absent, Deadline deadline);
+  // For a name that is asleep: waits until no reader maps its earlier memory.
+  Status AwaitReadersGone(const Name& name, Deadline deadline);
 
  private:
   // One question and, once it has come, its answer.

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <chrono>
 
 #include "common/os/random.h"
@@ -64,7 +65,13 @@ void HeldStake::Settle(StakeKind taken, const NameInfo& info) {
 void HeldStake::Touch() {
   const MutexLock lock(stakes_.mutex_);
   touched_ = true;
+  updater_ = std::this_thread::get_id();
   unheard_.reset();
+}
+
+void HeldStake::NoteCommitted() {
+  const MutexLock lock(stakes_.mutex_);
+  updater_ = {};
 }
 
 void HeldStake::Cancel() {
@@ -85,6 +92,23 @@ void HeldStake::Listen(std::shared_ptr<Subscriber<NameInfo>> subscriber) {
   subscriber_ = std::move(subscriber);
   if (!subscriber_) return;
   for (const NameInfo& info : unheard) subscriber_->Tell(info);
+}
+
+void HeldStake::Inform(std::shared_ptr<Guards> guards) {
+  const MutexLock lock(stakes_.mutex_);
+  guards_ = std::move(guards);
+  guards_->OnNotice(info_);
+}
+
+void HeldStake::SetGuarded(bool guarded) {
+  const MutexLock lock(stakes_.mutex_);
+  guarded_ = guarded;
+  stakes_.connection_.Send(ReaderState{terms_.id, guarded_});
+}
+
+void HeldStake::AnswerPause(uint64_t pause) {
+  const MutexLock lock(stakes_.mutex_);
+  stakes_.connection_.Send(ReaderState{terms_.id, guarded_, pause});
 }
 
 bool HeldStake::AwaitChange(const NameInfo& seen, Deadline deadline) const {
@@ -120,6 +144,7 @@ void Stakes::OnNotice(const NameNotice& notice) {
   HeldStake& stake = *found->second;
   stake.stakes_.mutex_.AssertHeld();
   const NameInfo before = std::exchange(stake.info_, notice.info);
+  if (stake.guards_) stake.guards_->OnNotice(notice.info);
   changed_.notify_all();
   // Only what comes from the daemon has a user.
   const bool first = !before.name.user;
@@ -142,10 +167,11 @@ void Stakes::OnResuming() {
     held->stakes_.mutex_.AssertHeld();
     // Also those that have only been asked for, since the old daemon may have granted them.
     Stake& stake = batch.stakes.emplace_back(held->terms_);
+    stake.guarded = held->guarded_;
     if (held->taken_ == StakeKind::kAttachment) {
       stake.kind = StakeKind::kAttachment;
       stake.edition = held->info_.edition;
-    } else if (stake.kind == StakeKind::kAttachment) {
+    } else if (stake.kind == StakeKind::kAttachment || stake.kind == StakeKind::kPause) {
       batch.stakes.pop_back();
     }
     if (batch.stakes.size() == kStakesPerRequest) connection_.Declare(std::exchange(batch, {}));
@@ -159,6 +185,24 @@ void Stakes::OnResumed() {
     held->stakes_.mutex_.AssertHeld();
     if (held->descriptors_) HandBackLater(held->descriptors_, 0, {});
   }
+}
+
+bool Stakes::IsGuardedByThisThread(const Name& name) {
+  const MutexLock lock(mutex_);
+  return std::ranges::any_of(held_, [&](const auto& held) {
+    const HeldStake& stake = *held.second;
+    stake.stakes_.mutex_.AssertHeld();
+    return stake.guards_ && stake.terms_.name == name && stake.guards_->IsOpenInThisThread();
+  });
+}
+
+bool Stakes::IsUpdatedByThisThread(EditionId edition) {
+  const MutexLock lock(mutex_);
+  return std::ranges::any_of(held_, [&](const auto& held) {
+    const HeldStake& stake = *held.second;
+    stake.stakes_.mutex_.AssertHeld();
+    return stake.updater_ == std::this_thread::get_id() && stake.info_.edition == edition;
+  });
 }
 
 void Stakes::HandBackLater(std::weak_ptr<const KeptDescriptors> descriptors, size_t next,

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "client/connection/connection.h"
+#include "client/memory/names/guards.h"
 #include "client/memory/subscriber.h"
 #include "common/os/mutex.h"
 
@@ -43,6 +44,9 @@ class Stakes {
   void OnNotice(const NameNotice& notice);
   void OnResuming();
   void OnResumed();
+  // Whether the calling thread holds a guard on an attachment of that name.
+  bool IsGuardedByThisThread(const Name& name);
+  bool IsUpdatedByThisThread(EditionId edition);
 
  private:
   friend class HeldStake;
@@ -75,11 +79,16 @@ class HeldStake {
   void Settle(StakeKind taken, const NameInfo& info);
   // From now on, dropping an update tears its name.
   void Touch();
+  void NoteCommitted();
   // Ends an update that has written nothing.
   void Cancel();
   NameInfo info() const;
   // Tells the subscriber, which may be null, of every change since the stake was granted.
   void Listen(std::shared_ptr<Subscriber<NameInfo>> subscriber);
+  // Tells the guards of the present state, and of every change.
+  void Inform(std::shared_ptr<Guards> guards);
+  void SetGuarded(bool guarded);
+  void AnswerPause(uint64_t pause);
   // False if the deadline comes first.
   bool AwaitChange(const NameInfo& seen, Deadline deadline) const;
   // `losses` is Connection::losses() from before the descriptors were fetched.
@@ -94,6 +103,10 @@ class HeldStake {
 
   StakeKind taken_ PEERMAP_GUARDED_BY(stakes_.mutex_) = StakeKind::kNone;
   bool touched_ PEERMAP_GUARDED_BY(stakes_.mutex_) = false;
+  // The thread that has begun the update, until the commit.
+  std::thread::id updater_ PEERMAP_GUARDED_BY(stakes_.mutex_);
+  bool guarded_ PEERMAP_GUARDED_BY(stakes_.mutex_) = terms_.guarded;
+  std::shared_ptr<Guards> guards_ PEERMAP_GUARDED_BY(stakes_.mutex_);
   NameInfo info_ PEERMAP_GUARDED_BY(stakes_.mutex_);
   // The changes that arrived before Listen was called.
   std::optional<std::vector<NameInfo>> unheard_ PEERMAP_GUARDED_BY(stakes_.mutex_) =

@@ -41,6 +41,9 @@ struct EditionRecord {
   // Whether the edition's bytes may come from more than one update. Only a whole update clears
   // this.
   bool mixed = false;
+  // Set if a sleep or a wake has made the edition: the first edition that had its bytes.
+  EditionId origin = 0;
+  bool asleep = false;
   // The pieces are outlines, with their secrets.
   Contents contents;
   Metadata metadata = MakeMetadata();
@@ -49,6 +52,7 @@ struct EditionRecord {
 struct Edition : EditionRecord {
   bool listed() const { return state != NameState::kAbsent; }
   uint32_t user() const { return name.user.value_or(0); }
+  EditionId first() const { return origin != 0 ? origin : id; }
   bool Admits(const ClientEntry& client) const { return client.IsAdmitted(user(), access); }
 
   // The contents without the secrets that attachments do not need.
@@ -63,6 +67,8 @@ struct Edition : EditionRecord {
   std::set<StakeId> attachments;
   // The other editions that are being updated, and that share bytes with this one.
   std::set<EditionId> updated_with;
+  // The stakes that have asked its guarded readers to pause.
+  std::set<StakeId> pauses;
   Charge objects_charge;
   Charge metadata_charge;
 };

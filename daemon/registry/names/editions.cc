@@ -58,7 +58,8 @@ NameInfo NameTable::InfoOf(const Edition& edition) const {
                 .persistent = edition.persistent,
                 .time_to_live = std::max<int64_t>(edition.expires_at - now_, 0),
                 .attachments = static_cast<uint32_t>(edition.attachments.size()),
-                .claimed = edition.writer != 0};
+                .claimed = edition.writer != 0,
+                .origin = edition.first()};
   StakeId claim = edition.writer;
   if (edition.stranded) {
     info.state = info.claimed ? NameState::kFilling : NameState::kAbsent;
@@ -66,6 +67,15 @@ NameInfo NameTable::InfoOf(const Edition& edition) const {
     info.state = NameState::kUpdating;
     info.claimed = true;
     claim = editions_.at(*edition.updated_with.begin()).writer;
+  } else if (edition.state == NameState::kReady && edition.asleep) {
+    info.state = NameState::kAsleep;
+  } else if (!edition.listed()) {
+    const auto current = names_.find(edition.name);
+    info.moved = current != names_.end() && editions_.at(current->second).origin == info.origin;
+    info.mixed = edition.mixed;
+  }
+  if (const auto staked = stakes_.find(claim); staked != stakes_.end()) {
+    info.exclusive = staked->second.stake.readers == Readers::kAll;
   }
   if (const ClientEntry* writer = clients_.Find(OwnerOf(claim)); writer != nullptr) {
     info.writer_pid = writer->process->pid;
@@ -91,6 +101,8 @@ void NameTable::Unlist(Edition& edition) {
   if (edition.persistent) memory_.Remove(edition);
   expiries_.erase({edition.expires_at, edition.id});
   edition.state = NameState::kAbsent;
+  // The updater can go on writing, so the guarded readers must not use these bytes again.
+  edition.mixed |= updates_.contains(edition.id) || !edition.updated_with.empty();
   for (const EditionId id : std::exchange(edition.updated_with, {}))
     updates_.at(id).erase(edition.id);
   if (updates_.contains(edition.id)) {

@@ -51,6 +51,10 @@ class NameTable final : public ObjectNames {
   void DropDoubted(ClientId client);
   std::vector<NameDelivery> TakeNotices() { return std::exchange(notices_, {}); }
 
+  // ---- readers.cc ----
+
+  void NoteReader(ClientId client, const ReaderState& state);
+
   // ---- editions.cc ----
 
   bool IsNamed(ObjectId id) const override;
@@ -93,6 +97,11 @@ class NameTable final : public ObjectNames {
     Charge charge;
     // The state that was last sent to a watch or an attachment.
     std::optional<NameInfo> told;
+    // For an attachment: the pause that it has been asked for, or 0, and whether it has answered.
+    uint64_t pause = 0;
+    bool paused = false;
+    // For a pause: the editions whose readers it has asked.
+    std::set<EditionId> asked;
   };
 
   // The fields of an edition that a request changes in place.
@@ -144,6 +153,8 @@ class NameTable final : public ObjectNames {
   // ---- updates.cc ----
   // Whether the ranges of `contents` share bytes with those of the edition.
   bool Overlaps(const Edition& edition, const Contents& contents) const;
+  // The editions that share bytes with this one, listed or not, and the edition itself.
+  std::vector<EditionId> SharersOf(const Edition& edition) const;
   // Makes every name that shares bytes with `written` count as updating, until EndUpdate.
   void BeginUpdate(const Edition& written);
   // The same for a name that is published while its bytes are being updated.
@@ -155,6 +166,18 @@ class NameTable final : public ObjectNames {
   Status StoreSharersTorn(const Edition& written);
   // Marks as mixed `written`, if it is listed, and every name that shares its bytes.
   void Tear(Edition& written, const std::string& why);
+
+  // ---- readers.cc ----
+  Result<Named> Pause(const Stake& stake);
+  void EndPause(StakeId id, const std::set<EditionId>& asked);
+  // Returns kDenied for a reader that forbids the update, and kUnavailable for one that delays it.
+  Status CheckReaders(const Edition& written, const Stake& update) const;
+  // Whether the edition's memory would be freed by a sleep.
+  Status CheckMovable(const Edition& edition) const;
+  Status CheckLeft(const Edition& asleep) const;
+  Status CheckAllBack(const Edition& edition) const;
+  // Begins or ends the attachment's pause as its edition demands. Returns whether it has changed.
+  bool ReviewPause(Staked& attachment);
 
   // ---- editions.cc ----
   static size_t EditionWeight(const Contents& contents);
@@ -205,6 +228,7 @@ class NameTable final : public ObjectNames {
 
   std::map<StakeId, Staked> stakes_;
   std::set<std::pair<Name, StakeId>> watches_;
+  uint64_t last_pause_ = 0;
   // For each piece and client, the editions that the client has attached, once for each attachment.
   std::multiset<std::tuple<ObjectId, ClientId, EditionId>> attached_pieces_;
   std::vector<NameDelivery> notices_;

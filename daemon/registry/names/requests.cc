@@ -1,5 +1,6 @@
 // Publishing, committing, removing and finding names.
 #include <algorithm>
+#include <array>
 #include <limits>
 
 #include "daemon/registry/names/name_table.h"
@@ -181,6 +182,12 @@ Result<Named> NameTable::Answer(ClientId client, const Publish& request) {
   PEERMAP_TRY(metadata.status());
   PEERMAP_TRY(request.access.Check());
   PEERMAP_LET(Contents contents, Gather(client, request));
+  const bool moves = request.move != Publish::Move::kNone;
+  if (moves && (old == nullptr || OwnerOf(old->writer) != client || !request.persistent ||
+                old->state != NameState::kReady)) {
+    return Fail(Code::kStale, "it has been removed or published anew meanwhile");
+  }
+  if (moves) PEERMAP_TRY(CheckMovable(*old));
   const uint32_t user = name->user.value_or(0);
   const std::string what = Concat("it has ", HumanSize(contents.Size()));
   PEERMAP_TRY(quotas_.Check(user, Resource::kObjects, EditionWeight(contents)).While(what));
@@ -205,11 +212,19 @@ Result<Named> NameTable::Answer(ClientId client, const Publish& request) {
                        .mixed = mixed,
                        .contents = std::move(contents),
                        .metadata = std::move(*metadata)};
+  if (moves) {
+    record.expires_at = old->expires_at;
+    record.access = old->access;
+    record.origin = old->first();
+    record.asleep = request.move == Publish::Move::kSleep;
+  }
   if (old != nullptr) PEERMAP_TRY(StoreSharersTorn(*old));
   PEERMAP_TRY(Journal(record, request.edition));
 
-  if (old != nullptr && old->persistent)
-    Report(*old, false, "was replaced by " + NameClient(client));
+  if (old != nullptr && old->persistent) {
+    constexpr std::array kHow{"was replaced by ", "was put to sleep by ", "was woken by "};
+    Report(*old, false, kHow.at(static_cast<size_t>(request.move)) + NameClient(client));
+  }
   Edition& edition = AddEdition(std::move(record));
   Note(Change::Type::kPublished, edition);
   if (mixed) Tear(edition, "it was published while another process was updating its memory");

@@ -23,11 +23,12 @@ Result<Named> NameTable::Answer(ClientId client, Stake stake) {
   PEERMAP_TRY(CheckStake(client, stake));
   PEERMAP_LET(stake.name, Qualify(client, std::move(stake.name)));
   ClientEntry& taker = clients_.at(client);
-  const bool writes = stake.kind == StakeKind::kFill || stake.kind == StakeKind::kUpdate;
+  const bool writes = stake.kind != StakeKind::kAttachment && stake.kind != StakeKind::kWatch;
   if (writes && stake.name.user.value_or(0) != taker.process->uid) {
     return Fail(Code::kDenied, "only user ", stake.name.user.value_or(0),
                 " may fill or update its names");
   }
+  if (stake.kind == StakeKind::kPause) return Pause(stake);
   if (const Edition* held = Current(stake.name);
       writes && held != nullptr && held->writer == stake.id) {
     taker.doubted_stakes.erase(stake.id);
@@ -40,16 +41,28 @@ Result<Named> NameTable::Answer(ClientId client, Stake stake) {
   if (edition != nullptr && !Sees(taker, *edition)) edition = nullptr;
   Named named{.names = {edition != nullptr ? InfoOf(*edition) : NameInfo{.name = stake.name}}};
   const NameState state = named.names[0].state;
-  const bool filled = state != NameState::kAbsent && state != NameState::kFilling;
+  const bool claimed = named.names[0].claimed;
+  const bool asleep = state == NameState::kAsleep;
+  const bool filled = state != NameState::kAbsent && state != NameState::kFilling && !asleep;
   if (stake.kind == StakeKind::kWatch) {
     Inform(AddStake(stake));
     named.taken = StakeKind::kWatch;
-  } else if (stake.kind != StakeKind::kUpdate &&
-             (state == NameState::kReady || (filled && stake.unready))) {
-    return Attach(*edition, std::move(stake));
-  } else if (stake.kind == StakeKind::kFill ? !named.names[0].claimed
-                                            : writes && filled && edition->writer == 0) {
+  } else if (stake.kind == StakeKind::kUpdate) {
     // Names that share bytes may be updated at the same time, as by one process.
+    if (!filled || edition->writer != 0) return named;
+    const Status readers = CheckReaders(*edition, stake);
+    if (readers.ok()) return ClaimName(edition, stake);
+    if (readers.code() != Code::kUnavailable || stake.readers == Readers::kNone) return readers;
+    named.must_pause = true;
+  } else if (writes && stake.moves) {
+    if (claimed || (state != NameState::kReady && !asleep)) return named;
+    PEERMAP_TRY(CheckMovable(*edition));
+    return ClaimName(edition, stake);
+  } else if (writes && named.names[0].generation <= stake.outdated) {
+    if (!claimed) return ClaimName(edition, stake);
+  } else if (state == NameState::kReady || (filled && stake.unready) || (asleep && stake.moves)) {
+    return Attach(*edition, std::move(stake));
+  } else if (writes && !claimed && !asleep) {
     return ClaimName(edition, stake);
   }
   return named;
@@ -67,8 +80,10 @@ Result<Named> NameTable::Attach(Edition& edition, Stake stake) {
   stake.kind = StakeKind::kAttachment;
   stake.edition = edition.id;
   Staked& staked = AddStake(stake);
+  ReviewPause(staked);
   staked.told = InfoOf(edition);
-  return Named{.names = {InfoOf(edition)},
+  staked.told->pause = staked.pause;
+  return Named{.names = {*staked.told},
                .taken = StakeKind::kAttachment,
                .contents = edition.shown,
                .metadata = edition.metadata};
@@ -100,6 +115,8 @@ Result<Named> NameTable::ClaimName(Edition* edition, const Stake& stake) {
   }
   AddStake(stake);
   Announce(*edition);
+  // The update keeps the readers paused from here, and they get a turn when it ends.
+  for (const StakeId pause : std::set(edition->pauses)) RemoveStake(pause);
   return Named{.names = {InfoOf(*edition)}, .taken = stake.kind};
 }
 
@@ -147,6 +164,8 @@ void NameTable::RemoveStake(StakeId id, bool untouched) {
   const Stake& stake = removed.mapped().stake;
   if (stake.kind == StakeKind::kWatch) {
     watches_.erase({stake.name, id});
+  } else if (stake.kind == StakeKind::kPause) {
+    EndPause(id, removed.mapped().asked);
   } else if (stake.kind == StakeKind::kAttachment) {
     Edition& attached = editions_.at(stake.edition);
     attached.attachments.erase(id);
@@ -195,6 +214,8 @@ Status NameTable::Restake(ClientId client, std::span<const Stake> stakes) {
       AddStake(stake);
     }
     if (const auto known = stakes_.find(stake.id); known != stakes_.end()) {
+      known->second.stake.guarded = stake.guarded;
+      known->second.stake.readers = stake.readers;
       known->second.told.reset();
       Inform(known->second);
     } else if (stake.kind == StakeKind::kAttachment) {
@@ -218,13 +239,15 @@ void NameTable::Announce(const Edition& edition) {
 void NameTable::Inform(Staked& staked) {
   const Stake& stake = staked.stake;
   const ClientEntry& client = clients_.at(OwnerOf(stake.id));
-  if (!client.connected || stake.kind == StakeKind::kFill || stake.kind == StakeKind::kUpdate)
-    return;
+  const bool attached = stake.kind == StakeKind::kAttachment;
+  if (attached && ReviewPause(staked)) staked.told.reset();
+  if (!client.connected || (!attached && stake.kind != StakeKind::kWatch)) return;
   const Edition* edition =
       stake.kind == StakeKind::kWatch ? Current(stake.name) : &editions_.at(stake.edition);
-  const NameInfo info = edition != nullptr && Sees(client, *edition) ? InfoOf(*edition)
-                                                                     : NameInfo{.name = stake.name};
+  NameInfo info = edition != nullptr && Sees(client, *edition) ? InfoOf(*edition)
+                                                               : NameInfo{.name = stake.name};
   if (staked.told && staked.told->StandsAs(info)) return;
+  info.pause = staked.pause;
   staked.told = info;
   const bool overflows = *client.unsent_name_notices > kMaxUnsentNotices + (4 * client.stakes);
   notices_.push_back({{stake.id, info}, Charge(client.unsent_name_notices, 1), overflows});

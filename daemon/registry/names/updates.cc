@@ -40,18 +40,25 @@ bool NameTable::Overlaps(const Edition& edition, const Contents& contents) const
          Extents(contents).Overlap(edition.contents);
 }
 
-void NameTable::BeginUpdate(const Edition& written) {
-  std::set<EditionId>& sharers = updates_[written.id];
-  const Extents extents(written.contents);
-  std::vector<EditionId> candidates;
-  for (const Object& piece : written.contents.pieces) {
+std::vector<EditionId> NameTable::SharersOf(const Edition& edition) const {
+  std::vector<EditionId> candidates{edition.id};
+  for (const Object& piece : edition.contents.pieces) {
     std::ranges::copy(EditionsWith(piece.id), std::back_inserter(candidates));
   }
   std::ranges::sort(candidates);
   candidates.erase(std::ranges::unique(candidates).begin(), candidates.end());
-  for (const EditionId id : candidates) {
+  const Extents extents(edition.contents);
+  std::erase_if(candidates, [&](EditionId id) {
+    return id != edition.id && !extents.Overlap(editions_.at(id).contents);
+  });
+  return candidates;
+}
+
+void NameTable::BeginUpdate(const Edition& written) {
+  std::set<EditionId>& sharers = updates_[written.id];
+  for (const EditionId id : SharersOf(written)) {
     Edition& other = editions_.at(id);
-    if (id == written.id || !other.listed() || !extents.Overlap(other.contents)) continue;
+    if (id == written.id || !other.listed()) continue;
     sharers.insert(id);
     other.updated_with.insert(written.id);
     Announce(other);

@@ -3,6 +3,8 @@
 
 #include "python/native/binding/callbacks.h"
 #include "python/native/binding/names.h"
+#include "python/native/tensors/torch.h"
+#include "python/native/tensors/write_faults.h"
 #include "python/native/transfer/unpacking.h"
 
 namespace peermap::python {
@@ -44,6 +46,7 @@ struct Attachment {
   peermap_attachment attached;
   std::shared_ptr<MemoryRef> hold;
   bool writable;
+  std::vector<peermap_device> gpus;
 };
 
 nb::object Attachment::Tensors(int flavour) const {
@@ -77,18 +80,20 @@ nb::object Attachment::Tensors(int flavour) const {
 
 // With `may_claim`, returns either an attachment or a claim.
 nb::object Attach(const Client& client, const std::string& name, bool may_claim, const User& user,
-                  nb::handle device, bool writable, bool wait, bool unready,
-                  const std::optional<Handle>& update, CallbackKey on_change, Seconds timeout) {
+                  nb::handle device, bool writable, bool wait, bool unready, bool guarded,
+                  uint64_t outdated, const std::optional<Handle>& update, CallbackKey on_change,
+                  Seconds timeout) {
   if (update && update->closed()) throw BadArgument("the update has been committed or closed");
   const peermap_attach_options options{
       .struct_size = sizeof options,
       .user = user ? &*user : nullptr,
       .device = ReadDevice(device),
       .flags = (writable ? PEERMAP_ATTACH_WRITABLE : 0) | (wait ? PEERMAP_ATTACH_WAIT : 0) |
-               (unready ? PEERMAP_ATTACH_UNREADY : 0),
+               (unready ? PEERMAP_ATTACH_UNREADY : 0) | (guarded ? PEERMAP_ATTACH_GUARDED : 0),
       .on_change = on_change != 0 ? OnNameChange : nullptr,
       .argument = ToArgument(on_change),
-      .update = update ? update->As<peermap_claim>() : peermap_claim{}};
+      .update = update ? update->As<peermap_claim>() : peermap_claim{},
+      .outdated = outdated};
   peermap_attachment attached{};
   peermap_claim claim{};
   InterruptibleDeadline(timeout).Await(
@@ -98,8 +103,54 @@ nb::object Attach(const Client& client, const std::string& name, bool may_claim,
       });
   if (claim.id != 0) return nb::cast(Handle(claim, peermap_claim_destroy));
   Attachment attachment{attached, MemoryRef::OfAttachment(attached), writable};
-  for (const auto& range : attachment.PlainRanges()) attachment.hold->Cover(range.data, range.size);
+  const char* first = nullptr;
+  const char* end = nullptr;
+  for (const auto& range : attachment.PlainRanges()) {
+    attachment.hold->Cover(range.data, range.size);
+    const char* data = static_cast<const char*>(range.data);
+    if (!IsGpu(range.device)) {
+      first = first == nullptr ? data : std::min(first, data);
+      end = std::max(end, data + range.size);
+    } else if (std::ranges::count(attachment.gpus, range.device) == 0) {
+      attachment.gpus.push_back(range.device);
+    }
+  }
+  if (first != nullptr && !writable) attachment.hold->Keep(ExplainFaults(first, end - first, name));
   return nb::cast(std::move(attachment));
+}
+
+// Bound as _native.Guard. Dropping it releases it without regard to any stream.
+struct Guard {
+  // `streams` is a list, or None for PyTorch's current streams on the attachment's GPUs.
+  void Release(nb::handle streams) {
+    if (handle.closed()) return;
+    std::vector<StreamRef> kept;
+    for (const peermap_device& gpu :
+         streams.is_none() ? std::span(gpus) : std::span<peermap_device>())
+      kept.push_back(CurrentTorchStream(gpu));
+    if (!streams.is_none()) {
+      for (const nb::handle one : streams)
+        kept.push_back(ReadStream(one, gpus.empty() ? kHost : gpus[0]));
+    }
+    std::vector<peermap_stream> plain;
+    for (const StreamRef& one : kept) plain.push_back(one.stream);
+    const Handle closing = std::exchange(handle, {});
+    Check(Unlocked([&] {
+      return peermap_guard_release(closing.As<peermap_guard>(), plain.data(), plain.size());
+    }));
+  }
+
+  Handle handle;
+  std::vector<peermap_device> gpus;
+};
+
+Guard TakeGuard(const Attachment& self, bool joins, Seconds timeout) {
+  peermap_guard guard{};
+  InterruptibleDeadline(timeout).Await([&, id = self.id()](auto slice) {
+    return peermap_guard_take(id, joins ? PEERMAP_GUARD_JOIN : 0, slice, &guard);
+  });
+  const auto drop = +[](peermap_guard last) { return peermap_guard_release(last, nullptr, 0); };
+  return {Handle(guard, drop), self.gpus};
 }
 
 void Settle(const Attachment& self, Seconds timeout) {
@@ -112,12 +163,23 @@ void Settle(const Attachment& self, Seconds timeout) {
 
 void BindAttachments(nb::module_& module) {
   Define(module, "attach", Attach);
+  nb::class_<Guard>(module, "Guard").def("release", &Guard::Release, nb::arg().none());
   nb::class_<Attachment>(module, "Attachment")
       .def("close", [](Attachment& self) { self.hold = nullptr; })
       .def("closed", [](const Attachment& self) { return !self.hold; })
       .def("ranges", &Attachment::Ranges)
       .def("metadata", &Attachment::Metadata)
       .def("tensors", &Attachment::Tensors)
+      .def("copy", [](const Attachment& self) { return self; })
+      .def("guard", TakeGuard, nb::arg(), nb::arg().none())
+      .def(
+          "set_guarded",
+          [](const Attachment& self, bool guarded, Seconds timeout) {
+            InterruptibleDeadline(timeout).Await([&, id = self.id()](auto slice) {
+              return peermap_attachment_set_guarded(id, guarded ? 1 : 0, slice);
+            });
+          },
+          nb::arg(), nb::arg().none())
       .def("info",
            [](const Attachment& self) {
              peermap_name_info info{.struct_size = sizeof info};

@@ -12,7 +12,7 @@
 namespace peermap::python {
 namespace {
 
-constexpr std::array kStateNames{"absent", "filling", "ready", "updating", "torn"};
+constexpr std::array kStateNames{"absent", "filling", "ready", "updating", "torn", "asleep"};
 
 peermap_name_options ToNameOptions(const User& user) {
   return {.struct_size = sizeof(peermap_name_options), .user = user ? &*user : nullptr};
@@ -65,10 +65,11 @@ nb::object Keeping(const TensorBatch::Block& block) {
 // keeps the block allocated. `keep` is called before anyone can attach the blocks.
 uint64_t PublishDict(const Client& client, const std::string& name, nb::handle tensors,
                      std::optional<bool> copy, nb::handle stream, Seconds time_to_live,
-                     const Admitted& admitted, const nb::callable& keep, Seconds timeout) {
+                     const Admitted& admitted, const nb::callable& keep, nb::handle notes,
+                     Seconds timeout) {
   const InterruptibleDeadline deadline(timeout);
   ToCString(name, "a name");
-  TensorBatch batch(Envelope::Kind::kPublished, tensors, stream);
+  TensorBatch batch(Envelope::Kind::kPublished, tensors, stream, Envelope::Notes::Read(notes));
   const std::vector<TensorBatch::Block>& blocks = batch.blocks();
   for (size_t i = 0; copy == false && i < blocks.size(); ++i) {
     if (blocks[i].size == 0 || CanStay(blocks[i])) continue;
@@ -148,11 +149,12 @@ void BindFinding(nb::module_& module) {
 
 void BindUpdates(nb::module_& module) {
   Define(module, "update_begin",
-         [](const Client& client, const std::string& name, Seconds timeout) {
+         [](const Client& client, const std::string& name, bool coordinated, Seconds timeout) {
+           const auto begin = coordinated ? peermap_update_begin_coordinated : peermap_update_begin;
            peermap_claim claim;
            InterruptibleDeadline(timeout).Await(
                [&, id = client.id(), text = ToCString(name, "a name")](auto slice) {
-                 return peermap_update_begin(id, text, slice, &claim);
+                 return begin(id, text, slice, &claim);
                });
            return Handle(claim, peermap_claim_destroy);
          });
@@ -194,6 +196,7 @@ void BindNames(nb::module_& module) {
   BindFinding(module);
   BindUpdates(module);
   BindAttachments(module);
+  BindModels(module);
   Define(module, "publish", Publish);
   Define(module, "publish_dict", PublishDict);
   Define(module, "name_remove",

@@ -15,6 +15,7 @@ nb::tuple ToFields(const peermap_name_info& info);
 void OnNameChange(const peermap_name_info* info, void* key);
 
 void BindAttachments(nb::module_& module);
+void BindModels(nb::module_& module);
 
 }  // namespace peermap::python
 

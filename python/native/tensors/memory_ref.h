@@ -25,6 +25,8 @@ class MemoryRef : public std::enable_shared_from_this<MemoryRef> {
   static std::shared_ptr<MemoryRef> OfAttachment(peermap_attachment attachment);
   // Registers one range of an attachment, so that lookups by address find this MemoryRef.
   void Cover(const void* data, size_t size);
+  // Drops `companion` together with the memory.
+  void Keep(std::shared_ptr<void> companion) { companion_ = std::move(companion); }
 
   // Returns the MemoryRefs that contain the whole range, nearest start address first. The search
   // stops at the first MemoryRef of the kind `until`.
@@ -102,6 +104,7 @@ class MemoryRef : public std::enable_shared_from_this<MemoryRef> {
   nb::object storage_;
   std::optional<peermap_device> reusable_on_;
   std::shared_ptr<MemoryRef> latest_;
+  std::shared_ptr<void> companion_;
 };
 
 }  // namespace peermap::python

@@ -7,27 +7,23 @@
 #include <string_view>
 #include <vector>
 
+#include "common/protocol/envelope_format.h"
 #include "python/native/tensors/layout.h"
 #include "python/native/transfer/ready_fence.h"
 
 namespace peermap::python {
 
-// The encoding is little-endian: the header, the fences, the blocks, the entries, and an 8-byte
-// checksum. Version 2 is used for pickles, and has the spare tokens after the blocks.
 struct Envelope {
-  enum class Kind : uint8_t { kTensor = 1, kDict = 2, kPublished = 3, kList = 4 };
+  using Kind = envelope_format::Kind;
+  using Block = envelope_format::Block<peermap_token>;
 
-  // A run of bytes that one or more tensors lie in.
-  struct Block {
-    // All zeros if the block is empty or published. A name's ranges correspond, in order, to the
-    // blocks that are not empty.
-    peermap_token token{};
-    // The block's offset within the token's range.
-    uint64_t start = 0;
-    uint64_t size = 0;
-    Uuid device{};
-    uint32_t backend = 0;
-    uint32_t read_only = 0;
+  // What a dict was made from, and its entries that are not plain tensors. Python interprets both.
+  struct Notes {
+    // From None, or from a pair of bytes.
+    static Notes Read(nb::handle given);
+
+    std::string source;
+    std::string extras;
   };
 
   struct Entry {
@@ -47,14 +43,13 @@ struct Envelope {
   // up. A block without a spare token has zeros.
   std::vector<peermap_token> spares;
   std::vector<Entry> entries;
+  // Empty if there are spares.
+  Notes notes;
 
   nb::bytes Encode() const;
   // Accepts any bytes-like object. Every entry of the result lies within its block.
   static Envelope Decode(nb::handle bytes);
 };
-
-// Detects accidental damage, not forgery. Damage that is confined to one word is always detected.
-uint64_t Checksum(std::string_view bytes);
 
 }  // namespace peermap::python
 

@@ -25,8 +25,8 @@ constexpr size_t kOwnAllocation = size_t{2} << 20;
 constexpr std::string_view kSingleUse = "once";
 
 std::string NameOf(const peermap_token& token) {
-  return "peermap/unreceived/" +
-         std::to_string(Checksum({reinterpret_cast<const char*>(&token), sizeof token}));
+  return "peermap/unreceived/" + std::to_string(envelope_format::Checksum(
+                                     {reinterpret_cast<const char*>(&token), sizeof token}));
 }
 
 uint32_t CountUntaken(const Shipment::Lent& block) {

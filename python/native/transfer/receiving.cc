@@ -169,6 +169,11 @@ void BindReceiving(nb::module_& module) {
   module.attr("TORCH") = static_cast<int>(Flavour::kTorch);
   module.attr("TORCH_REUSING") = static_cast<int>(Flavour::kTorchReusing);
   Define(module, "receive", Receive);
+  Define(module, "notes_of", [](nb::handle envelope) {
+    const auto [source, extras] = Envelope::Decode(envelope).notes;
+    return nb::make_tuple(nb::bytes(source.data(), source.size()),
+                          nb::bytes(extras.data(), extras.size()));
+  });
   Define(module, "record_stream", RecordTorchStream);
   Define(module, "holds", [](uintptr_t address) {
     return !MemoryRef::FindAll(std::bit_cast<void*>(address), 1).empty();

@@ -234,11 +234,12 @@ nb::bytes Ship(nb::pointer_and_handle<Client> self, TensorBatch& batch, const Te
 
 nb::bytes Share(nb::pointer_and_handle<Client> self, nb::handle tensors, bool many, int64_t opens,
                 nb::handle stream, Seconds take_within, bool copy, const Admitted& admitted,
-                Seconds timeout) {
+                nb::handle notes, Seconds timeout) {
   const InterruptibleDeadline deadline(timeout);
   const Terms terms{ToLendOptions(opens, take_within, admitted)};
   PollOldestTasks();
-  TensorBatch batch(many ? Envelope::Kind::kDict : Envelope::Kind::kTensor, tensors, stream);
+  TensorBatch batch(many ? Envelope::Kind::kDict : Envelope::Kind::kTensor, tensors, stream,
+                    Envelope::Notes::Read(notes));
   if (copy) batch.Gather([](const TensorBatch::Block&) { return true; }, deadline);
   return Ship(self, batch, terms, admitted, deadline);
 }

@@ -36,8 +36,9 @@ bool TensorBatch::Block::CanPersist() const {
          buffer->view().kind != PEERMAP_MEMORY_POOL;
 }
 
-TensorBatch::TensorBatch(Envelope::Kind kind, nb::handle tensors, nb::handle stream)
-    : envelope_{.kind = kind} {
+TensorBatch::TensorBatch(Envelope::Kind kind, nb::handle tensors, nb::handle stream,
+                         Envelope::Notes notes)
+    : envelope_{.kind = kind, .notes = std::move(notes)} {
   std::vector<Source> sources;
   if (kind == Envelope::Kind::kTensor) {
     envelope_.entries.emplace_back();

@@ -26,7 +26,8 @@ class TensorBatch {
 
   // `tensors` is one tensor for kTensor, a list for kList, and otherwise a mapping from names to
   // tensors.
-  TensorBatch(Envelope::Kind kind, nb::handle tensors, nb::handle stream);
+  TensorBatch(Envelope::Kind kind, nb::handle tensors, nb::handle stream,
+              Envelope::Notes notes = {});
 
   std::vector<Block>& blocks() { return blocks_; }
   // The streams whose work must end before the contents are ready.

@@ -1,5 +1,6 @@
 """Publishing, finding, attaching and updating names. `user` is the uid that owns the name."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 
 from peermap import _native, _pooled
@@ -70,8 +71,49 @@ class NameCalls:
         framework's current stream.
         """
         return _native.publish_dict(
-            self._native, name, tensors, copy, stream, time_to_live, access, _pooled.keep, timeout
+            self._native,
+            name,
+            tensors,
+            copy,
+            stream,
+            time_to_live,
+            access,
+            _pooled.keep,
+            None,
+            timeout,
         )
+
+    def load(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        name: str | None = None,
+        device: DeviceLike = None,
+        time_to_live: float | None = None,
+        access: Access | None = None,
+        timeout: float | None = None,
+    ) -> NameInfo:
+        """Reads a safetensors file, an index of shards or a model's folder into a persistent name.
+
+        The default name is made from the path and the GPU. If the name already has those very files
+        on that device, nothing is read, and the name is woken if it is asleep. The timeout covers
+        the wait for another process that is loading the name.
+        """
+        where = os.fsencode(path)
+        return NameInfo(
+            *_native.load(self._native, where, name, device, time_to_live, access, timeout)
+        )
+
+    def sleep(self, name: str, *, timeout: float | None = DEFAULT_TIMEOUT) -> None:
+        """Moves a name to host memory, and waits until its readers have let go of its old memory.
+
+        Raises DENIED while an attachment is not guarded. The timeout does not cover the copy.
+        """
+        _native.name_move(self._native, name, True, timeout)
+
+    def wake(self, name: str, *, timeout: float | None = DEFAULT_TIMEOUT) -> None:
+        """Moves a sleeping name back. Each reader's next guard maps it at the old addresses."""
+        _native.name_move(self._native, name, False, timeout)
 
     def remove_name(
         self, name: str, *, user: int | None = None, timeout: float | None = DEFAULT_TIMEOUT
@@ -130,6 +172,7 @@ class NameCalls:
         writable: bool = False,
         wait: bool = False,
         unready: bool = False,
+        guarded: bool = False,
         update: Update | None = None,
         device: DeviceLike = None,
         on_change: OnChange | None = None,
@@ -139,9 +182,12 @@ class NameCalls:
         """Maps a name's memory, read-only unless `writable`.
 
         The call waits while the name is being filled or updated. With `wait`, it also waits while
-        the name is absent. It raises PEER_LOST if the name is torn. With `unready`, it attaches a
+        the name is absent or asleep. It raises PEER_LOST if the name is torn. With `unready`, it attaches a
         name even if the name is being updated or is torn. An updater passes its `update` instead,
         and gets exactly the memory that the update covers, or STALE.
+
+        `guarded` promises that the memory is used only under `Attachment.guard`. Without that
+        promise, other processes' updates are refused.
 
         `on_change` is called for updates, and when the name no longer points to this memory.
         """
@@ -158,6 +204,8 @@ class NameCalls:
             writable,
             wait,
             unready,
+            guarded,
+            0,
             claim,
             callback.key,
             timeout,
@@ -170,6 +218,8 @@ class NameCalls:
         name: str,
         *,
         writable: bool = False,
+        guarded: bool = False,
+        outdated: int = 0,
         device: DeviceLike = None,
         on_change: OnChange | None = None,
         timeout: float | None = None,
@@ -177,7 +227,7 @@ class NameCalls:
         """Get-or-create. If the name is absent or torn, one caller gets a claim to publish it.
 
         The other callers wait for the publish. If the claim ends without a publish, one of them
-        gets the next claim.
+        gets the next claim. The generations up to `outdated` count as absent.
         """
         callback = Callback(on_change, NameInfo)
         native = _native.attach(
@@ -189,6 +239,8 @@ class NameCalls:
             writable,
             False,
             False,
+            guarded,
+            outdated,
             None,
             callback.key,
             timeout,
@@ -203,12 +255,15 @@ class NameCalls:
         *,
         stream: StreamLike = None,
         whole: bool = False,
+        coordinated: bool = False,
         timeout: float | None = None,
     ) -> Update:
-        """Waits until no other process is writing the name, then begins an in-place update.
+        """Waits for other writers and for the readers' guards, then begins an in-place update.
 
-        Holders are notified, but the call does not wait for them. The commit first waits for
-        `stream`; any other GPU work on the memory must have ended by then. `whole` declares that
-        the update will write every byte.
+        Raises DENIED while another process has an attachment that is not guarded, unless
+        `coordinated` says that the caller keeps such readers away itself. The commit first waits
+        for `stream`; any other GPU work on the memory must have ended by then. `whole` declares
+        that the update will write every byte.
         """
-        return Update(_native.update_begin(self._native, name, timeout), stream, whole, self)
+        claim = _native.update_begin(self._native, name, coordinated, timeout)
+        return Update(claim, stream, whole, self)

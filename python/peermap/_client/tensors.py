@@ -37,7 +37,7 @@ class TensorCalls:
         copy; ordinary host memory can be shared only that way.
         """
         return _native.share(
-            self._native, tensor, False, opens, stream, take_within, copy, access, timeout
+            self._native, tensor, False, opens, stream, take_within, copy, access, None, timeout
         )
 
     def share_dict(
@@ -53,7 +53,7 @@ class TensorCalls:
     ) -> bytes:
         """Like `share`, for `receive_dict`. Overlapping tensors also overlap in the receiver."""
         return _native.share(
-            self._native, tensors, True, opens, stream, take_within, copy, access, timeout
+            self._native, tensors, True, opens, stream, take_within, copy, access, None, timeout
         )
 
     def receive(

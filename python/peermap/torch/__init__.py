@@ -11,6 +11,7 @@ The other calls take a `client`, by default one that the process makes when it f
 from peermap.torch import _distributed
 from peermap.torch._connection import default_client
 from peermap.torch._install import install, uninstall
+from peermap.torch._loading import guard, names_of
 from peermap.torch._pickling import rebuild_tensor, reduce_tensor
 from peermap.torch._pool import allocator, mem_pool
 from peermap.torch._reclaiming import reclaim
@@ -29,8 +30,10 @@ __all__ = [
     "allocator",
     "attach_state_dict",
     "default_client",
+    "guard",
     "install",
     "mem_pool",
+    "names_of",
     "publish_state_dict",
     "rebuild_tensor",
     "receive",

@@ -1,35 +1,84 @@
 """Whole state dicts: lent in an envelope, or published under a name."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+import fnmatch
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import torch
 
-from peermap import _native
+from peermap import _native, _pooled
 from peermap._client import Client
 from peermap._common import DEFAULT_TIMEOUT, Access, BytesLike, DeviceLike, StreamLike
+from peermap._errors import Error
 from peermap._names import Attachment, Claim, NameInfo
 from peermap.torch._connection import default_client
+from peermap.torch._extras import pack
+from peermap.torch._guards import Reader
+from peermap.torch._loading import ModuleState
+from peermap.torch._sources import Source, describe
 from peermap.torch._tensors import own_name
 
 # If the state is a module, its parameters arrive as Parameters, and `load_state_dict(assign=True)`
 # makes tied weights a single Parameter again. If the state is a plain state dict, tied weights
 # become two Parameters that share one storage.
-State = torch.nn.Module | Mapping[str, torch.Tensor]
+State = torch.nn.Module | Mapping[str, Any]
 
 
-class AttachedStateDict(dict[str, torch.Tensor]):
+def is_small(tensor: torch.Tensor) -> bool:
+    """Whether a published tensor that is no weight is kept in the name's metadata."""
+    return tensor.nbytes <= 64 << 10
+
+
+def _copy_privately(tensors: dict[str, torch.Tensor], patterns: str | Iterable[str]) -> None:
+    copies: dict[int, torch.Tensor] = {}
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        keys = fnmatch.filter(tensors, pattern) + fnmatch.filter(tensors, f"{pattern}#*")
+        if not keys:
+            raise Error("INVALID_ARGUMENT", f"no tensor matches the private pattern {pattern!r}")
+        for tensor in map(tensors.__getitem__, keys):
+            if id(tensor) not in copies:
+                copy = tensor.detach().clone()
+                is_parameter = isinstance(tensor, torch.nn.Parameter)
+                copies[id(tensor)] = (
+                    torch.nn.Parameter(copy, tensor.requires_grad) if is_parameter else copy
+                )
+    # Tied weights stay tied.
+    tensors.update({key: copies[id(one)] for key, one in tensors.items() if id(one) in copies})
+
+
+class AttachedStateDict(ModuleState):
     """A name's tensors, which keep its memory mapped. `attachment.info` describes the name."""
 
-    def __init__(self, attachment: Attachment) -> None:
-        super().__init__(attachment._native.tensors(_native.TORCH))
+    def __init__(
+        self,
+        attachment: Attachment,
+        *,
+        guarded: bool = False,
+        writable: bool = False,
+        private: str | Iterable[str] = (),
+    ) -> None:
+        reader = Reader(attachment, guarded=guarded, writable=writable)
+        tensors = attachment._native.tensors(_native.TORCH)
+        shared = list(tensors.values())
+        extras = _native.notes_of(attachment.metadata)[1]
+        if private:
+            with reader.guard():
+                _copy_privately(tensors, private)
+        # A user's processes trust each other.
+        super().__init__(tensors, extras, trusted=attachment.info.user == os.geteuid())
+        self._reader, self._shared = reader, shared
         self.attachment = attachment
 
-    def __reduce__(self) -> tuple[type[dict[str, torch.Tensor]], tuple[dict[str, torch.Tensor]]]:
-        return dict, (dict(self),)
+    def guard(self, timeout: float | None = None) -> contextlib.AbstractContextManager[None]:
+        """Keeps updates and sleeps away until the block's work on the current stream has ended.
 
-
-def _tensors_of(state: State) -> Mapping[str, torch.Tensor]:
-    return state.state_dict(keep_vars=True) if isinstance(state, torch.nn.Module) else state
+        Using it is a promise to use the tensors only in such blocks, or in the forward passes of a
+        module that has been given them.
+        """
+        assert self._reader is not None
+        return self._reader.guard_explicitly(timeout)
 
 
 def current_gpu() -> DeviceLike:
@@ -48,15 +97,12 @@ def share_state_dict(
     client: Client | None = None,
     timeout: float | None = DEFAULT_TIMEOUT,
 ) -> bytes:
-    """Lends a module's tensors or a state dict's, in one envelope. See `Client.share`."""
-    return (client or default_client()).share_dict(
-        _tensors_of(state),
-        opens=opens,
-        stream=stream,
-        take_within=take_within,
-        copy=copy,
-        access=access,
-        timeout=timeout,
+    """Lends a module's state or a state dict, in one envelope. See `Client.share`."""
+    tensors, extras = pack(state, lambda tensor: tensor.is_cpu and (is_small(tensor) or not copy))
+    native = (client or default_client())._native
+    notes = b"", extras.encode()
+    return _native.share(
+        native, tensors, True, opens, stream, take_within, copy, access, notes, timeout
     )
 
 
@@ -67,19 +113,25 @@ def receive_state_dict(
     read_only: bool = False,
     client: Client | None = None,
     timeout: float | None = DEFAULT_TIMEOUT,
-) -> dict[str, torch.Tensor]:
-    """Returns the tensors in an envelope from `share_state_dict`, each as `receive` would."""
+) -> dict[str, Any]:
+    """Returns the state in an envelope from `share_state_dict`, each tensor as `receive` would.
+
+    As with `torch.load(weights_only=True)`, entries that are no tensors may only be of harmless
+    types, or of those given to `torch.serialization.add_safe_globals`.
+    """
     native = (client or default_client())._native
     tensors: dict[str, torch.Tensor] = _native.receive(
         native, envelope, True, _native.TORCH, own_name(device), read_only, timeout
     )
-    return tensors
+    extras = _native.notes_of(envelope)[1]
+    return ModuleState(tensors, extras, trusted=False) if extras else tensors
 
 
 def publish_state_dict(
     name: str,
     state: State,
     *,
+    source: Source | None = None,
     copy: bool | None = None,
     stream: StreamLike = None,
     time_to_live: float | None = None,
@@ -90,25 +142,48 @@ def publish_state_dict(
     """Publishes the tensors so that they outlive this process, and returns the name's generation.
 
     Tensors that were allocated in a `mem_pool` are published in place, and other tensors are
-    copied. See `Client.publish_dict`.
+    copied. See `Client.publish_dict`, and `attach_state_dict` for `source`.
     """
     if not isinstance(name, str):
         raise TypeError(f"the name comes first, and must be a str, not {type(name).__name__}")
-    return (client or default_client()).publish_dict(
+    described = b"" if source is None else describe(source)
+    return _publish(
+        client or default_client(),
         name,
-        _tensors_of(state),
-        copy=copy,
-        stream=stream,
-        time_to_live=time_to_live,
-        access=access,
-        timeout=timeout,
+        state,
+        described,
+        (copy, stream, time_to_live, access),
+        timeout,
     )
+
+
+def _publish(
+    client: Client,
+    name: str,
+    state: State,
+    source: bytes,
+    terms: tuple[bool | None, StreamLike, float | None, Access | None] = (None, None, None, None),
+    timeout: float | None = DEFAULT_TIMEOUT,
+) -> int:
+    tensors, extras = pack(state, is_small)
+    notes = source, extras.encode()
+    return _native.publish_dict(client._native, name, tensors, *terms, _pooled.keep, notes, timeout)
+
+
+def _has_source(attachment: Attachment, source: bytes) -> bool:
+    try:
+        return _native.notes_of(attachment.metadata)[0] == source
+    except Error:
+        return False
 
 
 def attach_state_dict(
     name: str,
     *,
     create: Callable[[], State] | None = None,
+    source: Source | None = None,
+    private: str | Iterable[str] = (),
+    guarded: bool = False,
     writable: bool = False,
     wait: bool = False,
     on_change: Callable[[NameInfo], object] | None = None,
@@ -116,33 +191,41 @@ def attach_state_dict(
     client: Client | None = None,
     timeout: float | None = None,
 ) -> AttachedStateDict:
-    """Returns a name's tensors, for `load_state_dict(assign=True)`. See `Client.attach`.
+    """Returns a name's state, for `load_state_dict(assign=True)`. See `Client.attach`.
 
-    Writing to the tensors faults unless `writable` is set. If the name is absent or torn and
-    `create` is given, one process calls `create` and publishes the result, while the other
-    processes wait.
+    A module that is given the state takes a guard for each forward pass. Writing to the tensors
+    faults unless `writable` is set. Those whose keys match a `private` pattern, such as "*.bias",
+    are this process's own copies.
+
+    If the name is absent or torn and `create` is given, one process calls `create` and publishes
+    the result, while the other processes wait. That also happens if the name was made from another
+    `source`: files and folders as they are now, and any other text, such as a revision or a dtype.
     """
     client = client or default_client()
-    device = current_gpu()
+    terms: dict[str, Any] = {"writable": writable, "guarded": guarded}
+    options = {"device": current_gpu(), "on_change": on_change, "timeout": timeout, **terms}
     if create is None:
-        return AttachedStateDict(
-            client.attach(
-                name,
-                writable=writable,
-                wait=wait,
-                device=device,
-                on_change=on_change,
-                user=user,
-                timeout=timeout,
-            )
-        )
+        if source is not None:
+            raise TypeError("a source needs `create`, which makes the name anew")
+        attachment = client.attach(name, wait=wait, user=user, **options)
+        return AttachedStateDict(attachment, private=private, **terms)
     if user is not None:
         raise TypeError("a name can be created only for the process's own user")
+    described = b"" if source is None else describe(source)
+    outdated = 0
     while True:
-        found = client.attach_or_claim(
-            name, writable=writable, device=device, on_change=on_change, timeout=timeout
-        )
-        if not isinstance(found, Claim):
-            return AttachedStateDict(found)
-        with found:
-            publish_state_dict(name, create(), client=client)
+        try:
+            found = client.attach_or_claim(name, outdated=outdated, **options)
+        except Error as error:
+            if error.code != "UNREACHABLE" or client.name_info(name).state != "asleep":
+                raise
+            client.wake(name, timeout=timeout)
+            continue
+        if isinstance(found, Claim):
+            with found:
+                _publish(client, name, create(), described)
+        elif source is None or _has_source(found, described):
+            return AttachedStateDict(found, private=private, **terms)
+        else:
+            outdated = found.info.generation
+            found.close()

@@ -28,7 +28,9 @@ def share(
 ) -> bytes:
     """Lends a tensor's storage, and returns the envelope for `receive`. See `Client.share`."""
     native = (client or default_client())._native
-    return _native.share(native, tensor, False, opens, stream, take_within, copy, access, timeout)
+    return _native.share(
+        native, tensor, False, opens, stream, take_within, copy, access, None, timeout
+    )
 
 
 def receive(

@@ -12,7 +12,8 @@ from peermap._client import Client
 from peermap._errors import Error
 from peermap._names import Attachment, Update
 from peermap.torch._connection import default_client
-from peermap.torch._state_dicts import AttachedStateDict, current_gpu
+from peermap.torch._extras import pack
+from peermap.torch._state_dicts import AttachedStateDict, current_gpu, is_small
 
 # Tensors with the same extent are the same elements of the same memory.
 _Extent = tuple[int, torch.dtype, tuple[int, ...], tuple[int, ...]]
@@ -37,8 +38,12 @@ class UpdatedStateDict(AttachedStateDict):
     """Assigning to a key, or `update`, copies into the name's memory."""
 
     def __init__(self, attachment: Attachment) -> None:
-        super().__init__(attachment)
-        self._tensors = dict(dict.items(self))
+        super().__init__(attachment, guarded=True, writable=True)
+        # No state dict reaches the modules' hidden tensors, so an update cannot mix them.
+        hidden = tuple(f"{path}#" for path in self._extras.hidden)
+        self._tensors = {
+            key: one for key, one in self._tensors.items() if not key.startswith(hidden)
+        }
         # Whether any tensor may have been written. PyTorch cannot tell, because writes through
         # `data` or by the caller's own kernels leave no trace. So any tensor that was handed out
         # counts as written.
@@ -66,16 +71,32 @@ class UpdatedStateDict(AttachedStateDict):
         self.update({key: value})
 
     def update(self, *others: Any, **named: torch.Tensor) -> None:
-        given: dict[str, torch.Tensor] = dict(*others, **named)
+        entries = dict(*others, **named)
+        for key in entries.keys() - self.keys():
+            raise KeyError(key)
+        given, extras = pack(entries, is_small)
+        for key, pickled in extras.entries.items():
+            if key not in self._extras.entries and key not in given:
+                raise TypeError(f"{key} must be given a tensor, not {type(entries[key]).__name__}")
+            if (
+                key not in given
+                and isinstance(pickled, bytes)
+                and pickled != self._extras.entries[key]
+            ):
+                raise ValueError(f"{key} differs in more than its tensors; publish the name anew")
+        # A tensor of a subclass may have been given in the place of a plain one, or the other way.
+        given = {key: one for key, one in given.items() if key in self._tensors or key in entries}
         for key, value in given.items():
-            shape = self._tensors[key].shape
             if not isinstance(value, torch.Tensor):
                 raise TypeError(f"{key} must be given a tensor, not {type(value).__name__}")
-            if value.shape != shape:
+            if key not in self._tensors:
+                raise TypeError(f"{key} was published as another kind of object")
+            if value.shape != (shape := self._tensors[key].shape):
                 raise ValueError(f"{key} has the shape {shape}, not {value.shape}")
         for key, value in given.items():
-            if value is not self[key]:
-                self[key].copy_(value)
+            self._exposed = True
+            if value is not self._tensors[key]:
+                self._tensors[key].copy_(value)
 
     def __ior__(self, other: Any) -> "UpdatedStateDict":  # type: ignore[override,misc]
         self.update(other)
@@ -151,13 +172,18 @@ class _Overwrites(TorchFunctionMode):
 
 @contextlib.contextmanager
 def update_state_dict(
-    name: str, *, whole: bool = False, client: Client | None = None, timeout: float | None = None
+    name: str,
+    *,
+    whole: bool = False,
+    coordinated: bool = False,
+    client: Client | None = None,
+    timeout: float | None = None,
 ) -> Iterator[AttachedStateDict]:
     """Yields a name's tensors for writing in place, and commits when the block's GPU work ends.
 
-    Assigning to a key, or calling `update`, copies into the name's memory. Readers are notified,
-    but the update does not wait for them. The name is torn if the process dies, or if the block
-    raises after it has accessed or written a tensor.
+    Assigning to a key, or calling `update`, copies into the name's memory and casts to its dtype.
+    The block first waits for the readers' guards; see `Client.update` for `coordinated`. The name
+    is torn if the process dies, or if the block raises after it has accessed or written a tensor.
 
     To repair a torn name, assign every tensor or overwrite it with `copy_`, `fill_` or `zero_`,
     with values that were not computed from the torn ones. Otherwise the name stays torn, and the
@@ -172,6 +198,7 @@ def update_state_dict(
                 name,
                 writable=True,
                 unready=True,
+                guarded=True,
                 update=update,
                 device=current_gpu(),
                 timeout=timeout,
@@ -181,7 +208,10 @@ def update_state_dict(
     state = attach()
     # Another update may leave the name torn while this update waits for its turn.
     may_be_torn = state._attachment.info.state != "ready"
-    with client.update(name, timeout=timeout) as update, contextlib.ExitStack() as modes:
+    with (
+        client.update(name, coordinated=coordinated, timeout=timeout) as update,
+        contextlib.ExitStack() as modes,
+    ):
         try:
             if state._attachment.info.state == "absent":
                 # The name was published again while this update waited for its turn.
@@ -196,13 +226,14 @@ def update_state_dict(
             if not state._exposed:
                 update.cancel()
             raise
-        for key, tensor in state.items():
+        plain = {key: one for key, one in state.items() if key not in state._extras.entries}
+        for key, tensor in plain.items():
             if tensor.data_ptr() != addresses.get(key):
                 raise Error(
                     "INVALID_ARGUMENT",
                     f"{key!r} no longer lies in the name's memory, so what was written to it is "
                     "not there; write in place, as with copy_",
                 )
-        for device in {tensor.device for tensor in state.values() if tensor.is_cuda}:
+        for device in {tensor.device for tensor in state._tensors.values() if tensor.is_cuda}:
             torch.cuda.synchronize(device)
         update.whole = whole or overwrites.whole

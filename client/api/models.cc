@@ -1,0 +1,65 @@
+// Loading checkpoints, and putting names to sleep and waking them.
+#include "client/api/boundary.h"
+#include "client/api/handles.h"
+#include "client/api/name_conversions.h"
+#include "client/models/loading.h"
+#include "client/models/sleeping.h"
+#include "peermap.h"
+
+using namespace peermap::internal;  // NOLINT(google-build-using-namespace): C names are global
+
+namespace {
+
+Result<Errand> ReadErrand(peermap_client client, const peermap_progress_report& progress,
+                          peermap_timeout timeout) {
+  Errand errand{.deadline = After(timeout)};
+  PEERMAP_LET(errand.client, ReadClient(client, &errand.policy));
+  errand.report = [progress](uint64_t done, uint64_t total) {
+    return progress.callback == nullptr || progress.callback(done, total, progress.argument) == 0;
+  };
+  return errand;
+}
+
+peermap_status MoveName(peermap_client client, const char* name,
+                        const peermap_move_options* options, peermap_timeout timeout, bool sleeps) {
+  return Guarded([&]() -> Status {
+    PEERMAP_LET(const auto given, ReadOptions(options));
+    PEERMAP_LET(const Errand errand, ReadErrand(client, given.progress, timeout));
+    PEERMAP_LET(const Name own, ReadName(name));
+    return sleeps ? PutToSleep(errand, own).While("cannot put ", Describe(own), " to sleep")
+                  : WakeUp(errand, own).While("cannot wake ", Describe(own));
+  });
+}
+
+}  // namespace
+
+peermap_status peermap_load(peermap_client client, const char* path,
+                            const peermap_load_options* options, peermap_timeout timeout,
+                            peermap_name_info* info) {
+  return Guarded([&]() -> Status {
+    PEERMAP_LET(const auto given, ReadOptions(options));
+    PEERMAP_LET(const Errand errand, ReadErrand(client, given.progress, timeout));
+    PEERMAP_TRY(CheckGiven(path, "the path"));
+    Publication publication{.persistent = true,
+                            .time_to_live = std::max<int64_t>(given.time_to_live, 0)};
+    if (given.name != nullptr) {
+      PEERMAP_LET(const Name own, ReadName(given.name));
+      publication.name = own.text;
+    }
+    PEERMAP_LET(publication.access, ReadAccess(given.access));
+    PEERMAP_LET(const auto device, ReadDevice(errand.policy, given.device));
+    const Result<NameInfo> loaded = LoadCheckpoint(errand, path, device, std::move(publication));
+    PEERMAP_TRY(loaded.status().While("cannot load ", Printable(path)));
+    return info != nullptr ? WriteSized(ToC(*loaded), info) : Status();
+  });
+}
+
+peermap_status peermap_name_sleep(peermap_client client, const char* name,
+                                  const peermap_move_options* options, peermap_timeout timeout) {
+  return MoveName(client, name, options, timeout, true);
+}
+
+peermap_status peermap_name_wake(peermap_client client, const char* name,
+                                 const peermap_move_options* options, peermap_timeout timeout) {
+  return MoveName(client, name, options, timeout, false);
+}

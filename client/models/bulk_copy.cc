@@ -1,0 +1,127 @@
+#include "client/models/bulk_copy.h"
+
+#include <bit>
+#include <condition_variable>
+#include <thread>
+
+#include "client/sync/region.h"
+
+namespace peermap::internal {
+namespace {
+
+// One thread moves some 5 to 10 GB/s out of the page cache, and a GPU takes 55. All threads' pinned
+// memory together stays within what the Closer keeps.
+constexpr size_t kMostThreads = 16;
+constexpr size_t kPieceBytes = size_t{2} << 20;
+constexpr auto kReportInterval = std::chrono::milliseconds(50);
+
+// The threads of one copy.
+class Crew {
+ public:
+  Crew(const Errand& errand, const BulkCopy& copy)
+      : errand_(errand), copy_(copy), pieces_((copy.size + kPieceBytes - 1) / kPieceBytes) {}
+  Crew(const Crew&) = delete;
+  Crew& operator=(const Crew&) = delete;
+  ~Crew() {
+    next_ = pieces_;
+    for (std::thread& thread : threads_) thread.join();
+  }
+
+  // `before` of the `total` bytes have been moved by earlier copies.
+  Status Run(uint64_t before, uint64_t total) {
+    // Reads from a disk wait more than they compute, so there are a few threads even on one CPU.
+    const size_t count =
+        std::min(pieces_, std::clamp<size_t>(std::thread::hardware_concurrency(), 4, kMostThreads));
+    PEERMAP_TRY(Prepare(count));
+    for (size_t i = 0; i < count; ++i) {
+      threads_.push_back(StartThread("peermap-copy", [this, i] { Work(i); }));
+    }
+    MutexLock lock(mutex_);
+    for (bool ended = false; !ended;) {
+      ended = Deadline::In(kReportInterval).Await(changed_, lock, [&] {
+        mutex_.AssertHeld();
+        return ended_ == count;
+      });
+      PEERMAP_TRY(failure_);
+      lock.unlock();
+      if (!errand_.report(before + done_, total)) {
+        return Fail(Code::kDenied, "the progress callback has stopped it");
+      }
+      lock.lock();
+    }
+    return {};
+  }
+
+ private:
+  bool on_host() const { return copy_.device.backend->kind() == BackendKind::kHost; }
+
+  Status Prepare(size_t threads) {
+    if (on_host() || threads == 0) return {};
+    Backend& backend = *copy_.device.backend;
+    PEERMAP_LET(const DeviceContext place, backend.Resolve(copy_.device.ordinal));
+    PEERMAP_LET(pinned_, Region::Create(errand_.client, threads * kPieceBytes));
+    PEERMAP_LET(staging_, pinned_->At(backend, place));
+    while (streams_.size() < threads) {
+      PEERMAP_LET(streams_.emplace_back(), backend.CreateStream(place));
+    }
+    return {};
+  }
+
+  void Work(size_t thread) {
+    Status status;
+    for (size_t piece = 0; status.ok() && (piece = next_++) < pieces_;) {
+      const size_t offset = piece * kPieceBytes;
+      const size_t size = std::min(kPieceBytes, copy_.size - offset);
+      status = Move(thread, offset, size);
+      done_ += size;
+    }
+    const MutexLock lock(mutex_);
+    if (failure_.ok()) failure_ = std::move(status);
+    ++ended_;
+    changed_.notify_all();
+  }
+
+  Status Move(size_t thread, size_t offset, size_t size) {
+    auto* memory = std::bit_cast<char*>(copy_.address + offset);
+    if (on_host()) return copy_.serve(offset, {memory, size});
+    const Location staging = staging_ + (thread * kPieceBytes);
+    const std::span bytes(std::bit_cast<char*>(staging.host), size);
+    auto* pinned = std::bit_cast<char*>(staging.device);
+    Stream& stream = *streams_[thread];
+    const bool fills = copy_.direction == BulkCopy::Direction::kToDevice;
+    if (fills) PEERMAP_TRY(copy_.serve(offset, bytes));
+    PEERMAP_TRY(stream.Copy(fills ? memory : pinned, fills ? pinned : memory, size));
+    PEERMAP_TRY(stream.Synchronize(Deadline::Never()));
+    return fills ? Status() : copy_.serve(offset, bytes);
+  }
+
+  const Errand& errand_;
+  const BulkCopy& copy_;
+  const size_t pieces_;
+  std::shared_ptr<Region> pinned_;
+  Location staging_;
+  std::vector<std::unique_ptr<Stream>> streams_;
+  std::vector<std::thread> threads_;
+  std::atomic<size_t> next_ = 0;
+  std::atomic<uint64_t> done_ = 0;
+
+  Mutex mutex_;
+  std::condition_variable changed_;
+  size_t ended_ PEERMAP_GUARDED_BY(mutex_) = 0;
+  Status failure_ PEERMAP_GUARDED_BY(mutex_);
+};
+
+}  // namespace
+
+Status RunCopies(const Errand& errand, std::span<const BulkCopy> copies) {
+  uint64_t total = 0;
+  for (const BulkCopy& copy : copies) total += copy.size;
+  uint64_t done = 0;
+  for (const BulkCopy& copy : copies) {
+    PEERMAP_TRY(Crew(errand, copy).Run(done, total));
+    done += copy.size;
+  }
+  return {};
+}
+
+}  // namespace peermap::internal

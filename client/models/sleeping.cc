@@ -1,0 +1,184 @@
+#include "client/models/sleeping.h"
+
+#include <bit>
+#include <cstring>
+
+#include "client/memory/import/cold_open.h"
+#include "client/models/bulk_copy.h"
+#include "common/protocol/envelope_format.h"
+
+namespace peermap::internal {
+namespace {
+
+// A sleeping name has a range for each area of its Layout. Its metadata is this header, the areas,
+// the ranges, and the metadata of the waking name.
+struct Bedding {
+  static constexpr std::array kMagic{'p', 'm', 'a', 'p', 'Z', 'Z', '1', '\n'};
+
+  struct Header {
+    std::array<char, 8> magic = kMagic;
+    uint32_t areas = 0;
+    uint32_t ranges = 0;
+  };
+  struct Area {
+    uint64_t backend = 0;
+    Uuid device{};
+    uint64_t size = 0;
+  };
+  struct Range {
+    uint64_t area = 0;
+    uint64_t offset = 0;
+    uint64_t length = 0;
+  };
+
+  std::string Encode() const {
+    std::string out;
+    envelope_format::Put(out, Header{.areas = static_cast<uint32_t>(areas.size()),
+                                     .ranges = static_cast<uint32_t>(ranges.size())});
+    envelope_format::PutAll(out, areas);
+    envelope_format::PutAll(out, ranges);
+    return out.append(metadata);
+  }
+
+  static Result<Bedding> Decode(std::string_view bytes) {
+    const auto take = [&](auto& items, size_t count) {
+      if (count > bytes.size() / sizeof items[0]) return false;
+      items.resize(count);
+      bytes.remove_prefix(
+          bytes.copy(reinterpret_cast<char*>(items.data()), count * sizeof items[0]));
+      return true;
+    };
+    std::vector<Header> header;
+    Bedding bedding;
+    const auto fits = [&](const Range& range) {
+      return range.area < bedding.areas.size() && range.offset <= bedding.areas[range.area].size &&
+             range.length <= bedding.areas[range.area].size - range.offset;
+    };
+    if (!take(header, 1) || header[0].magic != kMagic || !take(bedding.areas, header[0].areas) ||
+        !take(bedding.ranges, header[0].ranges) || !std::ranges::all_of(bedding.ranges, fits)) {
+      return Fail(Code::kUnsupported, "it was put to sleep by a later release");
+    }
+    bedding.metadata = bytes;
+    return bedding;
+  }
+
+  std::vector<Area> areas;
+  std::vector<Range> ranges;
+  std::string_view metadata;
+};
+
+Result<Backends::Device> DeviceAt(BackendKind kind, const Uuid& uuid) {
+  PEERMAP_LET(Backend * backend, LoadBackendOf(kind, uuid));
+  PEERMAP_LET(const int ordinal, backend->FindDevice(uuid));
+  return Backends::Device{backend, ordinal};
+}
+
+Status CopyToHost(const Errand& errand, const Name& name, Attachment& awake) {
+  const Metadata metadata = awake.metadata();
+  Bedding bedding{.metadata = *metadata};
+  for (const Layout::Spot& spot : awake.layout().spots) {
+    bedding.ranges.push_back({spot.area.value_or(0), spot.offset, spot.length});
+  }
+  PEERMAP_LET(const Backends::Device host, DeviceAt(BackendKind::kHost, {}));
+  Publication publication{.name = name.text, .persistent = true, .move = Publish::Move::kSleep};
+  FreshMemory memory(errand);
+  std::vector<BulkCopy> copies;
+  for (const Layout::Area& area : awake.layout().areas) {
+    bedding.areas.push_back({static_cast<uint64_t>(area.backend), area.device, area.size});
+    PEERMAP_LET(const Backends::Device device, DeviceAt(area.backend, area.device));
+    PEERMAP_LET(const uintptr_t to, memory.Alloc(host, area.size));
+    publication.ranges.push_back({to, area.size});
+    const auto keep = [to](size_t offset, std::span<char> bytes) {
+      std::ranges::copy(bytes, std::bit_cast<char*>(to + offset));
+      return Status();
+    };
+    const uintptr_t from = awake.areas()[copies.size()].window->base();
+    copies.push_back({device, from, area.size, BulkCopy::Direction::kFromDevice, keep});
+  }
+  PEERMAP_TRY(RunCopies(errand, copies));
+  const std::string encoded = bedding.Encode();
+  publication.metadata = encoded;
+  return errand.client->names().Publish(publication, errand.Committed().deadline).status();
+}
+
+Status CopyFromHost(const Errand& errand, const Name& name, Attachment& asleep) {
+  const Metadata metadata = asleep.metadata();
+  PEERMAP_LET(const Bedding bedding, Bedding::Decode(*metadata));
+  if (!std::ranges::equal(bedding.areas, asleep.ranges(), {}, &Bedding::Area::size,
+                          &Attachment::Placed::size)) {
+    return Fail(Code::kInternal, "its metadata does not describe its memory");
+  }
+  FreshMemory memory(errand);
+  std::vector<BulkCopy> copies;
+  for (const Bedding::Area& area : bedding.areas) {
+    const BackendKind backend = FromNumber(static_cast<int>(area.backend), kLastBackend);
+    PEERMAP_LET(const Backends::Device device, DeviceAt(backend, area.device));
+    PEERMAP_LET(const uintptr_t to, memory.Alloc(device, area.size));
+    const auto fetch = [from = asleep.ranges()[copies.size()].address](size_t offset,
+                                                                       std::span<char> bytes) {
+      std::memcpy(bytes.data(), std::bit_cast<const char*>(from + offset), bytes.size());
+      return Status();
+    };
+    copies.push_back({device, to, area.size, BulkCopy::Direction::kToDevice, fetch});
+  }
+  PEERMAP_TRY(RunCopies(errand, copies));
+  Publication publication{.name = name.text,
+                          .metadata = bedding.metadata,
+                          .persistent = true,
+                          .move = Publish::Move::kWake};
+  for (const Bedding::Range& range : bedding.ranges) {
+    publication.ranges.push_back({copies[range.area].address + range.offset, range.length});
+  }
+  return errand.client->names().Publish(publication, errand.Committed().deadline).status();
+}
+
+Status Move(const Errand& errand, const Name& name, bool sleeps) {
+  Names& names = errand.client->names();
+  const Stake claiming{.kind = StakeKind::kFill, .name = name, .moves = true};
+  const Result<Grant> claim = names.Take(claiming, false, errand.deadline);
+  // Only the claim of an awake name is refused like that, so another process has just woken it.
+  if (!sleeps && claim.status().code() == Code::kDenied) return {};
+  PEERMAP_TRY(claim.status());
+  if ((claim->named.names[0].state == NameState::kAsleep) == sleeps) return {};
+  Attachment::Terms terms{
+      .stake = {.kind = StakeKind::kAttachment, .name = name, .guarded = true, .moves = true},
+      .edition = claim->named.names[0].edition,
+      .at_home = true};
+  terms.request.read_only = true;
+  terms.request.policy = errand.policy;
+  const auto attachment = std::make_shared<Attachment>(errand.client, std::move(terms));
+  PEERMAP_TRY(attachment->Attach(errand.Committed().deadline).status());
+  // If someone else moves the name after the claim has been lost, this keeps the memory mapped.
+  PEERMAP_TRY(attachment->TakeGuard(false, errand.Committed().deadline));
+  return sleeps ? CopyToHost(errand, name, *attachment) : CopyFromHost(errand, name, *attachment);
+}
+
+}  // namespace
+
+Status PutToSleep(const Errand& errand, const Name& name) {
+  Names& names = errand.client->names();
+  if (names.stakes().IsGuardedByThisThread(name)) {
+    return Fail(Code::kInvalidArgument, "this thread holds a guard on it");
+  }
+  const Deadline::Duration left = errand.deadline.remaining();
+  PEERMAP_LET(const NameInfo before, names.GetInfo(name, errand.deadline));
+  if (before.state != NameState::kAsleep) PEERMAP_TRY(Move(errand, name, true));
+  return names.AwaitReadersGone(name, Deadline::In(left));
+}
+
+Status WakeUp(const Errand& errand, const Name& name) {
+  PEERMAP_LET(const NameInfo before, errand.client->names().GetInfo(name, errand.deadline));
+  if (before.state != NameState::kAsleep) return {};
+  return Move(errand, name, false);
+}
+
+Result<Sleeper> LookAtSleeper(const Errand& errand, const Name& name) {
+  const Stake looking{.kind = StakeKind::kAttachment, .name = name, .guarded = true, .moves = true};
+  PEERMAP_LET(const Grant grant, errand.client->names().Take(looking, false, errand.deadline));
+  const NameInfo& info = grant.named.names[0];
+  if (info.state != NameState::kAsleep) return Sleeper{info.generation, *grant.named.metadata};
+  PEERMAP_LET(const Bedding bedding, Bedding::Decode(*grant.named.metadata));
+  return Sleeper{info.generation, std::string(bedding.metadata)};
+}
+
+}  // namespace peermap::internal

@@ -1,0 +1,29 @@
+// Moves a name to host memory and back.
+//
+// Each move publishes a copy of the name's memory, under a claim that keeps updates out. So a
+// failure or a death leaves the name as it was.
+#ifndef PEERMAP_CLIENT_MODELS_SLEEPING_H_
+#define PEERMAP_CLIENT_MODELS_SLEEPING_H_
+
+#include <string>
+
+#include "client/models/errand.h"
+
+namespace peermap::internal {
+
+// As peermap_name_sleep and peermap_name_wake.
+Status PutToSleep(const Errand& errand, const Name& name);
+Status WakeUp(const Errand& errand, const Name& name);
+
+struct Sleeper {
+  uint64_t generation = 0;
+  // What the name has while it is awake.
+  std::string metadata;
+};
+
+// It does not wake the name.
+Result<Sleeper> LookAtSleeper(const Errand& errand, const Name& name);
+
+}  // namespace peermap::internal
+
+#endif  // PEERMAP_CLIENT_MODELS_SLEEPING_H_

@@ -1,0 +1,227 @@
+"""Makes a module take a guard for each of its forward and backward passes."""
+
+import contextlib
+import functools
+import itertools
+import operator
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from types import MethodType
+from typing import Any
+
+import torch
+
+from peermap import _native
+from peermap._common import DEFAULT_TIMEOUT
+from peermap._errors import Error
+from peermap._names import Attachment, NameInfo
+from peermap.torch._connection import default_client
+
+_numbers = itertools.count()
+_readers: weakref.WeakValueDictionary[int, "Reader"] = weakref.WeakValueDictionary()
+
+
+class _Held(threading.local):
+    def __init__(self) -> None:
+        self.numbers: set[int] = set()
+
+
+_held = _Held()
+
+
+class Reader:
+    """The guards of one attachment, which outlast its `close`."""
+
+    def __init__(self, attachment: Attachment, *, guarded: bool, writable: bool) -> None:
+        self._native: _native.Attachment | None = attachment._native.copy()
+        self._info = attachment.info
+        self._pid = os.getpid()
+        self._guarded = guarded
+        # Whether the program takes guards itself, and so also covers what modules cannot.
+        self.explicit = False
+        self.name = self._info.name
+        self.writable = writable
+        self.on_gpu = self._info.device not in (None, "host")
+        self.number = next(_numbers)
+        _readers[self.number] = self
+
+    def _attachment(self) -> _native.Attachment | None:
+        # A forked child can read its parent's host memory, but needs an attachment for its guards.
+        if self._pid != os.getpid():
+            self._pid, self._native = os.getpid(), None
+            with contextlib.suppress(Error):
+                self._native = (
+                    default_client()
+                    .attach(self.name, user=self._info.user, unready=True, guarded=self._guarded)
+                    ._native
+                )
+        return self._native
+
+    def set_guarded(self, guarded: bool) -> None:
+        native = self._attachment()
+        if native and guarded != self._guarded:
+            # The name may have slept, and only a guard maps it again.
+            guard = native.guard(False, None)
+            native.set_guarded(guarded, DEFAULT_TIMEOUT)
+            guard.release([])
+        self._guarded = guarded
+
+    def generation(self) -> int:
+        native = self._attachment()
+        return NameInfo(*native.info()).generation if native else 0
+
+    def take(self, *, joins: bool = False, timeout: float | None = None) -> _native.Guard | None:
+        native = self._attachment()
+        return native and native.guard(joins, timeout)
+
+    @contextlib.contextmanager
+    def guard(self, timeout: float | None = None) -> Iterator[None]:
+        guard = self.take(timeout=timeout)
+        try:
+            yield
+        finally:
+            if guard:
+                guard.release(None)
+
+    def guard_explicitly(self, timeout: float | None) -> contextlib.AbstractContextManager[None]:
+        self.explicit = True
+        self.set_guarded(True)
+        return self.guard(timeout)
+
+    def guard_backward(self, output: object) -> None:
+        """Guards the backward pass of a result, and refuses it if the weights have changed."""
+        generation = self.generation()
+
+        def begin(_gradient: torch.Tensor) -> None:
+            guard = self.take(joins=True)
+            if guard is None:
+                return
+            torch.autograd.Variable._execution_engine.queue_callback(lambda: guard.release(None))
+            if self.generation() != generation:
+                guard.release(None)
+                raise Error("STALE", f"{self.name!r} has changed since the forward pass")
+
+        for leaf in torch.utils._pytree.tree_leaves(output):
+            if isinstance(leaf, torch.Tensor) and leaf.grad_fn is not None:
+                leaf.register_hook(begin)  # type: ignore[no-untyped-call]
+
+
+def _give_up(number: int) -> bool:
+    """Compiled code and graphs run without the module's guards, so updates must be refused."""
+    reader = _readers.get(number)
+    if reader is not None and not reader.explicit:
+        reader.set_guarded(False)
+    return True
+
+
+# What torch.compiler.assume_constant_result does, without the second that its imports take.
+_give_up._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def _own_forward(module: torch.nn.Module) -> Callable[..., Any]:
+    return MethodType(type(module).forward, module)
+
+
+class _GuardedForward:
+    """Stands in for `forward`, since libraries such as peft call that past the module's hooks."""
+
+    def __init__(self, forward: Callable[..., Any], number: int) -> None:
+        self.__wrapped__ = forward
+        self.number = number
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        if torch.compiler.is_compiling():
+            _give_up(self.number)
+            return self.__wrapped__(*arguments, **options)
+        held = _held.numbers
+        reader = None if self.number in held else _readers.get(self.number)
+        if reader is None:
+            return self.__wrapped__(*arguments, **options)
+        guard = reader.take()
+        held.add(self.number)
+        try:
+            if torch.jit.is_tracing() or (
+                reader.on_gpu and torch.cuda.is_current_stream_capturing()
+            ):
+                _give_up(self.number)
+            output = self.__wrapped__(*arguments, **options)
+            if torch.is_grad_enabled():
+                reader.guard_backward(output)
+            return output
+        finally:
+            held.discard(self.number)
+            if guard:
+                guard.release(None)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("__wrapped__", "__deepcopy__"):
+            raise AttributeError(name)
+        return getattr(self.__wrapped__, name)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A copy of the module has its own weights, and needs no guard."""
+        forward = self.__wrapped__
+        module = getattr(forward, "__self__", None)
+        if isinstance(module, torch.nn.Module) and forward == _own_forward(module):
+            return functools.partial, (type(module).forward, module)
+        return forward.__reduce_ex__(protocol)
+
+
+class _PrepareScriptable:
+    """TorchScript compiles the module's own `forward`, so the guards must go first."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        self._module = module
+
+    def __call__(self) -> torch.nn.Module:
+        module = self._module
+        while isinstance(forward := module.forward, _GuardedForward):
+            _give_up(forward.number)
+            module.forward = forward.__wrapped__
+        if forward == _own_forward(module):
+            vars(module).pop("forward", None)
+        del module.__prepare_scriptable__
+        return module
+
+    def __reduce__(self) -> Any:
+        """A saved module must load without peermap. The result returns its module."""
+        return functools.partial, (operator.getitem, [self._module], 0)
+
+
+def readers_in(forward: object) -> list[Reader]:
+    """The readers whose guards a module's `forward` takes."""
+    readers = []
+    while forward is not None:
+        if isinstance(forward, _GuardedForward) and (reader := _readers.get(forward.number)):
+            readers.append(reader)
+        forward = getattr(forward, "__wrapped__", None)
+    return readers
+
+
+def _entry_points(module: torch.nn.Module) -> set[torch.nn.Module]:
+    """The module, and the parts that programs call by themselves, such as an encoder."""
+    parts = {module, *module.children()}
+    if modeling := sys.modules.get("transformers.modeling_utils"):
+        parts.update(
+            part for part in module.modules() if isinstance(part, modeling.PreTrainedModel)
+        )
+    return {part for part in parts if type(part).forward is not torch.nn.Module.forward}
+
+
+def guard_passes(module: torch.nn.Module, reader: Reader) -> None:
+    parts = _entry_points(module)
+    if not parts or any(isinstance(part, torch.jit.ScriptModule) for part in parts):
+        return
+    for part in parts:
+        forward = part.forward
+        while isinstance(forward, _GuardedForward) and (
+            forward.number == reader.number or forward.number not in _readers
+        ):
+            forward = forward.__wrapped__
+        part.forward = _GuardedForward(forward, reader.number)
+        if not hasattr(part, "__prepare_scriptable__"):
+            vars(part)["__prepare_scriptable__"] = _PrepareScriptable(part)
+    reader.set_guarded(True)

@@ -1,0 +1,261 @@
+"""`from_pretrained`, on weights that the daemon keeps."""
+
+import contextlib
+import copy
+import logging
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from peermap._client import Client
+from peermap.torch import AttachedStateDict, default_client
+from peermap.torch._loading import adopt
+from peermap.transformers._checkpoint import Checkpoint, find_file, read_base_of_adapter
+from peermap.transformers._store import Store
+
+_HUB = (
+    "cache_dir",
+    "force_download",
+    "local_files_only",
+    "proxies",
+    "revision",
+    "subfolder",
+    "token",
+)
+# With these the weights are not one device's plain tensors.
+_UNSHARED = (
+    "device_mesh distributed_config gguf_file max_memory quantization_config state_dict tp_plan tp_size"
+).split()
+# These say how to load, and are no part of the configuration.
+_LOADING = (
+    "attn_implementation experts_implementation generation_config ignore_mismatched_sizes "
+    "key_mapping output_loading_info use_kernels weights_only"
+).split()
+
+_patching = threading.Lock()
+
+
+def _one_device(device_map: Any) -> torch.device | None:
+    if device_map is None:
+        device_map = torch.get_default_device()
+    if isinstance(device_map, dict):
+        device_map = device_map.get("", "disk") if len(device_map) == 1 else "disk"
+    if device_map in ("auto", "balanced", "balanced_low_0", "sequential"):
+        device_map = ("cpu", "cuda", "disk")[min(torch.cuda.device_count(), 2)]
+    device = None if device_map == "disk" else torch.device(device_map)
+    if device is None or device.type not in ("cpu", "cuda"):
+        return None
+    if device.type == "cuda" and device.index is None:
+        return torch.device("cuda", torch.cuda.current_device())
+    return device
+
+
+@contextlib.contextmanager
+def _without_warm_up() -> Iterator[None]:
+    """transformers would allocate the model's whole size on the GPU, to load into it."""
+    modeling = transformers.modeling_utils
+    with _patching:
+        stock = modeling.caching_allocator_warmup
+        modeling.caching_allocator_warmup = lambda *_arguments, **_options: None
+        try:
+            yield
+        finally:
+            modeling.caching_allocator_warmup = stock
+
+
+class _Request:
+    """A call of `from_pretrained`, with its arguments sorted."""
+
+    def __init__(
+        self, model: str, kind: Any, arguments: tuple[Any, ...], options: dict[str, Any]
+    ) -> None:
+        self.model, self.arguments, self.given = model, arguments, options
+        rest = dict(options)
+        self.hub = {key: rest.pop(key) for key in _HUB if key in rest}
+        self.loading = {key: rest.pop(key) for key in _LOADING if key in rest}
+        self.device = _one_device(rest.pop("device_map", None))
+        self.variant = rest.pop("variant", None)
+        self.reads_safetensors = rest.pop("use_safetensors", None) is not False
+        self.dtype = rest.pop("dtype", None) or rest.pop("torch_dtype", None) or "auto"
+        self.remote = {
+            key: rest.pop(key) for key in ("trust_remote_code", "code_revision") if key in rest
+        }
+        self.config = rest.pop("config", None)
+        if not isinstance(self.config, transformers.PretrainedConfig):
+            self.config, rest = transformers.AutoConfig.from_pretrained(
+                self.config or model, return_unused_kwargs=True, **self.hub, **self.remote, **rest
+            )
+            rest.pop("name_or_path", None)
+        self.rest = rest
+        self.kind = kind or self._usual_kind()
+
+    def _usual_kind(self) -> Any:
+        architecture = (self.config.architectures or [""])[0]
+        for auto, path in getattr(self.config, "auto_map", {}).items():
+            if self.remote and auto.startswith("AutoModel") and path.endswith(f".{architecture}"):
+                return getattr(transformers, auto)
+        return getattr(transformers, architecture, transformers.AutoModel)
+
+    def can_be_shared(self) -> bool:
+        quantized = getattr(self.config, "quantization_config", None) is not None
+        unshared = any(self.given.get(key) is not None for key in _UNSHARED)
+        return self.device is not None and not quantized and not unshared
+
+    def build_empty(self) -> Any:
+        config = copy.deepcopy(self.config)
+        with torch.device("meta"):
+            if isinstance(self.kind, type) and issubclass(self.kind, transformers.PreTrainedModel):
+                return self.kind(config, *self.arguments)
+            return self.kind.from_config(config, **self.remote)
+
+    def wanted_dtype(self) -> torch.dtype | None:
+        dtype = self.config.dtype if self.dtype == "auto" else self.dtype
+        return getattr(torch, dtype) if isinstance(dtype, str) else dtype  # type: ignore[no-any-return]
+
+    def load_ordinarily(self, **changed: Any) -> Any:
+        return self.kind.from_pretrained(self.model, *self.arguments, **self.given | changed)
+
+    def build(self, empty: Any, state: AttachedStateDict) -> Any:
+        """Returns what the original would."""
+        options = dict(self.loading)
+        if "generation_config" not in options and empty.can_generate():
+            with contextlib.suppress(OSError):
+                options["generation_config"] = transformers.GenerationConfig.from_pretrained(
+                    self.model, **self.hub
+                )
+        if self.device != torch.device("cpu"):
+            options["device_map"] = {"": self.device}
+        # An automatic class may have chosen a part of the configuration.
+        config = self.config if type(empty.config) is type(self.config) else empty.config
+        with _without_warm_up():
+            return type(empty).from_pretrained(
+                None,
+                *self.arguments,
+                config=config,
+                state_dict=dict(state),
+                dtype=self.dtype,
+                **options,
+                **self.rest,
+            )
+
+
+def _load_shared(request: _Request, store: Store) -> Any:
+    empty = request.build_empty()
+    checkpoint = (
+        Checkpoint.find(request.model, request.variant, request.hub)
+        if request.reads_safetensors
+        else None
+    )
+    as_stored = checkpoint is not None and checkpoint.suits(empty, request.wanted_dtype())
+    if checkpoint is not None and as_stored:
+        state = store.get_checkpoint(checkpoint.path)
+    else:
+        # Without safetensors, a snapshot's folder is named after its revision.
+        folder = Path(find_file(request.model, "config.json", request.hub) or request.model).parent
+        files = (
+            checkpoint.shards if checkpoint else [folder] if os.path.isdir(request.model) else []
+        )
+        how = (type(empty), request.config.to_json_string(), request.dtype, request.arguments)
+        also = (
+            request.variant,
+            request.loading.get("key_mapping"),
+            request.rest,
+            None if files else folder,
+        )
+        state = store.get_converted(
+            request.model,
+            repr((how, also, transformers.__version__)),
+            files,
+            lambda: request.load_ordinarily(device_map=None, output_loading_info=False),
+        )
+    assert state._reader is not None
+    with state._reader.guard():
+        result = request.build(empty, state)
+        model = result[0] if isinstance(result, tuple) else result
+        if as_stored:
+            adopt(model, state)
+        else:
+            model.load_state_dict(state, assign=True)
+    model.name_or_path = model.config.name_or_path = request.model
+    return result
+
+
+def _load_other(
+    kind: Any, model: str, store: Store, arguments: Any, options: dict[str, Any]
+) -> Any:
+    """For a class such as SentenceTransformer, which loads in its constructor."""
+    built = kind(model, *arguments, **options | {"device": "cpu"})
+    hub = {key: options[key] for key in ("revision", "token", "local_files_only") if key in options}
+    configs = (
+        part.config for part in built.modules() if isinstance(part, transformers.PreTrainedModel)
+    )
+    how = (
+        kind,
+        arguments,
+        {key: one for key, one in options.items() if key != "token"},
+        [config.to_json_string() for config in configs],
+    )
+    folder = Path(model)
+    if not folder.is_dir():
+        hub["cache_dir"] = options.get("cache_folder")
+        snapshot = find_file(model, "modules.json", hub) or find_file(model, "config.json", hub)
+        how += (snapshot,)  # type: ignore[assignment]
+    files = [folder] if folder.is_dir() else []
+    state = store.get_converted(model, repr(how), files, lambda: copy.deepcopy(built))
+    built.load_state_dict(state, assign=True)
+    return built.to(store.device)
+
+
+def from_pretrained(
+    pretrained_model_name_or_path: str | os.PathLike[str],
+    *model_args: Any,
+    model_class: Any = None,
+    name: str | None = None,
+    private: str | Iterable[str] = (),
+    client: Client | None = None,
+    **options: Any,
+) -> Any:
+    """Like `model_class.from_pretrained`, but all processes share one read-only copy of the weights.
+
+    The first caller loads and publishes them, or finds what `peermap load` has published. They stay
+    until their `name` is removed, and are loaded anew when the files change. The default class is
+    the one that saved the model. `private` is as in `peermap.torch.attach_state_dict`.
+
+    A model that is quantized, or spread over several devices, is loaded in the ordinary way.
+    """
+    model = os.fspath(pretrained_model_name_or_path)
+    private = [private] if isinstance(private, str) else list(private)
+    if model_class is not None and not hasattr(model_class, "from_pretrained"):
+        device = _one_device(
+            options.get("device") or ("cuda" if torch.cuda.is_available() else "cpu")
+        )
+        if device is None:
+            return model_class(model, *model_args, **options)
+        store = Store(client or default_client(), device, name, private)
+        return _load_other(model_class, model, store, model_args, options)
+    hub = {key: options[key] for key in _HUB if key in options}
+    if base := read_base_of_adapter(model, hub):
+        rest = {key: one for key, one in options.items() if key not in ("revision", "subfolder")}
+        result = from_pretrained(
+            base,
+            *model_args,
+            model_class=model_class,
+            name=name,
+            private=private,
+            client=client,
+            **rest,
+        )
+        (result[0] if isinstance(result, tuple) else result).load_adapter(model, adapter_kwargs=hub)
+        return result
+    request = _Request(model, model_class, model_args, options)
+    if request.device is None or not request.can_be_shared():
+        logging.getLogger("peermap").warning(
+            "%s is quantized or spread over devices, so this process loads its own copy", model
+        )
+        return request.load_ordinarily()
+    return _load_shared(request, Store(client or default_client(), request.device, name, private))

@@ -1,0 +1,178 @@
+"""peermap.transformers beside ordinary loading, on real models."""
+
+import os
+import subprocess
+
+import pytest
+from peers import here, keep
+from support import REAL_GPU, need, refused
+
+os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_PROGRESS_BARS="1")
+torch = need("torch")
+transformers = need("transformers")
+
+import huggingface_hub  # noqa: E402
+
+import peermap.torch  # noqa: E402
+from peermap import _native, _programs  # noqa: E402
+from peermap.transformers import from_pretrained  # noqa: E402
+
+WHERE = "cuda" if REAL_GPU else "cpu"
+PLACE = {"device_map": "cuda"} if REAL_GPU else {}
+LLAMA = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TOKENS = [[5, 17, 29, 3, 41]]
+
+
+@pytest.fixture(autouse=True)
+def _no_names(client):
+    yield
+    for info in client.list_names():
+        client.remove_name(info.name)
+
+
+def on_hub(model):
+    try:
+        huggingface_hub.hf_hub_download(model, "config.json")
+    except (OSError, huggingface_hub.errors.HfHubHTTPError) as error:
+        pytest.skip(f"{model} is not installed, and the hub does not serve it: {error}")
+    return model
+
+
+def logits_of(model):
+    with torch.no_grad():
+        return model(torch.tensor(TOKENS, device=WHERE)).logits.float().cpu()
+
+
+def is_shared(model):
+    return all(_native.holds(one.data_ptr()) for one in model.parameters())
+
+
+def save_tiny(folder, kind="Llama", seed=0, **options):
+    torch.manual_seed(seed)
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "vocab_size": 64}
+    config = getattr(transformers, f"{kind}Config")(
+        num_attention_heads=4, num_key_value_heads=2, **sizes
+    )
+    getattr(transformers, f"{kind}ForCausalLM")(config).save_pretrained(folder, **options)
+    return folder
+
+
+def ordinary(model, **options):
+    return transformers.AutoModelForCausalLM.from_pretrained(model, **PLACE, **options)
+
+
+def test_a_llama_with_tied_weights_is_loaded_once_and_generates_the_same(client):
+    expected = ordinary(on_hub(LLAMA))
+    folder = os.path.dirname(huggingface_hub.hf_hub_download(LLAMA, "config.json"))
+    subprocess.run(
+        [_programs.CLI, "load", folder, "--device", WHERE.replace("cpu", "host")], check=True
+    )
+    (before,) = client.list_names()
+    model = from_pretrained(LLAMA, **PLACE)
+    assert [(one.name, one.generation) for one in client.list_names()] == [
+        (before.name, before.generation)
+    ]
+    assert peermap.torch.names_of(model) == [before.name] and before.name.startswith(LLAMA)
+    assert type(model) is type(expected) and is_shared(model) and not model.training
+    assert model.lm_head.weight is model.model.embed_tokens.weight
+    assert model.generation_config == expected.generation_config
+    assert model.config.to_dict() == expected.config.to_dict()
+    prompt = torch.tensor(TOKENS, device=WHERE)
+    assert torch.equal(*(one.generate(prompt, max_new_tokens=2) for one in (model, expected)))
+    assert torch.equal(logits_of(model), logits_of(expected))
+
+
+def test_an_encoder_decoder_generates_the_same_after_a_sleep(client):
+    t5, kind = on_hub("google-t5/t5-small"), transformers.AutoModelForSeq2SeqLM
+    model, expected = (
+        from_pretrained(t5, model_class=kind, **PLACE),
+        kind.from_pretrained(t5, **PLACE),
+    )
+    assert is_shared(model)
+    (name,) = peermap.torch.names_of(model)
+    client.sleep(name)
+    client.wake(name)
+    prompt = torch.tensor(TOKENS, device=WHERE)
+    assert torch.equal(*(one.generate(prompt, max_new_tokens=4) for one in (model, expected)))
+
+
+def test_a_sentence_transformer_embeds_the_same():
+    kind = need("sentence_transformers").SentenceTransformer
+    mini = on_hub("sentence-transformers/all-MiniLM-L6-v2")
+    model = from_pretrained(mini, model_class=kind)
+    assert is_shared(model)
+    assert (model.encode(["a short text"]) == kind(mini).encode(["a short text"])).all()
+
+
+@pytest.mark.parametrize(
+    ("kind", "saving", "options"),
+    [
+        ("Llama", {"max_shard_size": "20KB"}, {}),
+        ("Llama", {}, {"dtype": torch.bfloat16}),
+        ("Llama", {}, {"attn_implementation": "eager", "rms_norm_eps": 0.5}),
+        ("Mixtral", {}, {}),
+    ],
+    ids=["sharded", "cast", "configured", "experts"],
+)
+def test_the_weights_are_shared_and_follow_their_files(client, tmp_path, kind, saving, options):
+    for seed in (0, 1):
+        save_tiny(tmp_path, kind, seed, **saving)
+        first = from_pretrained(tmp_path, **PLACE, **options)
+        (published,) = client.list_names()
+        second = from_pretrained(tmp_path, **PLACE, **options)
+        assert client.name_info(published.name).generation == published.generation
+        assert is_shared(first) and is_shared(second)
+        assert torch.equal(logits_of(second), logits_of(ordinary(tmp_path, **options)))
+    client.sleep(published.name)
+
+
+def test_another_process_attaches_and_follows_an_update(client, tmp_path, peer):
+    newer = ordinary(save_tiny(tmp_path / "newer", seed=1))
+    older = save_tiny(tmp_path / "older")
+    model = from_pretrained(older, name="served", **PLACE)
+    peer(lambda: keep(model=from_pretrained(older, name="served", **PLACE)))
+    assert client.name_info("served").attachments == 2
+    with peermap.torch.update_state_dict("served") as state:
+        state.update(newer.state_dict())
+    assert peer(lambda: logits_of(here.model).tolist()) == logits_of(newer).tolist()
+    assert torch.equal(logits_of(model), logits_of(newer))
+
+
+def test_the_recipe_for_any_module_suits_a_llama(name, tmp_path):
+    expected = ordinary(save_tiny(tmp_path))
+    state = peermap.torch.attach_state_dict(name, create=lambda: expected)
+    with torch.device("meta"):
+        model = type(expected)(expected.config)
+    model.load_state_dict(state, assign=True)
+    assert torch.equal(logits_of(model.eval()), logits_of(expected))
+
+
+def test_peft_adapts_it_and_merges_into_private_copies(client, tmp_path):
+    peft = need("peft")
+    base, adapter = save_tiny(tmp_path / "base"), tmp_path / "adapter"
+    config = peft.LoraConfig(target_modules=["q_proj"], init_lora_weights=False)
+    expected = peft.get_peft_model(ordinary(base), config).eval()
+    expected.save_pretrained(adapter)
+    adapted = peft.PeftModel.from_pretrained(from_pretrained(base, **PLACE), adapter)
+    assert torch.equal(logits_of(adapted), logits_of(expected))
+    assert torch.equal(logits_of(from_pretrained(adapter, **PLACE)), logits_of(expected))
+    private = from_pretrained(base, private="*.q_proj.*", **PLACE)
+    merged = peft.PeftModel.from_pretrained(private, adapter).merge_and_unload()
+    assert torch.equal(logits_of(merged), logits_of(expected.merge_and_unload()))
+    assert torch.equal(logits_of(from_pretrained(base, **PLACE)), logits_of(ordinary(base)))
+    client.sleep(*peermap.torch.names_of(adapted))
+    with refused("UNREACHABLE", "asleep"):
+        logits_of(adapted)
+
+
+def test_a_checkpoint_of_pickles_and_a_new_head_load_too(tmp_path):
+    expected = ordinary(save_tiny(tmp_path))
+    kind = transformers.AutoModelForSequenceClassification
+    model, info = from_pretrained(
+        tmp_path, model_class=kind, num_labels=3, output_loading_info=True, **PLACE
+    )
+    assert (list(info["missing_keys"]), model.score.weight.shape[0]) == (["score.weight"], 3)
+    assert not _native.holds(model.score.weight.data_ptr())
+    torch.save(expected.state_dict(), tmp_path / "pytorch_model.bin")
+    (tmp_path / "model.safetensors").unlink()
+    assert torch.equal(logits_of(from_pretrained(tmp_path, **PLACE)), logits_of(expected))
