@@ -28,9 +28,11 @@ def test_it_runs(snippet, client):
     need("torch")
     # What comes before is PyTorch's own way, which one process cannot show.
     text = snippet.text.rpartition("# After\n")[2]
-    if "cupy" in text or "mem_pool" in text:
+    if any(word in text for word in ("cupy", "mem_pool", "device_map")):
         if not REAL_GPU:
             pytest.skip("needs a real GPU")
+        if "device_map" in text:
+            pytest.skip("its model is not installed; transformers_test.py runs it")
         if "cupy" in text:
             need("cupy")
             text = "import cupy\n" + text
