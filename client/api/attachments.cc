@@ -18,16 +18,7 @@ struct Attached : Attachment {
   std::vector<peermap_attached_range> plain_ranges;
 };
 
-// It counts for as long as it exists.
-struct Guard {
-  explicit Guard(std::shared_ptr<Attached> guarded) : attached(std::move(guarded)) {}
-  Guard(const Guard&) = delete;
-  Guard& operator=(const Guard&) = delete;
-  ~Guard() { attached->guards().End(); }
-
-  const std::shared_ptr<Attached> attached;
-  const std::thread::id taker = std::this_thread::get_id();
-};
+using Guard = Attachment::Guard;
 
 Result<Attachment::Terms> ReadTerms(const char* name, const peermap_attach_options* options,
                                     StakeKind kind) {
@@ -44,8 +35,7 @@ Result<Attachment::Terms> ReadTerms(const char* name, const peermap_attach_optio
   if (given.update.id != 0) {
     PEERMAP_LET(const auto claim, ReadHandle<NameClaim>(given.update.id, "claim"));
     terms.edition = claim->stake->info().edition;
-    // An updater uses the memory only under its claims, so it does not keep other updaters out.
-    terms.stake.unready = terms.stake.guarded = true;
+    terms.stake.unready = terms.stake.for_updates = true;
   }
   const peermap_open_options open{
       .struct_size = sizeof open,
@@ -164,13 +154,12 @@ peermap_status peermap_attachment_set_guarded(peermap_attachment attachment, int
 peermap_status peermap_guard_take(peermap_attachment attachment, uint32_t flags,
                                   peermap_timeout timeout, peermap_guard* guard) {
   return Guarded([&]() -> Status {
-    PEERMAP_LET(auto attached, ReadHandle<Attached>(attachment.id, "attachment"));
+    PEERMAP_LET(const auto attached, ReadHandle<Attached>(attachment.id, "attachment"));
     PEERMAP_TRY(CheckFlags(flags, PEERMAP_GUARD_JOIN));
     PEERMAP_TRY(CheckGiven(guard, "the output"));
-    if (const Status taken = attached->TakeGuard(flags != 0, After(timeout)); !taken.ok()) {
-      return taken.While("cannot use ", Describe(attached->info().name));
-    }
-    guard->id = PerProcess<Handles<Guard>>().Add(std::make_shared<Guard>(std::move(attached)));
+    Result<std::shared_ptr<Guard>> taken = attached->TakeGuard(flags != 0, After(timeout));
+    if (!taken.ok()) return taken.status().While("cannot use ", Describe(attached->info().name));
+    guard->id = PerProcess<Handles<Guard>>().Add(std::move(*taken));
     return {};
   });
 }
@@ -190,7 +179,7 @@ peermap_status peermap_guard_release(peermap_guard guard, const peermap_stream* 
     }
     const std::shared_ptr<Guard> closed = PerProcess<Handles<Guard>>().Remove(guard.id);
     if (!closed) return NoSuchHandle("guard");
-    closed->attached->guards().Close(closed->taker);
+    closed->Close();
     for (auto& marker : markers) WhenReached(std::move(marker), [closed] {});
     return {};
   });

@@ -53,26 +53,43 @@ Status ReadPiece(std::span<const Placing> placings, size_t offset, std::span<cha
   return {};
 }
 
+// Each tensor has a block, and so a storage, of its own, unless a name cannot have so many ranges.
+bool ShareOneBlock(std::span<const Placing> placings) {
+  return placings.size() > kMaxNamedRanges / 2;
+}
+
+// Their addresses are offsets in the allocation.
+std::vector<Range> BlocksOf(std::span<const Placing> placings) {
+  if (ShareOneBlock(placings)) return {{0, placings.back().end()}};
+  std::vector<Range> blocks;
+  for (const Placing& placing : placings) blocks.push_back({placing.offset, placing.tensor->size});
+  return blocks;
+}
+
 std::string DescribeTensors(std::span<const Placing> placings, BackendKind backend,
                             const Uuid& device, std::string_view source) {
+  const std::vector<Range> blocks = BlocksOf(placings);
+  const bool shared = ShareOneBlock(placings);
   std::string out;
   format::Put(out, format::Header{.version = format::kVersionWithNotes,
                                   .kind = format::Kind::kPublished,
-                                  .blocks = static_cast<uint32_t>(placings.size()),
+                                  .blocks = static_cast<uint32_t>(blocks.size()),
                                   .entries = placings.size()});
   format::PutNotes(out, source, {});
-  for (const Placing& placing : placings) {
+  for (const Range& block : blocks) {
     format::Put(out, format::Block<std::array<uint64_t, 8>>{
-                         .size = placing.tensor->size,
+                         .size = block.size,
                          .device = std::bit_cast<std::array<uint8_t, 16>>(device),
                          .backend = static_cast<uint32_t>(backend)});
   }
-  for (uint32_t block = 0; block < placings.size(); ++block) {
-    const StoredTensor& tensor = *placings[block].tensor;
-    format::Put(out, format::EntryHeader{.block = block,
-                                         .name_size = static_cast<uint32_t>(tensor.name.size()),
-                                         .dtype = tensor.dtype,
-                                         .dimensions = static_cast<uint16_t>(tensor.shape.size())});
+  for (uint32_t index = 0; index < placings.size(); ++index) {
+    const StoredTensor& tensor = *placings[index].tensor;
+    format::Put(out, format::EntryHeader{
+                         .offset = static_cast<int64_t>(shared ? placings[index].offset : 0),
+                         .block = shared ? 0 : index,
+                         .name_size = static_cast<uint32_t>(tensor.name.size()),
+                         .dtype = tensor.dtype,
+                         .dimensions = static_cast<uint16_t>(tensor.shape.size())});
     std::vector<int64_t> strides(tensor.shape.size(), 1);
     for (size_t i = strides.size(); i-- > 1;) {
       strides[i - 1] = strides[i] * std::max<int64_t>(tensor.shape[i], 1);
@@ -119,11 +136,11 @@ Status ReadAndPublish(const Errand& errand, Checkpoint& checkpoint, Backends::De
                       const Uuid& uuid, std::string_view source, Publication publication) {
   PEERMAP_TRY(checkpoint.ReadHeaders());
   const std::vector<Placing> placings = PlaceTensors(checkpoint);
-  if (placings.size() > kMaxNamedRanges) {
-    return Fail(Code::kExhausted, "it has ", placings.size(), " tensors, and a name may have ",
-                kMaxNamedRanges);
-  }
   const std::string metadata = DescribeTensors(placings, device.backend->kind(), uuid, source);
+  if (metadata.size() > kMaxMetadataBytes) {
+    return Fail(Code::kExhausted, "the names and shapes of its ", placings.size(),
+                " tensors take more than ", HumanSize(kMaxMetadataBytes));
+  }
   publication.metadata = metadata;
   FreshMemory memory(errand);
   BulkCopy copy{.device = device, .size = placings.empty() ? 0 : placings.back().end()};
@@ -135,9 +152,8 @@ Status ReadAndPublish(const Errand& errand, Checkpoint& checkpoint, Backends::De
   }
   PEERMAP_TRY(RunCopies(errand, {&copy, 1}));
   PEERMAP_TRY(checkpoint.CheckUnchanged());
-  for (const Placing& placing : placings) {
-    if (placing.tensor->size == 0) continue;
-    publication.ranges.push_back({copy.address + placing.offset, placing.tensor->size});
+  for (const Range& block : BlocksOf(placings)) {
+    if (block.size != 0) publication.ranges.push_back({copy.address + block.address, block.size});
   }
   return errand.client->names().Publish(publication, errand.Committed().deadline).status();
 }

@@ -149,7 +149,7 @@ Status Move(const Errand& errand, const Name& name, bool sleeps) {
   const auto attachment = std::make_shared<Attachment>(errand.client, std::move(terms));
   PEERMAP_TRY(attachment->Attach(errand.Committed().deadline).status());
   // If someone else moves the name after the claim has been lost, this keeps the memory mapped.
-  PEERMAP_TRY(attachment->TakeGuard(false, errand.Committed().deadline));
+  PEERMAP_LET(const auto guard, attachment->TakeGuard(false, errand.Committed().deadline));
   return sleeps ? CopyToHost(errand, name, *attachment) : CopyFromHost(errand, name, *attachment);
 }
 

@@ -24,6 +24,7 @@ void Fill(const Stake& stake, peermap_v1_Stake* wire, upb_Arena* arena) {
   peermap_v1_Stake_set_readers(wire, static_cast<int>(stake.readers));
   peermap_v1_Stake_set_outdated(wire, stake.outdated);
   peermap_v1_Stake_set_moves(wire, stake.moves);
+  peermap_v1_Stake_set_for_updates(wire, stake.for_updates);
 }
 
 struct Writer {
@@ -99,7 +100,8 @@ NameInfo Read(const peermap_v1_NameInfo* wire) {
           .moved = peermap_v1_NameInfo_moved(wire),
           .mixed = peermap_v1_NameInfo_mixed(wire),
           .exclusive = peermap_v1_NameInfo_exclusive(wire),
-          .pause = peermap_v1_NameInfo_pause(wire)};
+          .pause = peermap_v1_NameInfo_pause(wire),
+          .claim = peermap_v1_NameInfo_claim(wire)};
 }
 
 }  // namespace

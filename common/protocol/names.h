@@ -54,6 +54,7 @@ struct NameInfo {
   bool mixed = false;
   bool exclusive = false;
   uint64_t pause = 0;
+  StakeId claim = 0;
 
   // Whether the two agree in every field that a watcher is notified about.
   bool StandsAs(const NameInfo& other) const {
@@ -134,6 +135,7 @@ struct Stake {
   Readers readers = Readers::kNone;
   uint64_t outdated = 0;
   bool moves = false;
+  bool for_updates = false;
 };
 struct ReaderState {
   StakeId stake = 0;

@@ -20,7 +20,8 @@ Stake Read(const v1::Stake& wire) {
           .guarded = wire.guarded(),
           .readers = FromNumber(wire.readers(), Readers::kAll),
           .outdated = wire.outdated(),
-          .moves = wire.moves()};
+          .moves = wire.moves(),
+          .for_updates = wire.for_updates()};
 }
 
 Result<Request> Read(const v1::Publish& wire) {
@@ -71,6 +72,7 @@ void Fill(const NameInfo& info, v1::NameInfo* wire) {
   wire->set_mixed(info.mixed);
   wire->set_exclusive(info.exclusive);
   wire->set_pause(info.pause);
+  wire->set_claim(info.claim);
 }
 
 }  // namespace

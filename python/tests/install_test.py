@@ -382,6 +382,8 @@ def test_expandable_segments_cross_unprivileged_containers():
         return [rank.stdout.readline() or pytest.fail(rank.stderr.read()) for rank in ranks]
 
     variables = {**os.environ, "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
+    # OpenMP takes two processes with one PID and one /dev/shm for two copies of itself.
+    variables["KMP_DUPLICATE_LIB_OK"] = "TRUE"
     ranks = [start_script(script, variables, container) for _ in range(2)]
     try:
         assert exchange(exchange(["3\n", "4\n"])[::-1]) == ["1 4.0\n", "1 3.0\n"]

@@ -83,6 +83,15 @@ def test_random_checkpoints_arrive_whole(client, name, tmp_path, seed):
     assert holds(client, name, shards[0] | shards[1] | shards[2])
 
 
+def test_a_mixture_of_very_many_experts_fits(client, name, tmp_path):
+    tensors = {
+        f"experts.{number}.scales": ("U8", [1], bytes([number % 251])) for number in range(70_000)
+    }
+    client.load(save(tmp_path / "model.safetensors", tensors), name=name, device=DEVICE)
+    loaded = client.attach(name).tensors()
+    assert (len(loaded), read(loaded["experts.69999.scales"])) == (70_000, bytes([69_999 % 251]))
+
+
 def test_the_same_files_are_read_once_and_changed_ones_again(client, name, tmp_path, spawn):
     path = save(tmp_path / "model.safetensors", one(1))
     loaders = [spawn() for _ in range(3)]

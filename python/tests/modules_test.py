@@ -6,6 +6,8 @@ import os
 import pickle
 import signal
 import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from peers import here, keep
@@ -203,13 +205,57 @@ def test_a_copy_of_a_module_is_an_ordinary_module(chain):
     assert type(pickle.loads(pickle.dumps(peermap.torch.attach_state_dict(chain)))) is dict
 
 
+@pytest.mark.parametrize("use", [copy.deepcopy, lambda model: model.double()], ids=["copy", "cast"])
+def test_a_module_can_be_copied_and_cast_after_a_wake(chain, client, use):
+    fill(chain, 1)
+    model = attached(chain)
+    client.sleep(chain)
+    with refused("UNREACHABLE", "asleep"):
+        model.half()
+    client.wake(chain)
+    assert use(model)().tolist() == [1] * 8
+
+
+def test_a_replica_runs_on_its_own_weights(chain):
+    model = attached(chain)
+    replica = model._replicate_for_data_parallel()
+    replica.weights = torch.nn.ParameterList([torch.ones(1)])
+    assert replica().tolist() == [1]
+    assert model().tolist() == [0] * 8
+
+
+def test_a_pass_that_a_guards_holder_waits_for_goes_before_an_update(chain, peer):
+    model, results = attached(chain), []
+    peer(lambda: None)
+    with peermap.torch.guard(model):
+        peer.start(lambda: fill(chain, 1))
+        with pytest.raises(peermap.Error, match="update"), ThreadPoolExecutor(1) as pool:
+            while True:
+                pool.submit(lambda: peermap.torch.guard(model, timeout=0.05).close()).result()
+        worker = threading.Thread(target=lambda: results.append(model().tolist()))
+        worker.start()
+        worker.join(PATIENCE)
+        assert results == [[0] * 8]
+    peer.finish()
+
+
+def test_a_received_sparse_tensor_is_let_go():
+    sparse = torch.eye(300, device=WHERE).to_sparse()
+    state = peermap.torch.receive_state_dict(
+        peermap.torch.share_state_dict({"x": sparse}, copy=True)
+    )
+    received = weakref.ref(state.pop("x"))
+    assert received() is None
+
+
 def test_a_module_can_still_be_scripted_and_exported(name):
     peermap.torch.publish_state_dict(name, torch.nn.Sequential(torch.nn.Linear(4, 2)).to(WHERE))
     state = peermap.torch.attach_state_dict(name)
     model = built_from(state, lambda: torch.nn.Sequential(torch.nn.Linear(4, 2)))
     x = torch.ones(2, 4, device=WHERE)
     expected = model(x).tolist()
-    assert torch.export.export(model, (x,)).module()(x).tolist() == expected
+    for strict in (True, False):
+        assert torch.export.export(model, (x,), strict=strict).module()(x).tolist() == expected
     assert torch.jit.trace(model, x)(x).tolist() == expected
     assert torch.jit.script(model)(x).tolist() == expected
 

@@ -115,7 +115,7 @@ def test_an_update_is_heard_of_and_commits_behind_its_stream(client, peer, name)
     assert client.wait_name(name, first + 1, timeout=PATIENCE).generation == second
     assert [heard.get(timeout=PATIENCE).state for _ in range(2)] == ["updating", "ready"]
     assert (read(attachment.ranges[0]), attachment.info.generation) == (b"new", second)
-    client.update(name).commit(b"other")
+    client.update(name, coordinated=True).commit(b"other")
     assert client.attach(name, device=DEVICE).metadata == b"other"
 
 

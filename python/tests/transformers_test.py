@@ -1,5 +1,6 @@
 """peermap.transformers beside ordinary loading, on real models."""
 
+import json
 import os
 import subprocess
 
@@ -12,6 +13,7 @@ torch = need("torch")
 transformers = need("transformers")
 
 import huggingface_hub  # noqa: E402
+from safetensors.torch import load_file  # noqa: E402
 
 import peermap.torch  # noqa: E402
 from peermap import _native, _programs  # noqa: E402
@@ -176,3 +178,87 @@ def test_a_checkpoint_of_pickles_and_a_new_head_load_too(tmp_path):
     torch.save(expected.state_dict(), tmp_path / "pytorch_model.bin")
     (tmp_path / "model.safetensors").unlink()
     assert torch.equal(logits_of(from_pretrained(tmp_path, **PLACE)), logits_of(expected))
+
+
+def test_a_new_head_stays_private_when_the_rest_is_cast(tmp_path):
+    kind = transformers.AutoModelForSequenceClassification
+    options = {"model_class": kind, "dtype": torch.bfloat16, "output_loading_info": True, **PLACE}
+    model, info = from_pretrained(save_tiny(tmp_path), **options)
+    assert list(info["missing_keys"]) == ["score.weight"] and is_shared(model.model)
+    assert not _native.holds(model.score.weight.data_ptr())
+    from_pretrained(tmp_path, vocab_size=70, ignore_mismatched_sizes=True, **options)
+    with pytest.raises(RuntimeError, match="ignore_mismatched_sizes"):
+        from_pretrained(tmp_path, vocab_size=70, **options)
+
+
+def test_a_model_is_saved_as_it_was_stored_even_after_a_wake(client, tmp_path):
+    model = from_pretrained(save_tiny(tmp_path / "first", "Mixtral"), **PLACE)
+    client.sleep(*peermap.torch.names_of(model))
+    client.wake(*peermap.torch.names_of(model))
+    model.save_pretrained(tmp_path / "second")
+    first, second = (load_file(tmp_path / one / "model.safetensors") for one in ("first", "second"))
+    assert first.keys() == second.keys()
+    assert all(torch.equal(first[key], second[key]) for key in first)
+
+
+def configure(folder, **settings):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | settings))
+
+
+def test_settings_for_generation_in_the_configuration_apply(tmp_path):
+    configure(save_tiny(tmp_path), num_beams=3)
+    (tmp_path / "generation_config.json").unlink()
+    assert from_pretrained(tmp_path, **PLACE).generation_config.num_beams == 3
+
+
+def add_adapter(folder):
+    peft = need("peft")
+    config = peft.LoraConfig(target_modules=["q_proj"], init_lora_weights=False)
+    peft.get_peft_model(ordinary(folder), config).save_pretrained(folder)
+
+
+def redirect_weights(folder):
+    (save_tiny(folder / "other", seed=1) / "model.safetensors").rename(folder / "other.safetensors")
+    configure(folder, transformers_weights="other.safetensors")
+
+
+def replace_by_rwkv(folder):
+    config = transformers.RwkvConfig(
+        vocab_size=64, hidden_size=32, num_hidden_layers=3, rescale_every=1
+    )
+    transformers.RwkvForCausalLM(config).save_pretrained(folder)
+
+
+@pytest.mark.parametrize("change", [add_adapter, redirect_weights, replace_by_rwkv])
+def test_an_unusual_folder_computes_the_same(tmp_path, change):
+    change(save_tiny(tmp_path))
+    assert torch.equal(logits_of(from_pretrained(tmp_path, **PLACE)), logits_of(ordinary(tmp_path)))
+
+
+def test_a_class_for_a_part_of_a_model_loads_that_part(tmp_path):
+    sizes = {
+        "hidden_size": 32,
+        "intermediate_size": 32,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+    }
+    config = transformers.CLIPConfig(text_config=sizes, vision_config=sizes | {"image_size": 32})
+    transformers.CLIPModel(config).save_pretrained(tmp_path)
+    kind, image = transformers.CLIPVisionModel, torch.rand(1, 3, 32, 32, device=WHERE)
+    model = from_pretrained(tmp_path, model_class=kind, **PLACE)
+    assert is_shared(model)
+    assert torch.equal(model(image)[0], kind.from_pretrained(tmp_path, **PLACE)(image)[0])
+
+
+def test_a_class_that_loads_itself_follows_files_that_only_it_knows(tmp_path):
+    class Wrapper(torch.nn.Module):
+        def __init__(self, _name, device):
+            super().__init__()
+            self.inner = transformers.AutoModelForCausalLM.from_pretrained(tmp_path).to(device)
+
+    for seed in (0, 1):
+        save_tiny(tmp_path, seed=seed)
+        model = from_pretrained("short-name", model_class=Wrapper)
+        assert is_shared(model)
+        assert torch.equal(logits_of(model.inner), logits_of(ordinary(tmp_path)))

@@ -70,11 +70,11 @@ TEST_F(CompletionTest, BashOffersEverySubcommandAndOptionOfTheHelp) {
     }
     EXPECT_EQ(length, offered.size()) << name;
   }
-  EXPECT_EQ(count, 13);
+  EXPECT_EQ(count, 16);
 }
 
 TEST_F(CompletionTest, BashKnowsWhereItIs) {
-  EXPECT_EQ(Offers({"w"}), "why watch");
+  EXPECT_EQ(Offers({"w"}), "why watch wake");
   EXPECT_EQ(Offers({"--socket", "top", "hea"}), "health");
   EXPECT_EQ(Offers({"dump", "--device", "h"}), "host hip");
   EXPECT_EQ(Offers({"dump", "--device", "cuda", ":", "0", "--j"}), "--json");

@@ -65,7 +65,7 @@ TEST_F(Claims, AnUpdateIsToldToHoldersAndHoldsBackNewcomers) {
         weights.Publish(client, "w", {.metadata = "one"});
         holder.Sync();
         holder.Sync();
-        const Claim claim = client.BeginUpdate("w");
+        const Claim claim = client.BeginCoordinatedUpdate("w");
         weights.Refill(20);
         holder.Sync();
         holder.Sync();
@@ -73,7 +73,7 @@ TEST_F(Claims, AnUpdateIsToldToHoldersAndHoldsBackNewcomers) {
         EXPECT_EQ(claim.Commit("two"), 2);
         EXPECT_REFUSED(INVALID_ARGUMENT, "already", claim.Commit());
         holder.Sync();
-        EXPECT_EQ(client.BeginUpdate("w").Commit(), 3);
+        EXPECT_EQ(client.BeginCoordinatedUpdate("w").Commit(), 3);
         holder.Sync();
         holder.AwaitExit();
       },
@@ -86,7 +86,7 @@ TEST_F(Claims, AnUpdateIsToldToHoldersAndHoldsBackNewcomers) {
         updater.Sync();
         EXPECT_EVENTUALLY(heard.news() == Heard::News{{PEERMAP_NAME_UPDATING, 1}});
         EXPECT_REFUSED(TIMEOUT, "being updated", client.Attach("w", {.timeout = 200ms}));
-        EXPECT_REFUSED(TIMEOUT, "being updated", client.BeginUpdate("w", 200ms));
+        EXPECT_REFUSED(TIMEOUT, "being updated", client.BeginCoordinatedUpdate("w", 200ms));
         updater.Sync();
         EXPECT_EQ(client.Attach("w").GetMetadata(), "two");
         EXPECT_EVENTUALLY(heard.news() ==
@@ -105,12 +105,12 @@ TEST_F(Claims, AnAttachWaitsForOneUpdateThoughTheNextFollowsAtOnce) {
         const Client client = Attach();
         const Weights weights(1);
         weights.Publish(client, "w", {.metadata = "one"});
-        const Claim first = client.BeginUpdate("w");
+        const Claim first = client.BeginCoordinatedUpdate("w");
         reader.Sync();
         std::this_thread::sleep_for(500ms);
         reader.Pause();
         first.Commit("two");
-        const Claim second = client.BeginUpdate("w");
+        const Claim second = client.BeginCoordinatedUpdate("w");
         reader.Resume();
         reader.AwaitExit();
       },
@@ -133,7 +133,7 @@ TEST_P(Tearing, AnUpdatersDeathLeavesTheNameTornUntilItIsMended) {
         Weights(1).Persist(client, "w");
         holder.Sync();
         holder.Sync();
-        const Claim claim = client.BeginUpdate("w");
+        const Claim claim = client.BeginCoordinatedUpdate("w");
         holder.Sync();
         holder.AwaitExit();
       },

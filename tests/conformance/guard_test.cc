@@ -86,7 +86,7 @@ TEST_F(Guards, OneCountsUntilItsStreamsWorkHasEndedAndThroughARestart) {
 }
 
 TEST_F(Guards, NeitherBusyReadersNorBusyUpdatersStarveAndNoReaderSeesAMixture) {
-  constexpr uint32_t kUpdates = 12;
+  static constexpr uint32_t kUpdates = 12;
   const auto reader = [](Rank& rank) {
     const Attachment attached = AttachGuarded(Attach());
     rank.Barrier();
@@ -154,7 +154,7 @@ TEST_F(Guards, NoneIsGivenOnBytesThatMayBeMixed) {
     static_cast<void>(attached.TakeGuard());
     const Claim claim = client.BeginUpdate("w");
     client.RemoveName("w");
-    std::async([&] {
+    std::async(std::launch::async, [&] {
       EXPECT_REFUSED(PEER_LOST, "torn", static_cast<void>(attached.TakeGuard()));
     }).get();
   });
@@ -170,7 +170,7 @@ TEST_F(Guards, AThreadNeverWaitsForItself) {
     guard = Guard();
     const Claim claim = client.BeginUpdate("w");
     static_cast<void>(attached.TakeGuard(kMoment));
-    std::async([&] {
+    std::async(std::launch::async, [&] {
       EXPECT_REFUSED(TIMEOUT, "being updated", static_cast<void>(attached.TakeGuard(kMoment)));
     }).get();
     claim.Commit();
@@ -190,11 +190,75 @@ TEST_F(Guards, AnUpdateWaitsForTheReadersOfAnotherNameForTheSameBytes) {
     EXPECT_REFUSED(TIMEOUT, "", client.BeginUpdate("w", kMoment));
     guard = Guard();
     const Claim claim = client.BeginUpdate("w", kPatience);
-    std::async([&] {
+    std::async(std::launch::async, [&] {
       EXPECT_REFUSED(TIMEOUT, "being updated", static_cast<void>(attached.TakeGuard(kMoment)));
     }).get();
     claim.Commit();
     EXPECT_REFUSED(DENIED, "publisher", client.Sleep("w"));
+  });
+}
+
+TEST_F(Guards, AnUpdateWaitsForTheReadersOfAnEarlierVersionOfTheSameBytes) {
+  RunAlone([] {
+    const Client client = Attach();
+    const Weights weights(1);
+    weights.Persist(client, "w");
+    const Attachment attached = AttachGuarded(client);
+    weights.Persist(client, "w");
+    Guard guard = attached.TakeGuard();
+    std::thread([&] {
+      EXPECT_REFUSED(TIMEOUT, "", client.BeginCoordinatedUpdate("w", kMoment));
+    }).join();
+    guard = Guard();
+    client.BeginUpdate("w", kPatience);
+    EXPECT_REFUSED(PEER_LOST, "torn", static_cast<void>(attached.TakeGuard(kPatience)));
+  });
+}
+
+TEST_F(Guards, AThreadThatHoldsOneGetsAnotherOnASecondAttachment) {
+  RunPair(
+      [](Peer& updater) {
+        const Client client = Attach();
+        const Attachment first = AttachGuarded(client);
+        const Attachment second = AttachGuarded(client);
+        Guard outer = first.TakeGuard();
+        updater.Sync();
+        const auto is_paused = [&] {
+          peermap_guard guard{};
+          return peermap_guard_take(second.get(), 0, 0, &guard) == PEERMAP_TIMEOUT ||
+                 peermap_guard_release(guard, nullptr, 0) != PEERMAP_OK;
+        };
+        EXPECT_EVENTUALLY(std::async(std::launch::async, is_paused).get());
+        const Guard inner = second.TakeGuard(Timeout());
+        outer = Guard();
+        std::this_thread::sleep_for(kMoment);
+        EXPECT_EQ(StateOf(client, "w"), PEERMAP_NAME_READY);
+        EXPECT_TRUE(Holds(second, 1));
+      },
+      [](Peer& reader) {
+        const Client client = Attach();
+        reader.Sync();
+        UpdateTo(client, 2);
+      });
+}
+
+TEST_F(Sleep, NoMemoryIsUnmappedUnderAUserWithoutGuards) {
+  RunAlone([] {
+    const Client client = Attach();
+    const Attachment attached = AttachGuarded(client);
+    client.Sleep("w");
+    EXPECT_REFUSED(UNREACHABLE, "asleep", attached.SetGuarded(false));
+    client.Wake("w");
+    const Claim claim = client.BeginUpdate("w", kPatience);
+    static_cast<void>(attached.TakeGuard(kPatience));
+    Attachment updaters = client.Attach("w", {.writable = true, .update = claim.get()});
+    claim.Commit();
+    EXPECT_REFUSED(DENIED, "without guards", client.Sleep("w"));
+    updaters = Attachment();
+    client.Sleep("w");
+    client.Wake("w");
+    attached.SetGuarded(false);
+    EXPECT_TRUE(Holds(attached, 1));
   });
 }
 
@@ -262,11 +326,11 @@ TEST_F(Sleep, ItKeepsTheNamesTermsAndAStoppedOneChangesNothing) {
 TEST_F(Sleep, AloneItFreesTheGpuAndAWakeWithoutRoomLosesNothing) {
   if (OnHost()) GTEST_SKIP() << "does not apply to the host backend";
   RunAlone([] {
-    constexpr size_t kSize = 32 * kChunk;
+    constexpr size_t kSize = 128 * kChunk;
     const Client client = Attach();
     {
       const Buffer buffer = Buffer::Alloc(kSize, FirstDevice());
-      Fill(buffer.data(), kSize, 9);
+      Fill(buffer.data(), kChunk, 9);
       client.Publish("w", {{buffer.data(), kSize}}, {.persistent = true});
     }
     const Attachment attached = AttachGuarded(client);
@@ -279,7 +343,7 @@ TEST_F(Sleep, AloneItFreesTheGpuAndAWakeWithoutRoomLosesNothing) {
     }
     client.Wake("w");
     const Guard guard = attached.TakeGuard();
-    EXPECT_TRUE(Holds(attached.GetRanges()[0].data, kSize, 9));
+    EXPECT_TRUE(Holds(attached.GetRanges()[0].data, kChunk, 9));
   });
 }
 

@@ -81,9 +81,10 @@ TEST(Limits, OfMemoryRefuseWhatWouldGrow) {
     const auto publish = [&] {
       client.Publish(std::to_string(published), {}, {.metadata = metadata});
     };
-    while (published < 100 && StatusOf(publish) == PEERMAP_OK) ++published;
+    std::string error;
+    while (published < 100 && (error = ErrorOf(publish)).empty()) ++published;
     EXPECT_GT(published, 0);
-    EXPECT_TRUE(Contains(ErrorOf(publish), "out of memory"));
+    EXPECT_TRUE(Contains(error, "out of memory")) << error;
     while (published > 1) client.RemoveName(std::to_string(--published));
     EXPECT_EQ(client.Attach("0").GetMetadata(), metadata);
   });

@@ -35,7 +35,7 @@ def _program(text):
         yield f'printf("{name} = %lld\\n", (long long){name});'
     for name, body in re.findall(r"typedef struct (peermap_\w+) \{(.*?)\}", text, re.S):
         for declaration in (" ".join(one.split()) for one in body.split(";")[:-1]):
-            field = re.search(r"(\w+)(\[.*\])?$", declaration)[1]
+            field = re.search(r"(\w+)(\[.*\]|\)\(.*\))?$", declaration)[1]
             yield f"end = offsetof({name}, {field}) + sizeof((({name}*)0)->{field});"
             yield f'printf("{name} at %zu: {declaration}\\n", offsetof({name}, {field}));'
         if "struct_size" in body:

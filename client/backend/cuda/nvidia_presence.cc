@@ -4,9 +4,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <cstdio>
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
 #include <span>
 #include <string>
 #include <string_view>
@@ -29,10 +30,14 @@ bool AnyFile(const char* pattern, Predicate holds) {
   return any;
 }
 
+// A C++ stream would add its locales to the library's size.
 std::string FirstWord(const std::filesystem::path& file) {
-  std::string word;
-  std::ifstream(file) >> word;
-  return word;
+  std::array<char, 16> word{};
+  if (FILE* stream = std::fopen(file.c_str(), "re")) {
+    if (std::fscanf(stream, "%15s", word.data()) != 1) word = {};
+    std::fclose(stream);
+  }
+  return word.data();
 }
 
 }  // namespace

@@ -34,7 +34,7 @@ typedef struct peermap_load_options {
 /* Reads a safetensors file, the index of a sharded checkpoint, or a folder with either, and
  * publishes its tensors persistently. If the name already has those very files on that device,
  * nothing is read, and the name is woken if it is asleep. Of several callers one reads, and the
- * others wait. The name has one range for each tensor that is not empty. `info` may be NULL. */
+ * others wait. `info` may be NULL. */
 PEERMAP_API peermap_status peermap_load(peermap_client client, const char* path,
                                         const peermap_load_options* options,
                                         peermap_timeout timeout, peermap_name_info* info);

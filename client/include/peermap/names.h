@@ -208,7 +208,7 @@ typedef struct peermap_guard {
 } peermap_guard;
 
 /* Changes whether the attachment has PEERMAP_ATTACH_GUARDED. Updates wait only for the guards of
- * such attachments. */
+ * such attachments. Turning it off first takes a guard, and fails if that does. */
 PEERMAP_API peermap_status peermap_attachment_set_guarded(peermap_attachment attachment,
                                                           int guarded, peermap_timeout timeout);
 

@@ -42,13 +42,14 @@ Result<std::shared_ptr<HeldStake>> Attachment::TakeAndMap(Deadline deadline, Edi
     Stake terms = terms_.stake;
     MutexLock lock(mutex_);
     terms.guarded = guarded_;
+    // A reader that follows its name waits in its guard instead, which its own update cannot block.
+    terms.unready |= origin != 0;
     lock.unlock();
-    PEERMAP_LET(const Grant grant, client_->names().Take(terms, terms_.await_absent, deadline));
+    PEERMAP_LET(const Grant grant, TakeStake(terms, deadline));
     if (grant.named.taken != StakeKind::kAttachment) return grant.stake;
     if (origin != 0 && origin != grant.named.names[0].origin) {
       return Fail(Code::kStale, "it has been published anew while it slept; attach it again");
     }
-    if (!terms.guarded && !terms.unready) PEERMAP_TRY(AwaitExclusiveUpdate(grant, deadline));
     if (terms_.edition != 0 && terms_.edition != grant.named.names[0].edition) {
       return Fail(Code::kStale, Describe(terms_.stake.name),
                   " has been published anew since the update began");
@@ -62,7 +63,11 @@ Result<std::shared_ptr<HeldStake>> Attachment::TakeAndMap(Deadline deadline, Edi
     }
     lock.lock();
     stake_ = grant.stake;
-    metadata_ = grant.named.metadata;
+    if (origin == 0) earlier_metadata_.clear();
+    if (origin == 0 || *metadata_ != *grant.named.metadata) {
+      Metadata earlier = std::exchange(metadata_, grant.named.metadata);
+      if (origin != 0) earlier_metadata_.push_back(std::move(earlier));
+    }
     if (guarded_ != terms.guarded) stake_->SetGuarded(guarded_);
     guards_->OnMapped(stake_->info());
     stake_->Inform(guards_);
@@ -70,15 +75,14 @@ Result<std::shared_ptr<HeldStake>> Attachment::TakeAndMap(Deadline deadline, Edi
   });
 }
 
-// The updater was told that no reader lacks guards. This attachment keeps the next such update out.
-Status Attachment::AwaitExclusiveUpdate(const Grant& grant, Deadline deadline) const {
+Result<Grant> Attachment::TakeStake(const Stake& terms, Deadline deadline) const {
+  PEERMAP_LET(Grant grant, client_->names().Take(terms, terms_.await_absent, deadline));
   const NameInfo& seen = grant.named.names[0];
-  if (seen.state != NameState::kUpdating || !seen.exclusive) return {};
-  if (!grant.stake->AwaitChange(seen, deadline)) {
-    return Fail(Code::kTimeout, Describe(seen.name), " is still being updated");
+  if (terms.guarded || terms.unready || seen.state != NameState::kUpdating || !seen.exclusive) {
+    return grant;
   }
-  if (grant.stake->info().state == NameState::kReady) return {};
-  return Fail(Code::kUnavailable, Describe(seen.name), " has changed meanwhile");
+  // That updater was told that no reader lacks guards. The first stake keeps the next one out.
+  return client_->names().Take(terms, terms_.await_absent, deadline);
 }
 
 Status Attachment::Map(const Grant& grant, Deadline deadline) {
@@ -231,16 +235,35 @@ void Attachment::Unmap() {
   if (stake_) released_ = std::exchange(stake_, nullptr)->info();
 }
 
-Status Attachment::TakeGuard(bool joins, Deadline deadline) {
+Attachment::Guard::Guard(std::shared_ptr<Attachment> attachment,
+                         std::vector<std::shared_ptr<Guards>> covers)
+    : attachment_(std::move(attachment)), covers_(std::move(covers)) {
+  for (const auto& cover : covers_) cover->Prolong();
+}
+
+Attachment::Guard::~Guard() {
+  Close();
+  attachment_->guards_->End();
+  for (const auto& cover : covers_) cover->End();
+}
+
+void Attachment::Guard::Close() {
+  if (const auto taker = std::exchange(taker_, std::nullopt)) attachment_->guards_->Close(*taker);
+}
+
+auto Attachment::TakeGuard(bool joins, Deadline deadline) -> Result<std::shared_ptr<Guard>> {
   using Right = Guards::Right;
-  Right right = joins ? Right::kAnyGuard : Right::kOwnGuard;
-  if (const Result<bool> at_once = guards_->Take(right, Deadline::Passed());
-      at_once.ok() && *at_once)
-    return {};
-  if (client_->names().stakes().IsUpdatedByThisThread(info().edition)) right = Right::kOwnUpdate;
+  Stakes& stakes = client_->names().stakes();
+  const Right usual = joins ? Right::kAnyGuard : Right::kOwnGuard;
   while (true) {
-    PEERMAP_LET(const bool taken, guards_->Take(right, deadline));
-    if (taken) return {};
+    std::vector<std::shared_ptr<Guards>> covers = stakes.FindCovers(guards_->edition());
+    Result<bool> taken = guards_->Take(covers.empty() ? usual : Right::kCover, Deadline::Passed());
+    if (!taken.ok()) {
+      const bool updates = stakes.IsUpdatedByThisThread(info());
+      taken = guards_->Take(updates ? Right::kOwnUpdate : usual, deadline);
+    }
+    PEERMAP_TRY(taken.status());
+    if (*taken) return std::make_shared<Guard>(shared_from_this(), std::move(covers));
     PEERMAP_LET(const TimedLock::Held busy, busy_.Take(deadline, &Background()));
     if (!guards_->MustLeave()) continue;
     Unmap();
@@ -266,10 +289,22 @@ void Attachment::OnQuiet() {
 }
 
 Status Attachment::SetGuarded(bool guarded, Deadline deadline) {
-  MutexLock lock(mutex_);
-  if (std::exchange(guarded_, guarded) != guarded && stake_) stake_->SetGuarded(guarded);
-  lock.unlock();
-  return client_->Ping(deadline);
+  const auto tell = [&](bool now) {
+    MutexLock lock(mutex_);
+    if (std::exchange(guarded_, now) != now && stake_) stake_->SetGuarded(now);
+    lock.unlock();
+    return client_->Ping(deadline);
+  };
+  if (guarded) return tell(true);
+  // The caller is about to use the memory without a guard, so it must be mapped and whole.
+  const Result<std::shared_ptr<Guard>> guard = TakeGuard(false, deadline);
+  const bool released = guard.status().code() == Code::kInvalidArgument;
+  if (!released) PEERMAP_TRY(guard.status());
+  Status told = tell(false);
+  if (told.ok() && !released && guards_->HasMoved())
+    told = Fail(Code::kUnreachable, "the name has just been put to sleep");
+  if (!told.ok()) static_cast<void>(tell(true));
+  return told;
 }
 
 Status Attachment::Remap(Deadline deadline) {

@@ -42,6 +42,22 @@ class Attachment : public std::enable_shared_from_this<Attachment> {
     Backend* hidden_from = nullptr;
   };
 
+  // It counts for as long as it exists, and keeps the attachment.
+  class Guard {
+   public:
+    Guard(std::shared_ptr<Attachment> attachment, std::vector<std::shared_ptr<Guards>> covers);
+    Guard(const Guard&) = delete;
+    Guard& operator=(const Guard&) = delete;
+    ~Guard();
+    // From now on it is no longer its thread's. It may be repeated.
+    void Close();
+
+   private:
+    const std::shared_ptr<Attachment> attachment_;
+    const std::vector<std::shared_ptr<Guards>> covers_;
+    std::optional<std::thread::id> taker_ = std::this_thread::get_id();
+  };
+
   Attachment(std::shared_ptr<Client> client, Terms terms)
       : client_(std::move(client)),
         subscriber_(terms.on_change ? std::make_shared<Subscriber<NameInfo>>(terms.on_change)
@@ -61,8 +77,7 @@ class Attachment : public std::enable_shared_from_this<Attachment> {
   void StopListening();
 
   // Waits for an update to end. If the name has slept and woken, maps its new memory.
-  Status TakeGuard(bool joins, Deadline deadline);
-  Guards& guards() const { return *guards_; }
+  Result<std::shared_ptr<Guard>> TakeGuard(bool joins, Deadline deadline);
   Status SetGuarded(bool guarded, Deadline deadline);
 
   // These three are fixed once it is attached.
@@ -75,7 +90,7 @@ class Attachment : public std::enable_shared_from_this<Attachment> {
  private:
   // `origin`, unless it is 0, is the only one that the edition may have.
   Result<std::shared_ptr<HeldStake>> TakeAndMap(Deadline deadline, EditionId origin = 0);
-  Status AwaitExclusiveUpdate(const Grant& grant, Deadline deadline) const;
+  Result<Grant> TakeStake(const Stake& terms, Deadline deadline) const;
   void OnQuiet();
   void Unmap();
   Status Map(const Grant& grant, Deadline deadline);
@@ -105,6 +120,8 @@ class Attachment : public std::enable_shared_from_this<Attachment> {
   // Null while it is released.
   std::shared_ptr<HeldStake> stake_ PEERMAP_GUARDED_BY(mutex_);
   Metadata metadata_ PEERMAP_GUARDED_BY(mutex_);
+  // The application may point into these until it remaps the attachment itself.
+  std::vector<Metadata> earlier_metadata_ PEERMAP_GUARDED_BY(mutex_);
   bool guarded_ PEERMAP_GUARDED_BY(mutex_) = terms_.stake.guarded;
   // The name's state at the time of the release.
   NameInfo released_ PEERMAP_GUARDED_BY(mutex_);

@@ -52,10 +52,10 @@ Status Guards::WhyBlocked() const {
 Result<bool> Guards::Take(Right right, Deadline deadline) {
   const std::thread::id self = std::this_thread::get_id();
   MutexLock lock(mutex_);
-  const bool nested = right == Right::kOwnUpdate ||
-                      (right == Right::kAnyGuard ? !open_.empty() : open_.contains(self));
+  const bool nested = right == Right::kAnyGuard ? !open_.empty() : open_.contains(self);
+  const bool exempt = right == Right::kCover || right == Right::kOwnUpdate;
   Waiter waiter;
-  while (!nested && !waiter.counted && Blocked()) {
+  while (!nested && !waiter.counted && Blocked() && (moved_ || !exempt)) {
     if (deadline.passed()) return WhyBlocked();
     waiter.woken = false;
     waiting_.push_back(&waiter);
@@ -84,6 +84,21 @@ void Guards::End() {
   const MutexLock lock(mutex_);
   --counted_;
   Review();
+}
+
+void Guards::Prolong() {
+  const MutexLock lock(mutex_);
+  ++counted_;
+}
+
+bool Guards::HasMoved() const {
+  const MutexLock lock(mutex_);
+  return moved_;
+}
+
+EditionId Guards::edition() const {
+  const MutexLock lock(mutex_);
+  return info_.edition;
 }
 
 bool Guards::IsOpenInThisThread() const {

@@ -19,8 +19,9 @@ namespace peermap::internal {
 // answers once its guards have ended. So taking a guard involves no other process. Thread-safe.
 class Guards {
  public:
-  // What lets a thread take a guard without waiting.
-  enum class Right : uint8_t { kOwnGuard, kAnyGuard, kOwnUpdate };
+  // What lets a thread take a guard without waiting. kCover is its guard on another attachment of
+  // the same edition, which the caller keeps counted with Prolong.
+  enum class Right : uint8_t { kOwnGuard, kAnyGuard, kCover, kOwnUpdate };
 
   // `on_quiet` runs on the background thread whenever QuietPause or MustLeave may have changed.
   explicit Guards(std::function<void()> on_quiet) : on_quiet_(std::move(on_quiet)) {}
@@ -37,12 +38,16 @@ class Guards {
   // A guard is open until Close, and counts until End.
   void Close(std::thread::id taker);
   void End();
+  // Counts an open guard once more, until End.
+  void Prolong();
 
   bool IsOpenInThisThread() const;
   // The pause that can be answered now, or 0.
   uint64_t QuietPause() const;
   // Whether the name has moved, and the memory can be unmapped now.
   bool MustLeave() const;
+  bool HasMoved() const;
+  EditionId edition() const;
 
  private:
   // A waiting thread is counted at the moment when a pause ends. Otherwise the next update could

@@ -238,7 +238,8 @@ Result<Grant> Names::TryTake(const Stake& terms, Deadline deadline) {
     return named.status();
   }
   if (named->names.empty()) return Senseless();
-  if ((terms.moves || terms.outdated != 0) && named->names[0].edition != 0 && named->names[0].origin == 0) {
+  if ((terms.moves || terms.outdated != 0) && named->names[0].edition != 0 &&
+      named->names[0].origin == 0) {
     return Fail(Code::kUnsupported, "the daemon is too old for that; upgrade it");
   }
   if (resumed && !pauses && named->taken != StakeKind::kNone && named->taken != StakeKind::kWatch &&

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
@@ -192,17 +193,33 @@ bool Stakes::IsGuardedByThisThread(const Name& name) {
   return std::ranges::any_of(held_, [&](const auto& held) {
     const HeldStake& stake = *held.second;
     stake.stakes_.mutex_.AssertHeld();
-    return stake.guards_ && stake.terms_.name == name && stake.guards_->IsOpenInThisThread();
+    const Name& attached = stake.terms_.name;
+    return stake.guards_ && attached.text == name.text &&
+           attached.user.value_or(geteuid()) == geteuid() && stake.guards_->IsOpenInThisThread();
   });
 }
 
-bool Stakes::IsUpdatedByThisThread(EditionId edition) {
+bool Stakes::IsUpdatedByThisThread(const NameInfo& attached) {
   const MutexLock lock(mutex_);
   return std::ranges::any_of(held_, [&](const auto& held) {
     const HeldStake& stake = *held.second;
     stake.stakes_.mutex_.AssertHeld();
-    return stake.updater_ == std::this_thread::get_id() && stake.info_.edition == edition;
+    return stake.updater_ == std::this_thread::get_id() &&
+           (stake.terms_.id == attached.claim || stake.info_.origin == attached.origin);
   });
+}
+
+std::vector<std::shared_ptr<Guards>> Stakes::FindCovers(EditionId edition) {
+  const MutexLock lock(mutex_);
+  std::vector<std::shared_ptr<Guards>> covers;
+  for (const auto& [id, held] : held_) {
+    held->stakes_.mutex_.AssertHeld();
+    if (held->guards_ && held->guarded_ && held->info_.edition == edition &&
+        held->guards_->IsOpenInThisThread()) {
+      covers.push_back(held->guards_);
+    }
+  }
+  return covers;
 }
 
 void Stakes::HandBackLater(std::weak_ptr<const KeptDescriptors> descriptors, size_t next,

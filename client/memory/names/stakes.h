@@ -46,7 +46,10 @@ class Stakes {
   void OnResumed();
   // Whether the calling thread holds a guard on an attachment of that name.
   bool IsGuardedByThisThread(const Name& name);
-  bool IsUpdatedByThisThread(EditionId edition);
+  // Whether it is updating the memory of an attachment in that state.
+  bool IsUpdatedByThisThread(const NameInfo& attached);
+  // Those of the edition's guarded attachments on which it holds a guard.
+  std::vector<std::shared_ptr<Guards>> FindCovers(EditionId edition);
 
  private:
   friend class HeldStake;

@@ -53,6 +53,7 @@ struct Edition : EditionRecord {
   bool listed() const { return state != NameState::kAbsent; }
   uint32_t user() const { return name.user.value_or(0); }
   EditionId first() const { return origin != 0 ? origin : id; }
+  bool being_written() const { return state == NameState::kUpdating || !updated_with.empty(); }
   bool Admits(const ClientEntry& client) const { return client.IsAdmitted(user(), access); }
 
   // The contents without the secrets that attachments do not need.
@@ -67,8 +68,9 @@ struct Edition : EditionRecord {
   std::set<StakeId> attachments;
   // The other editions that are being updated, and that share bytes with this one.
   std::set<EditionId> updated_with;
-  // The stakes that have asked its guarded readers to pause.
-  std::set<StakeId> pauses;
+  // The stakes that have asked its guarded readers to pause. If it is not listed, also the editions
+  // that share its bytes and are being updated.
+  std::set<uint64_t> pauses;
   Charge objects_charge;
   Charge metadata_charge;
 };

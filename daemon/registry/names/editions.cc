@@ -74,6 +74,7 @@ NameInfo NameTable::InfoOf(const Edition& edition) const {
     info.moved = current != names_.end() && editions_.at(current->second).origin == info.origin;
     info.mixed = edition.mixed;
   }
+  info.claim = claim;
   if (const auto staked = stakes_.find(claim); staked != stakes_.end()) {
     info.exclusive = staked->second.stake.readers == Readers::kAll;
   }
@@ -100,9 +101,9 @@ void NameTable::Unlist(Edition& edition) {
   }
   if (edition.persistent) memory_.Remove(edition);
   expiries_.erase({edition.expires_at, edition.id});
-  edition.state = NameState::kAbsent;
   // The updater can go on writing, so the guarded readers must not use these bytes again.
-  edition.mixed |= updates_.contains(edition.id) || !edition.updated_with.empty();
+  edition.mixed |= edition.being_written();
+  edition.state = NameState::kAbsent;
   for (const EditionId id : std::exchange(edition.updated_with, {}))
     updates_.at(id).erase(edition.id);
   if (updates_.contains(edition.id)) {

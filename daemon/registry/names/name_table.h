@@ -169,7 +169,7 @@ class NameTable final : public ObjectNames {
 
   // ---- readers.cc ----
   Result<Named> Pause(const Stake& stake);
-  void EndPause(StakeId id, const std::set<EditionId>& asked);
+  void EndPause(uint64_t id, const std::set<EditionId>& asked);
   // Returns kDenied for a reader that forbids the update, and kUnavailable for one that delays it.
   Status CheckReaders(const Edition& written, const Stake& update) const;
   // Whether the edition's memory would be freed by a sleep.
@@ -223,6 +223,8 @@ class NameTable final : public ObjectNames {
   std::set<EditionId> incomplete_;
   // For each edition that is being updated, the other listed editions that share bytes with it.
   std::map<EditionId, std::set<EditionId>> updates_;
+  // The same for the editions that are not listed. These may have been forgotten since.
+  std::map<EditionId, std::set<EditionId>> unlisted_sharers_;
   // Set while the daemon waits for clients to reconnect after a restart.
   std::optional<int64_t> recovery_ends_;
 

@@ -16,9 +16,8 @@ void NameTable::NoteReader(ClientId client, const ReaderState& state) {
 
 bool NameTable::ReviewPause(Staked& attachment) {
   const Edition& edition = editions_.at(attachment.stake.edition);
-  const bool wanted = attachment.stake.guarded && edition.listed() &&
-                      (!edition.pauses.empty() || !edition.updated_with.empty() ||
-                       edition.state == NameState::kUpdating);
+  const bool wanted =
+      attachment.stake.guarded && (!edition.pauses.empty() || edition.being_written());
   if (wanted == (attachment.pause != 0)) return false;
   // The clock keeps the number apart from those of earlier daemons, whose answers may come late.
   last_pause_ = std::max<uint64_t>(last_pause_ + 1, now_);
@@ -55,7 +54,7 @@ Result<Named> NameTable::Pause(const Stake& stake) {
   return named;
 }
 
-void NameTable::EndPause(StakeId id, const std::set<EditionId>& asked) {
+void NameTable::EndPause(uint64_t id, const std::set<EditionId>& asked) {
   for (const EditionId edition : asked) {
     const auto found = editions_.find(edition);
     if (found == editions_.end()) continue;
@@ -65,20 +64,22 @@ void NameTable::EndPause(StakeId id, const std::set<EditionId>& asked) {
 }
 
 Status NameTable::CheckReaders(const Edition& written, const Stake& update) const {
-  Status delay = update.readers != Readers::kNone ? CheckAllBack(written) : Status();
+  Status delay;
   for (const EditionId id : SharersOf(written)) {
     const Edition& edition = editions_.at(id);
+    if (delay.ok() && update.readers != Readers::kNone) delay = CheckAllBack(edition);
     for (const StakeId attachment : edition.attachments) {
       const Staked& reader = stakes_.at(attachment);
       const ClientId client = OwnerOf(attachment);
-      if (reader.stake.guarded && edition.listed()) {
+      if (reader.stake.guarded) {
         if (reader.paused || !delay.ok()) continue;
         delay = Fail(Code::kUnavailable, NameClient(client), " still holds a guard, or is paused");
-      } else if (update.readers == Readers::kAll && client != OwnerOf(update.id)) {
-        return Fail(Code::kDenied, NameClient(client), " has attached ",
-                    edition.listed() ? "it without guards" : "an earlier version with these bytes",
-                    ", and could compute on half of the update; have that process use guards, or "
-                    "say that you coordinate the readers yourself");
+      } else if (update.readers == Readers::kAll && client != OwnerOf(update.id) &&
+                 !reader.stake.for_updates) {
+        return Fail(Code::kDenied, NameClient(client),
+                    " has attached it without guards, and could ",
+                    "compute on half of the update; have that process use guards, or say that you ",
+                    "coordinate the readers yourself");
       }
     }
   }

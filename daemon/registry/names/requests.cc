@@ -70,6 +70,7 @@ Result<Named> NameTable::Answer(ClientId client, const RemoveName& request) {
   Standing removed = StandingOf(*edition);
   removed.state = NameState::kAbsent;
   removed.writer = 0;
+  removed.mixed |= edition->being_written();
   removed.metadata = MakeMetadata();
   PEERMAP_TRY(StoreSharersTorn(*edition));
   PEERMAP_TRY(Journal(*edition, removed, request.id));

@@ -80,10 +80,12 @@ Result<Named> NameTable::Attach(Edition& edition, Stake stake) {
   stake.kind = StakeKind::kAttachment;
   stake.edition = edition.id;
   Staked& staked = AddStake(stake);
-  ReviewPause(staked);
-  staked.told = InfoOf(edition);
-  staked.told->pause = staked.pause;
-  return Named{.names = {*staked.told},
+  NameInfo info = InfoOf(edition);
+  staked.told = info;
+  // A client that asks again keeps what notices have told it, so a pause goes in a notice too.
+  Inform(staked);
+  info.pause = staked.pause;
+  return Named{.names = {info},
                .taken = StakeKind::kAttachment,
                .contents = edition.shown,
                .metadata = edition.metadata};
@@ -116,7 +118,7 @@ Result<Named> NameTable::ClaimName(Edition* edition, const Stake& stake) {
   AddStake(stake);
   Announce(*edition);
   // The update keeps the readers paused from here, and they get a turn when it ends.
-  for (const StakeId pause : std::set(edition->pauses)) RemoveStake(pause);
+  for (const uint64_t pause : std::set(edition->pauses)) RemoveStake(pause);
   return Named{.names = {InfoOf(*edition)}, .taken = stake.kind};
 }
 

@@ -58,7 +58,12 @@ void NameTable::BeginUpdate(const Edition& written) {
   std::set<EditionId>& sharers = updates_[written.id];
   for (const EditionId id : SharersOf(written)) {
     Edition& other = editions_.at(id);
-    if (id == written.id || !other.listed()) continue;
+    if (id == written.id) continue;
+    if (!other.listed()) {
+      unlisted_sharers_[written.id].insert(id);
+      other.pauses.insert(written.id);
+      continue;
+    }
     sharers.insert(id);
     other.updated_with.insert(written.id);
     Announce(other);
@@ -75,6 +80,8 @@ void NameTable::JoinUpdates(Edition& published) {
 }
 
 void NameTable::EndUpdate(const Edition& written) {
+  if (const auto unlisted = unlisted_sharers_.extract(written.id))
+    EndPause(written.id, unlisted.mapped());
   const auto update = updates_.extract(written.id);
   if (!update) return;
   for (const EditionId id : update.mapped()) {
@@ -119,6 +126,15 @@ void NameTable::Tear(Edition& written, const std::string& why) {
     Announce(edition);
   };
   if (written.listed()) tear(written);
+  if (const auto unlisted = unlisted_sharers_.find(written.id);
+      unlisted != unlisted_sharers_.end()) {
+    for (const EditionId id : unlisted->second) {
+      if (!editions_.contains(id)) continue;
+      editions_.at(id).mixed = true;
+      torn_sharers_.insert(id);
+      changed_editions_.insert(id);
+    }
+  }
   const auto update = updates_.find(written.id);
   if (update == updates_.end()) return;
   for (const EditionId id : update->second) {

@@ -248,6 +248,9 @@ def unpack(
             if key in tensors:
                 return tensors[key]
             raise Error("UNSUPPORTED", f"cannot rebuild {key!r}: {error}") from error
+        finally:
+            # PyTorch keeps each sparse tensor that it has rebuilt until this call.
+            torch._utils._validate_loaded_sparse_tensors()  # type: ignore[no-untyped-call]
 
     parts = set(extras.parts)
     entries: dict[str, Any] = {}

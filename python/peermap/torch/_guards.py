@@ -15,10 +15,12 @@ from typing import Any
 import torch
 
 from peermap import _native
-from peermap._common import DEFAULT_TIMEOUT
 from peermap._errors import Error
 from peermap._names import Attachment, NameInfo
 from peermap.torch._connection import default_client
+
+# The kinds of guard, from the outermost.
+_EXPLICIT, _WHOLE, _PART = range(3)
 
 _numbers = itertools.count()
 _readers: weakref.WeakValueDictionary[int, "Reader"] = weakref.WeakValueDictionary()
@@ -42,6 +44,8 @@ class Reader:
         self._guarded = guarded
         # Whether the program takes guards itself, and so also covers what modules cannot.
         self.explicit = False
+        # The kinds of the guards that are held.
+        self.open: list[int] = []
         self.name = self._info.name
         self.writable = writable
         self.on_gpu = self._info.device not in (None, "host")
@@ -63,10 +67,7 @@ class Reader:
     def set_guarded(self, guarded: bool) -> None:
         native = self._attachment()
         if native and guarded != self._guarded:
-            # The name may have slept, and only a guard maps it again.
-            guard = native.guard(False, None)
-            native.set_guarded(guarded, DEFAULT_TIMEOUT)
-            guard.release([])
+            native.set_guarded(guarded, None)
         self._guarded = guarded
 
     def generation(self) -> int:
@@ -77,19 +78,30 @@ class Reader:
         native = self._attachment()
         return native and native.guard(joins, timeout)
 
+    def enter(self, kind: int, timeout: float | None = None) -> _native.Guard | None:
+        # The holder of an outer guard may be waiting for this thread, which must then not queue
+        # behind an update.
+        guard = self.take(joins=min(self.open, default=kind) < kind, timeout=timeout)
+        self.open.append(kind)
+        return guard
+
+    def leave(self, kind: int, guard: _native.Guard | None) -> None:
+        self.open.remove(kind)
+        if guard:
+            guard.release(None)
+
     @contextlib.contextmanager
-    def guard(self, timeout: float | None = None) -> Iterator[None]:
-        guard = self.take(timeout=timeout)
+    def guard(self, timeout: float | None = None, kind: int = _WHOLE) -> Iterator[None]:
+        guard = self.enter(kind, timeout)
         try:
             yield
         finally:
-            if guard:
-                guard.release(None)
+            self.leave(kind, guard)
 
     def guard_explicitly(self, timeout: float | None) -> contextlib.AbstractContextManager[None]:
         self.explicit = True
         self.set_guarded(True)
-        return self.guard(timeout)
+        return self.guard(timeout, _EXPLICIT)
 
     def guard_backward(self, output: object) -> None:
         """Guards the backward pass of a result, and refuses it if the weights have changed."""
@@ -128,19 +140,27 @@ def _own_forward(module: torch.nn.Module) -> Callable[..., Any]:
 class _GuardedForward:
     """Stands in for `forward`, since libraries such as peft call that past the module's hooks."""
 
-    def __init__(self, forward: Callable[..., Any], number: int) -> None:
+    def __init__(self, forward: Callable[..., Any], number: int, kind: int) -> None:
         self.__wrapped__ = forward
         self.number = number
+        self.kind = kind
+        # The module, if `forward` is its class's.
+        module = getattr(forward, "__self__", None)
+        is_own = isinstance(module, torch.nn.Module) and forward == _own_forward(module)
+        self.module = module if is_own else None
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         if torch.compiler.is_compiling():
             _give_up(self.number)
+            # A strict export cannot find the module in a bound method.
+            if self.module is not None:
+                return type(self.module).forward(self.module, *arguments, **options)
             return self.__wrapped__(*arguments, **options)
         held = _held.numbers
         reader = None if self.number in held else _readers.get(self.number)
         if reader is None:
             return self.__wrapped__(*arguments, **options)
-        guard = reader.take()
+        guard = reader.enter(self.kind)
         held.add(self.number)
         try:
             if torch.jit.is_tracing() or (
@@ -153,8 +173,7 @@ class _GuardedForward:
             return output
         finally:
             held.discard(self.number)
-            if guard:
-                guard.release(None)
+            reader.leave(self.kind, guard)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("__wrapped__", "__deepcopy__"):
@@ -163,11 +182,21 @@ class _GuardedForward:
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """A copy of the module has its own weights, and needs no guard."""
-        forward = self.__wrapped__
-        module = getattr(forward, "__self__", None)
-        if isinstance(module, torch.nn.Module) and forward == _own_forward(module):
-            return functools.partial, (type(module).forward, module)
-        return forward.__reduce_ex__(protocol)
+        if self.module is not None:
+            return functools.partial, (type(self.module).forward, self.module)
+        return self.__wrapped__.__reduce_ex__(protocol)
+
+
+def _remove_guards(module: torch.nn.Module, original: torch.nn.Module) -> torch.nn.Module:
+    """`module` is `original`, or a replica that has its attributes."""
+    while isinstance(forward := module.forward, _GuardedForward):
+        _give_up(forward.number)
+        module.forward = forward.__wrapped__
+    if forward == _own_forward(original):
+        vars(module).pop("forward", None)
+    if isinstance(vars(module).get("__prepare_scriptable__"), _PrepareScriptable):
+        del module.__prepare_scriptable__
+    return module
 
 
 class _PrepareScriptable:
@@ -177,14 +206,7 @@ class _PrepareScriptable:
         self._module = module
 
     def __call__(self) -> torch.nn.Module:
-        module = self._module
-        while isinstance(forward := module.forward, _GuardedForward):
-            _give_up(forward.number)
-            module.forward = forward.__wrapped__
-        if forward == _own_forward(module):
-            vars(module).pop("forward", None)
-        del module.__prepare_scriptable__
-        return module
+        return _remove_guards(self._module, self._module)
 
     def __reduce__(self) -> Any:
         """A saved module must load without peermap. The result returns its module."""
@@ -211,7 +233,38 @@ def _entry_points(module: torch.nn.Module) -> set[torch.nn.Module]:
     return {part for part in parts if type(part).forward is not torch.nn.Module.forward}
 
 
+def guard_method(kind: type[torch.nn.Module], name: str) -> None:
+    """For a method that reads the weights. After a wake, only a guard maps them again."""
+    stock = getattr(kind, name)
+
+    @functools.wraps(stock)
+    def guarded(self: torch.nn.Module, *arguments: Any, **options: Any) -> Any:
+        readers = readers_in(vars(self).get("forward"))
+        if not readers:
+            return stock(self, *arguments, **options)
+        with contextlib.ExitStack() as guards:
+            for reader in readers:
+                guards.enter_context(reader.guard())
+            return stock(self, *arguments, **options)
+
+    setattr(kind, name, guarded)
+
+
+@functools.cache
+def _guard_other_uses() -> None:
+    for name in ("_apply", "state_dict", "__getstate__"):
+        guard_method(torch.nn.Module, name)
+    stock = torch.nn.Module._replicate_for_data_parallel
+
+    def replicate(self: torch.nn.Module) -> Any:
+        replica = stock(self)  # type: ignore[no-untyped-call]
+        return _remove_guards(replica, self) if "forward" in vars(self) else replica
+
+    torch.nn.Module._replicate_for_data_parallel = replicate  # type: ignore[method-assign]
+
+
 def guard_passes(module: torch.nn.Module, reader: Reader) -> None:
+    _guard_other_uses()
     parts = _entry_points(module)
     if not parts or any(isinstance(part, torch.jit.ScriptModule) for part in parts):
         return
@@ -221,7 +274,7 @@ def guard_passes(module: torch.nn.Module, reader: Reader) -> None:
             forward.number == reader.number or forward.number not in _readers
         ):
             forward = forward.__wrapped__
-        part.forward = _GuardedForward(forward, reader.number)
+        part.forward = _GuardedForward(forward, reader.number, _WHOLE if part is module else _PART)
         if not hasattr(part, "__prepare_scriptable__"):
             vars(part)["__prepare_scriptable__"] = _PrepareScriptable(part)
     reader.set_guarded(True)

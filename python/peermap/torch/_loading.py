@@ -95,7 +95,8 @@ def _set_hidden(module: torch.nn.Module, state: ModuleState) -> None:
         present = getattr(part, name, None)
         # Modules write to such tensors as they like, so each gets its own.
         if isinstance(present, torch.Tensor) and (
-            present.is_meta or name in part._non_persistent_buffers_set
+            present.is_meta
+            or (name in part._non_persistent_buffers_set and present.shape == tensor.shape)
         ):
             setattr(part, name, tensor.clone())
 

@@ -49,7 +49,8 @@ class Checkpoint:
             with safetensors.safe_open(shard, "pt") as file:
                 for key in file.keys():  # noqa: SIM118
                     tensor = file.get_slice(key)
-                    stored[_DTYPES.get(tensor.get_dtype()), *tensor.get_shape()] += 1
+                    kind = (_DTYPES.get(tensor.get_dtype()), *tensor.get_shape())
+                    stored[kind] += 1
         dtype = dtype or next((kind[0] for kind in stored if kind[0]), None)
         needed = collections.Counter((dtype, *one.shape) for one in empty.parameters())
 
@@ -60,8 +61,10 @@ class Checkpoint:
 
 
 def read_base_of_adapter(model: str, hub: dict[str, Any]) -> str | None:
-    """The base model, if `model` is only a peft adapter."""
+    """The base model, if `model` has a peft adapter. A folder with a whole model is its own base."""
     adapter = find_file(model, "adapter_config.json", hub)
-    if adapter is None or find_file(model, "config.json", hub) is not None:
+    if adapter is None:
         return None
+    if Path(model, "config.json").exists():
+        return model
     return str(json.loads(adapter.read_bytes())["base_model_name_or_path"])

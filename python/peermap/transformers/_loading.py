@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import functools
+import hashlib
 import logging
 import os
 import threading
@@ -14,22 +16,25 @@ import transformers
 
 from peermap._client import Client
 from peermap.torch import AttachedStateDict, default_client
+from peermap.torch._guards import guard_method
 from peermap.torch._loading import adopt
 from peermap.transformers._checkpoint import Checkpoint, find_file, read_base_of_adapter
 from peermap.transformers._store import Store
 
-_HUB = (
-    "cache_dir",
-    "force_download",
-    "local_files_only",
-    "proxies",
-    "revision",
-    "subfolder",
-    "token",
-)
-# With these the weights are not one device's plain tensors.
+# With the original's defaults.
+_HUB: dict[str, Any] = {
+    "cache_dir": None,
+    "force_download": False,
+    "local_files_only": False,
+    "proxies": None,
+    "revision": "main",
+    "subfolder": "",
+    "token": None,
+}
+# With these the weights are not one checkpoint's plain tensors on one device.
 _UNSHARED = (
-    "device_mesh distributed_config gguf_file max_memory quantization_config state_dict tp_plan tp_size"
+    "device_mesh distributed_config gguf_file max_memory quantization_config state_dict "
+    "target_lang tp_plan tp_size"
 ).split()
 # These say how to load, and are no part of the configuration.
 _LOADING = (
@@ -37,7 +42,16 @@ _LOADING = (
     "key_mapping output_loading_info use_kernels weights_only"
 ).split()
 
+# By model type, the weights that a forward pass writes to.
+_WRITTEN = {"rwkv": ["*.attention.output.weight", "*.feed_forward.value.weight"]}
+
 _patching = threading.Lock()
+
+
+@functools.cache
+def _guard_model_methods() -> None:
+    for name in ("resize_token_embeddings", "save_pretrained"):
+        guard_method(transformers.PreTrainedModel, name)
 
 
 def _one_device(device_map: Any) -> torch.device | None:
@@ -87,8 +101,13 @@ class _Request:
         }
         self.config = rest.pop("config", None)
         if not isinstance(self.config, transformers.PretrainedConfig):
-            self.config, rest = transformers.AutoConfig.from_pretrained(
-                self.config or model, return_unused_kwargs=True, **self.hub, **self.remote, **rest
+            own = getattr(kind, "config_class", None)
+            self.config, rest = (own or transformers.AutoConfig).from_pretrained(
+                self.config or model,
+                return_unused_kwargs=True,
+                **self.hub,
+                **({} if own else self.remote),
+                **rest,
             )
             rest.pop("name_or_path", None)
         self.rest = rest
@@ -102,9 +121,12 @@ class _Request:
         return getattr(transformers, architecture, transformers.AutoModel)
 
     def can_be_shared(self) -> bool:
-        quantized = getattr(self.config, "quantization_config", None) is not None
-        unshared = any(self.given.get(key) is not None for key in _UNSHARED)
-        return self.device is not None and not quantized and not unshared
+        settings = ("extra_files", "quantization_config", "transformers_weights")
+        return (
+            self.device is not None
+            and not any(getattr(self.config, key, None) for key in settings)
+            and all(self.given.get(key) is None for key in _UNSHARED)
+        )
 
     def build_empty(self) -> Any:
         config = copy.deepcopy(self.config)
@@ -120,14 +142,30 @@ class _Request:
     def load_ordinarily(self, **changed: Any) -> Any:
         return self.kind.from_pretrained(self.model, *self.arguments, **self.given | changed)
 
+    def convert(self) -> torch.nn.Module:
+        """The model on the CPU, without the tensors that the checkpoint has not filled."""
+        model, info = self.load_ordinarily(device_map=None, output_loading_info=True)
+        for key in [*info["missing_keys"], *(one[0] for one in info["mismatched_keys"])]:
+            owner, _, name = key.rpartition(".")
+            setattr(model.get_submodule(owner), name, None)
+        return model  # type: ignore[no-any-return]
+
+    def finish(self, model: Any) -> None:
+        """Does what the original does with the model's path once the weights are in."""
+        model.name_or_path = model.config.name_or_path = self.model
+        if model.can_generate() and hasattr(model, "adjust_generation_fn"):
+            model.adjust_generation_fn(
+                self.loading.get("generation_config"),
+                False,
+                None,
+                self.model,
+                trust_remote_code=self.remote.get("trust_remote_code"),
+                **_HUB | self.hub | self.rest,
+            )
+
     def build(self, empty: Any, state: AttachedStateDict) -> Any:
         """Returns what the original would."""
         options = dict(self.loading)
-        if "generation_config" not in options and empty.can_generate():
-            with contextlib.suppress(OSError):
-                options["generation_config"] = transformers.GenerationConfig.from_pretrained(
-                    self.model, **self.hub
-                )
         if self.device != torch.device("cpu"):
             options["device_map"] = {"": self.device}
         # An automatic class may have chosen a part of the configuration.
@@ -144,14 +182,18 @@ class _Request:
             )
 
 
-def _load_shared(request: _Request, store: Store) -> Any:
-    empty = request.build_empty()
+def _load_shared(request: _Request, empty: Any, store: Store) -> Any:
+    _guard_model_methods()
     checkpoint = (
         Checkpoint.find(request.model, request.variant, request.hub)
         if request.reads_safetensors
         else None
     )
-    as_stored = checkpoint is not None and checkpoint.suits(empty, request.wanted_dtype())
+    as_stored = (
+        checkpoint is not None
+        and not isinstance(request.dtype, dict)
+        and checkpoint.suits(empty, request.wanted_dtype())
+    )
     if checkpoint is not None and as_stored:
         state = store.get_checkpoint(checkpoint.path)
     else:
@@ -164,6 +206,7 @@ def _load_shared(request: _Request, store: Store) -> Any:
         also = (
             request.variant,
             request.loading.get("key_mapping"),
+            request.loading.get("ignore_mismatched_sizes", False),
             request.rest,
             None if files else folder,
         )
@@ -171,7 +214,7 @@ def _load_shared(request: _Request, store: Store) -> Any:
             request.model,
             repr((how, also, transformers.__version__)),
             files,
-            lambda: request.load_ordinarily(device_map=None, output_loading_info=False),
+            request.convert,
         )
     assert state._reader is not None
     with state._reader.guard():
@@ -180,8 +223,10 @@ def _load_shared(request: _Request, store: Store) -> Any:
         if as_stored:
             adopt(model, state)
         else:
-            model.load_state_dict(state, assign=True)
-    model.name_or_path = model.config.name_or_path = request.model
+            model.load_state_dict(state, strict=False, assign=True)
+            # The state needed no conversions, but saving must undo those of the checkpoint.
+            model._weight_conversions = None
+    request.finish(model)
     return result
 
 
@@ -190,7 +235,6 @@ def _load_other(
 ) -> Any:
     """For a class such as SentenceTransformer, which loads in its constructor."""
     built = kind(model, *arguments, **options | {"device": "cpu"})
-    hub = {key: options[key] for key in ("revision", "token", "local_files_only") if key in options}
     configs = (
         part.config for part in built.modules() if isinstance(part, transformers.PreTrainedModel)
     )
@@ -200,13 +244,12 @@ def _load_other(
         {key: one for key, one in options.items() if key != "token"},
         [config.to_json_string() for config in configs],
     )
-    folder = Path(model)
-    if not folder.is_dir():
-        hub["cache_dir"] = options.get("cache_folder")
-        snapshot = find_file(model, "modules.json", hub) or find_file(model, "config.json", hub)
-        how += (snapshot,)  # type: ignore[assignment]
-    files = [folder] if folder.is_dir() else []
-    state = store.get_converted(model, repr(how), files, lambda: copy.deepcopy(built))
+    # Only the class knows which files it has read, so the weights themselves are the source.
+    digest = hashlib.sha256()
+    for tensor in built.state_dict().values():
+        digest.update(tensor.contiguous().flatten().view(torch.uint8).numpy())
+    source = [f"weights:{digest.hexdigest()}"]
+    state = store.get_converted(model, repr(how), source, lambda: copy.deepcopy(built))
     built.load_state_dict(state, assign=True)
     return built.to(store.device)
 
@@ -226,7 +269,8 @@ def from_pretrained(
     until their `name` is removed, and are loaded anew when the files change. The default class is
     the one that saved the model. `private` is as in `peermap.torch.attach_state_dict`.
 
-    A model that is quantized, or spread over several devices, is loaded in the ordinary way.
+    A model that is quantized, spread over several devices or made of several checkpoints is loaded
+    in the ordinary way.
     """
     model = os.fspath(pretrained_model_name_or_path)
     private = [private] if isinstance(private, str) else list(private)
@@ -239,8 +283,10 @@ def from_pretrained(
         store = Store(client or default_client(), device, name, private)
         return _load_other(model_class, model, store, model_args, options)
     hub = {key: options[key] for key in _HUB if key in options}
-    if base := read_base_of_adapter(model, hub):
-        rest = {key: one for key, one in options.items() if key not in ("revision", "subfolder")}
+    base = read_base_of_adapter(model, hub)
+    if base is not None and base != model:
+        own = ("adapter_kwargs", "adapter_name", "revision", "subfolder")
+        rest = {key: one for key, one in options.items() if key not in own}
         result = from_pretrained(
             base,
             *model_args,
@@ -250,12 +296,24 @@ def from_pretrained(
             client=client,
             **rest,
         )
-        (result[0] if isinstance(result, tuple) else result).load_adapter(model, adapter_kwargs=hub)
+        (result[0] if isinstance(result, tuple) else result).load_adapter(
+            model,
+            adapter_name=options.get("adapter_name", "default"),
+            adapter_kwargs=hub | (options.get("adapter_kwargs") or {}),
+        )
         return result
     request = _Request(model, model_class, model_args, options)
-    if request.device is None or not request.can_be_shared():
-        logging.getLogger("peermap").warning(
-            "%s is quantized or spread over devices, so this process loads its own copy", model
-        )
-        return request.load_ordinarily()
-    return _load_shared(request, Store(client or default_client(), request.device, name, private))
+    if base is None and request.device is not None and request.can_be_shared():
+        empty = request.build_empty()
+        # A class with a loader of its own may read further files.
+        stock: Any = transformers.PreTrainedModel.from_pretrained
+        if type(empty).from_pretrained.__func__ is stock.__func__:
+            private += _WRITTEN.get(request.config.model_type, [])
+            store = Store(client or default_client(), request.device, name, private)
+            return _load_shared(request, empty, store)
+    logging.getLogger("peermap").warning(
+        "%s is quantized, spread over devices or made of several checkpoints, so this process "
+        "loads its own copy",
+        model,
+    )
+    return request.load_ordinarily()

@@ -4,7 +4,7 @@ import gc
 import hashlib
 import itertools
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,13 +42,14 @@ class Store:
     private: str | Iterable[str]
 
     def _attach(self, name: str, **options: object) -> AttachedStateDict:
-        return attach_state_dict(
-            name,
-            private=self.private,
-            guarded=True,
-            client=self.client,
-            **options,  # type: ignore[arg-type]
-        )
+        with torch.cuda.device(self.device if self.device.type == "cuda" else -1):
+            return attach_state_dict(
+                name,
+                private=self.private,
+                guarded=True,
+                client=self.client,
+                **options,  # type: ignore[arg-type]
+            )
 
     def get_checkpoint(self, path: Path) -> AttachedStateDict:
         """The tensors as they are in the files, which `peermap load` publishes too."""
@@ -63,7 +64,7 @@ class Store:
                 return state
 
     def get_converted(
-        self, model: str, how: str, files: list[Path], load: Callable[[], torch.nn.Module]
+        self, model: str, how: str, files: Sequence[Path | str], load: Callable[[], torch.nn.Module]
     ) -> AttachedStateDict:
         """The state of the model that `load` returns on the CPU. `how` is all that decides it."""
         uuid = next(
