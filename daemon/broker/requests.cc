@@ -158,7 +158,7 @@ std::optional<Response> Broker::Serve(ClientId client, Request request) {
     registry_.Watch(client, watch->clients);
   } else if (const auto* piece = std::get_if<PutMetadata>(&request)) {
     // If this piece is dropped, the request that needs the metadata fails later.
-    registry_.names().StageMetadata(client, CheckMemoryHeadroom().ok() ? *piece : PutMetadata{});
+    registry_.names().StageMetadata(client, *piece, CheckMemoryHeadroom());
   } else if (const auto* drop = std::get_if<DropStake>(&request)) {
     // An unread frame may carry descriptors that only this client still had.
     descriptors_.Serve(client);

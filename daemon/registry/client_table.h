@@ -92,6 +92,8 @@ struct ClientNames {
   // The metadata received so far for the client's next request.
   std::string metadata;
   Charge metadata_charge;
+  // Why a piece of it was dropped, if the daemon had no room.
+  Status metadata_refusal;
 };
 
 struct ClientEntry : ClientObjects, ClientNames {

@@ -14,9 +14,14 @@ from support import DEVICE, needs_fake_gpu, read, refused
 from peermap import _programs
 
 SIZES = {"U8": 1, "BF16": 2, "F32": 4, "I64": 8, "BOOL": 1, "F8_E4M3": 1}
-NAMES = dict(
-    U8="uint8", BF16="bfloat16", F32="float32", I64="int64", BOOL="bool", F8_E4M3="float8_e4m3fn"
-)
+NAMES = {
+    "U8": "uint8",
+    "BF16": "bfloat16",
+    "F32": "float32",
+    "I64": "int64",
+    "BOOL": "bool",
+    "F8_E4M3": "float8_e4m3fn",
+}
 
 
 def encode(header, data=b""):

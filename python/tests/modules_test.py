@@ -248,16 +248,23 @@ def test_a_received_sparse_tensor_is_let_go():
     assert received() is None
 
 
-def test_a_module_can_still_be_scripted_and_exported(name):
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda model, x: torch.export.export(model, (x,), strict=True).module(),
+        lambda model, x: torch.export.export(model, (x,), strict=False).module(),
+        torch.jit.trace,
+        lambda model, _x: torch.jit.script(model),
+    ],
+    ids=["strict", "lenient", "trace", "script"],
+)
+def test_a_module_can_still_be_scripted_and_exported(name, convert):
     peermap.torch.publish_state_dict(name, torch.nn.Sequential(torch.nn.Linear(4, 2)).to(WHERE))
     state = peermap.torch.attach_state_dict(name)
     model = built_from(state, lambda: torch.nn.Sequential(torch.nn.Linear(4, 2)))
     x = torch.ones(2, 4, device=WHERE)
     expected = model(x).tolist()
-    for strict in (True, False):
-        assert torch.export.export(model, (x,), strict=strict).module()(x).tolist() == expected
-    assert torch.jit.trace(model, x)(x).tolist() == expected
-    assert torch.jit.script(model)(x).tolist() == expected
+    assert convert(model, x)(x).tolist() == expected
 
 
 def test_a_model_sleeps_and_wakes_under_its_reader(chain, client, peer):

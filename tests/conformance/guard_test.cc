@@ -132,7 +132,7 @@ TEST_F(Guards, AReadersDeathEndsItsGuardAndTheDeathOfAWaitingUpdaterTearsNothing
     const Attachment attached = AttachGuarded(client);
     rank.Barrier();
     peermap_guard guard{};
-    EXPECT_EVENTUALLY(peermap_guard_take(attached.get(), 0, 0, &guard) == PEERMAP_TIMEOUT ||
+    EXPECT_EVENTUALLY(peermap_guard_take({attached.get().id}, 0, 0, &guard) == PEERMAP_TIMEOUT ||
                       peermap_guard_release(guard, nullptr, 0) != PEERMAP_OK);
     rank.peer(1).Kill();
     static_cast<void>(attached.TakeGuard(kPatience));
@@ -225,7 +225,7 @@ TEST_F(Guards, AThreadThatHoldsOneGetsAnotherOnASecondAttachment) {
         updater.Sync();
         const auto is_paused = [&] {
           peermap_guard guard{};
-          return peermap_guard_take(second.get(), 0, 0, &guard) == PEERMAP_TIMEOUT ||
+          return peermap_guard_take({second.get().id}, 0, 0, &guard) == PEERMAP_TIMEOUT ||
                  peermap_guard_release(guard, nullptr, 0) != PEERMAP_OK;
         };
         EXPECT_EVENTUALLY(std::async(std::launch::async, is_paused).get());

@@ -39,7 +39,7 @@ class NameTable final : public ObjectNames {
   // ---- requests.cc ----
 
   Result<Named> Serve(ClientId client, NameRequest request);
-  void StageMetadata(ClientId client, const PutMetadata& piece);
+  void StageMetadata(ClientId client, const PutMetadata& piece, const Status& room = {});
 
   // ---- stakes.cc ----
 

@@ -81,16 +81,17 @@ Result<Named> NameTable::Answer(ClientId client, const RemoveName& request) {
   return named;
 }
 
-void NameTable::StageMetadata(ClientId client, const PutMetadata& piece) {
+void NameTable::StageMetadata(ClientId client, const PutMetadata& piece, const Status& room) {
   ClientEntry& sender = clients_.at(client);
   const uint32_t uid = sender.process->uid;
   std::string bytes;
   bytes.swap(sender.metadata);
   sender.metadata_charge = {};
   if (piece.offset == 0) std::string().swap(bytes);
+  if (piece.offset == 0 || !room.ok()) sender.metadata_refusal = room;
   const size_t size = bytes.size() + piece.data.size();
   // A piece that is out of order or too large is dropped. The request that needs it fails later.
-  if (piece.offset != bytes.size() || size > kMaxMetadataBytes ||
+  if (!room.ok() || piece.offset != bytes.size() || size > kMaxMetadataBytes ||
       !quotas_.Check(uid, Resource::kMetadataBytes, size).ok()) {
     return;
   }
@@ -111,6 +112,7 @@ Result<Metadata> NameTable::TakeMetadata(ClientId client, const PutMetadata& las
   const size_t size = last.offset + last.data.size();
   PEERMAP_TRY(quotas_.Check(sender.process->uid, Resource::kMetadataBytes,
                             Growth(size, whole ? replaced : 0)));
+  if (!whole) PEERMAP_TRY(sender.metadata_refusal);
   if (!whole) return Fail(Code::kInvalidArgument, "the start of the metadata has not been put");
   bytes += last.data;
   bytes.shrink_to_fit();

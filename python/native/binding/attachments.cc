@@ -133,6 +133,7 @@ struct Guard {
         kept.push_back(ReadStream(one, gpus.empty() ? kHost : gpus[0]));
     }
     std::vector<peermap_stream> plain;
+    plain.reserve(kept.size());
     for (const StreamRef& one : kept) plain.push_back(one.stream);
     const Handle closing = std::exchange(handle, {});
     Check(Unlocked([&] {

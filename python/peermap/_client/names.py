@@ -182,9 +182,9 @@ class NameCalls:
         """Maps a name's memory, read-only unless `writable`.
 
         The call waits while the name is being filled or updated. With `wait`, it also waits while
-        the name is absent or asleep. It raises PEER_LOST if the name is torn. With `unready`, it attaches a
-        name even if the name is being updated or is torn. An updater passes its `update` instead,
-        and gets exactly the memory that the update covers, or STALE.
+        the name is absent or asleep. It raises PEER_LOST if the name is torn. With `unready`, it
+        attaches a name even if the name is being updated or is torn. An updater passes its `update`
+        instead, and gets exactly the memory that the update covers, or STALE.
 
         `guarded` promises that the memory is used only under `Attachment.guard`. Without that
         promise, other processes' updates are refused.

@@ -81,7 +81,7 @@ def _undress(value: object) -> torch.Tensor | None:
         return None
     if type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         return None
-    with torch._C.DisableTorchFunctionSubclass():
+    with torch._C.DisableTorchFunctionSubclass():  # type: ignore[no-untyped-call]
         return torch.Tensor.as_subclass(value.detach(), torch.Tensor)
 
 

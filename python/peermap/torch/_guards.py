@@ -76,7 +76,7 @@ class Reader:
 
     def take(self, *, joins: bool = False, timeout: float | None = None) -> _native.Guard | None:
         native = self._attachment()
-        return native and native.guard(joins, timeout)
+        return native.guard(joins, timeout) if native else None
 
     def enter(self, kind: int, timeout: float | None = None) -> _native.Guard | None:
         # The holder of an outer guard may be waiting for this thread, which must then not queue
@@ -152,9 +152,6 @@ class _GuardedForward:
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         if torch.compiler.is_compiling():
             _give_up(self.number)
-            # A strict export cannot find the module in a bound method.
-            if self.module is not None:
-                return type(self.module).forward(self.module, *arguments, **options)
             return self.__wrapped__(*arguments, **options)
         held = _held.numbers
         reader = None if self.number in held else _readers.get(self.number)
@@ -163,7 +160,7 @@ class _GuardedForward:
         guard = reader.enter(self.kind)
         held.add(self.number)
         try:
-            if torch.jit.is_tracing() or (
+            if torch._C._is_tracing() or (
                 reader.on_gpu and torch.cuda.is_current_stream_capturing()
             ):
                 _give_up(self.number)
@@ -261,6 +258,17 @@ def _guard_other_uses() -> None:
         return _remove_guards(replica, self) if "forward" in vars(self) else replica
 
     torch.nn.Module._replicate_for_data_parallel = replicate  # type: ignore[method-assign]
+    stock_export = torch.export.export
+
+    @functools.wraps(stock_export)
+    def export(mod: Any, *arguments: Any, **options: Any) -> Any:
+        """PyTorch 2.7 cannot export a module strictly if its `forward` has been replaced."""
+        for part in mod.modules() if isinstance(mod, torch.nn.Module) else ():
+            if isinstance(vars(part).get("forward"), _GuardedForward):
+                _remove_guards(part, part)
+        return stock_export(mod, *arguments, **options)
+
+    torch.export.export = export
 
 
 def guard_passes(module: torch.nn.Module, reader: Reader) -> None:

@@ -68,7 +68,7 @@ def _with_whole_tensors(module: torch.nn.Module, state: ModuleState) -> Mapping[
     """Makes the shards into DTensors wherever the module has DTensors."""
     if not state._extras.shards:
         return state
-    from torch.distributed.tensor import DTensor  # noqa: PLC0415
+    from torch.distributed.tensor import DTensor
 
     targets = module.state_dict()
     whole = collections.OrderedDict(state)

@@ -59,7 +59,7 @@ class UpdatedStateDict(AttachedStateDict):
         self._attachment = attachment
 
     def __getitem__(self, key: str) -> torch.Tensor:
-        tensor = super().__getitem__(key)
+        tensor: torch.Tensor = super().__getitem__(key)
         self._exposed = True
         return tensor
 

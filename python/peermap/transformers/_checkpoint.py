@@ -61,7 +61,7 @@ class Checkpoint:
 
 
 def read_base_of_adapter(model: str, hub: dict[str, Any]) -> str | None:
-    """The base model, if `model` has a peft adapter. A folder with a whole model is its own base."""
+    """The base model, if `model` has a peft adapter. A whole model's folder is its own base."""
     adapter = find_file(model, "adapter_config.json", hub)
     if adapter is None:
         return None

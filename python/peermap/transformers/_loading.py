@@ -33,14 +33,27 @@ _HUB: dict[str, Any] = {
 }
 # With these the weights are not one checkpoint's plain tensors on one device.
 _UNSHARED = (
-    "device_mesh distributed_config gguf_file max_memory quantization_config state_dict "
-    "target_lang tp_plan tp_size"
-).split()
+    "device_mesh",
+    "distributed_config",
+    "gguf_file",
+    "max_memory",
+    "quantization_config",
+    "state_dict",
+    "target_lang",
+    "tp_plan",
+    "tp_size",
+)
 # These say how to load, and are no part of the configuration.
 _LOADING = (
-    "attn_implementation experts_implementation generation_config ignore_mismatched_sizes "
-    "key_mapping output_loading_info use_kernels weights_only"
-).split()
+    "attn_implementation",
+    "experts_implementation",
+    "generation_config",
+    "ignore_mismatched_sizes",
+    "key_mapping",
+    "output_loading_info",
+    "use_kernels",
+    "weights_only",
+)
 
 # By model type, the weights that a forward pass writes to.
 _WRITTEN = {"rwkv": ["*.attention.output.weight", "*.feed_forward.value.weight"]}
@@ -263,7 +276,7 @@ def from_pretrained(
     client: Client | None = None,
     **options: Any,
 ) -> Any:
-    """Like `model_class.from_pretrained`, but all processes share one read-only copy of the weights.
+    """Like `model_class.from_pretrained`, but all processes share one read-only set of weights.
 
     The first caller loads and publishes them, or finds what `peermap load` has published. They stay
     until their `name` is removed, and are loaded anew when the files change. The default class is

@@ -30,7 +30,7 @@ def _move(model: torch.nn.Module, client: Client, device: torch.device) -> torch
             continue
         dtype = str(tensor.dtype).removeprefix("torch.")
         place = buffer[start : start + tensor.nbytes].tensor(tuple(tensor.shape), dtype)
-        tensor.data = torch.from_dlpack(place).copy_(tensor.data)
+        tensor.data = torch.utils.dlpack.from_dlpack(place).copy_(tensor.data)
     return model
 
 
