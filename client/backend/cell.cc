@@ -16,6 +16,12 @@ constexpr Deadline::Duration kSpin = std::chrono::microseconds(50);
 // most a sixteenth.
 constexpr Deadline::Duration kFirstSleep = std::chrono::microseconds(20);
 constexpr Deadline::Duration kLongestSleep = std::chrono::milliseconds(1);
+// Each staged transfer on the host has a thread that waits on a cell, and hundreds of them would
+// fill the CPUs with their polls. Their writers wake them, so a crowd looks less often.
+constexpr int kCrowd = 32;
+constexpr Deadline::Duration kSleepPerSleeper = std::chrono::microseconds(250);
+
+std::atomic<int> sleepers = 0;
 
 const std::atomic<uint32_t>& LowHalf(const Cell& cell) {
   return reinterpret_cast<const std::atomic<uint32_t>&>(cell);
@@ -46,7 +52,12 @@ bool AwaitCell(const Cell& cell, uint64_t value, Deadline deadline) {
   return AwaitWith([&] { return cell >= value; }, deadline,
                    [&](Deadline until) {
                      const uint64_t seen = cell;
-                     if (seen < value) AwaitChange(LowHalf(cell), seen, until);
+                     if (seen >= value) return;
+                     if (const int beyond = ++sleepers - kCrowd; beyond > 0) {
+                       until = std::clamp(Deadline::In(beyond * kSleepPerSleeper), until, deadline);
+                     }
+                     AwaitChange(LowHalf(cell), seen, until);
+                     --sleepers;
                    });
 }
 
