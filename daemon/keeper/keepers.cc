@@ -23,6 +23,7 @@ namespace {
 // waits for the keeper's program to load.
 constexpr auto kAnswerTime = std::chrono::seconds(3);
 constexpr auto kFirstAnswerTime = std::chrono::seconds(10);
+constexpr int kMostStarts = 3;
 
 Frame KeeperFrame(KeeperVerb verb, uint64_t argument) {
   return {.op = Frame::Op::kKeep,
@@ -220,7 +221,13 @@ Status Keepers::Repair() {
       status = Adopt(name, std::move(*connection), false);
     }
   }
-  if (links_.empty() && !wanted_.empty() && terms_.spawns) status = StartKeeper();
+  // A keeper may be killed while it starts. One that has kept the daemon waiting is not tried
+  // again.
+  const Deadline patience = Deadline::In(kAnswerTime);
+  for (int starts = 0; links_.empty() && !wanted_.empty() && terms_.spawns; ++starts) {
+    if (starts == kMostStarts || (starts > 0 && patience.passed())) break;
+    status = StartKeeper();
+  }
   // If no new keeper could be started, the old keeper stays. It recreates its socket if the daemon
   // dies.
   if (links_.empty() && !status.ok()) links_.swap(replaced);
