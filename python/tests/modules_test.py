@@ -258,13 +258,19 @@ def test_a_received_sparse_tensor_is_let_go():
     ],
     ids=["strict", "lenient", "trace", "script"],
 )
-def test_a_module_can_still_be_scripted_and_exported(name, convert):
+def test_a_module_can_still_be_scripted_and_exported(name, client, convert):
     peermap.torch.publish_state_dict(name, torch.nn.Sequential(torch.nn.Linear(4, 2)).to(WHERE))
     state = peermap.torch.attach_state_dict(name)
     model = built_from(state, lambda: torch.nn.Sequential(torch.nn.Linear(4, 2)))
     x = torch.ones(2, 4, device=WHERE)
     expected = model(x).tolist()
     assert convert(model, x)(x).tolist() == expected
+    # The module itself still takes guards, once the program has promised to guard the result.
+    with peermap.torch.guard(model):
+        pass
+    client.sleep(name)
+    with refused("UNREACHABLE", "asleep"):
+        model(x)
 
 
 def test_a_model_sleeps_and_wakes_under_its_reader(chain, client, peer):
@@ -289,6 +295,21 @@ def test_a_forked_child_has_guards_of_its_own(chain):
         finally:
             os._exit(1)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 8
+
+
+@pytest.mark.skipif(REAL_GPU, reason="is for the host backend")
+def test_a_forked_child_that_gets_no_guard_does_not_compute(chain):
+    model = attached(chain)
+    if (child := os.fork()) == 0:
+        try:
+            os.environ["PEERMAP_SOCKET"] += ".absent"
+            for _ in range(2):
+                with refused("UNAVAILABLE", "absent"):
+                    model()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 0
 
 
 def test_private_tensors_can_be_trained_and_a_write_to_the_others_is_explained(chain):

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import itertools
-import operator
 import os
 import sys
 import threading
@@ -55,13 +54,18 @@ class Reader:
     def _attachment(self) -> _native.Attachment | None:
         # A forked child can read its parent's host memory, but needs an attachment for its guards.
         if self._pid != os.getpid():
-            self._pid, self._native = os.getpid(), None
-            with contextlib.suppress(Error):
+            try:
                 self._native = (
                     default_client()
                     .attach(self.name, user=self._info.user, unready=True, guarded=self._guarded)
                     ._native
                 )
+            except Error as error:
+                # A name that has been removed gets no update.
+                if error.code != "NOT_FOUND":
+                    raise
+                self._native = None
+            self._pid = os.getpid()
         return self._native
 
     def set_guarded(self, guarded: bool) -> None:
@@ -191,23 +195,31 @@ def _remove_guards(module: torch.nn.Module, original: torch.nn.Module) -> torch.
         module.forward = forward.__wrapped__
     if forward == _own_forward(original):
         vars(module).pop("forward", None)
-    if isinstance(vars(module).get("__prepare_scriptable__"), _PrepareScriptable):
-        del module.__prepare_scriptable__
     return module
 
 
-class _PrepareScriptable:
-    """TorchScript compiles the module's own `forward`, so the guards must go first."""
+def _without_guards(convert: Callable[..., Any]) -> Callable[..., Any]:
+    """For a converter that needs the module's own `forward`. The module gets its guards back."""
 
-    def __init__(self, module: torch.nn.Module) -> None:
-        self._module = module
+    @functools.wraps(convert)
+    def wrapper(*arguments: Any, **options: Any) -> Any:
+        given = (*arguments, *options.values())
+        guarded = {
+            part: part.forward
+            for module in given
+            if isinstance(module, torch.nn.Module)
+            for part in module.modules()
+            if isinstance(vars(part).get("forward"), _GuardedForward)
+        }
+        try:
+            for part in guarded:
+                _remove_guards(part, part)
+            return convert(*arguments, **options)
+        finally:
+            for part, forward in guarded.items():
+                part.forward = forward
 
-    def __call__(self) -> torch.nn.Module:
-        return _remove_guards(self._module, self._module)
-
-    def __reduce__(self) -> Any:
-        """A saved module must load without peermap. The result returns its module."""
-        return functools.partial, (operator.getitem, [self._module], 0)
+    return wrapper
 
 
 def readers_in(forward: object) -> list[Reader]:
@@ -258,17 +270,10 @@ def _guard_other_uses() -> None:
         return _remove_guards(replica, self) if "forward" in vars(self) else replica
 
     torch.nn.Module._replicate_for_data_parallel = replicate  # type: ignore[method-assign]
-    stock_export = torch.export.export
-
-    @functools.wraps(stock_export)
-    def export(mod: Any, *arguments: Any, **options: Any) -> Any:
-        """PyTorch 2.7 cannot export a module strictly if its `forward` has been replaced."""
-        for part in mod.modules() if isinstance(mod, torch.nn.Module) else ():
-            if isinstance(vars(part).get("forward"), _GuardedForward):
-                _remove_guards(part, part)
-        return stock_export(mod, *arguments, **options)
-
-    torch.export.export = export
+    torch.export.export = _without_guards(torch.export.export)
+    torch.jit._recursive.create_script_module = _without_guards(
+        torch.jit._recursive.create_script_module
+    )
 
 
 def guard_passes(module: torch.nn.Module, reader: Reader) -> None:
@@ -283,6 +288,4 @@ def guard_passes(module: torch.nn.Module, reader: Reader) -> None:
         ):
             forward = forward.__wrapped__
         part.forward = _GuardedForward(forward, reader.number, _WHOLE if part is module else _PART)
-        if not hasattr(part, "__prepare_scriptable__"):
-            vars(part)["__prepare_scriptable__"] = _PrepareScriptable(part)
     reader.set_guarded(True)
