@@ -30,6 +30,17 @@ headers_environment(
     file = "//client/models:environment.yml",
 )
 
+headers_environment(
+    name = "nvml",
+    file = "//tests/fake_gpu/monitors:nvml.yml",
+    folder = "targets/x86_64-linux/include",
+)
+
+headers_environment(
+    name = "rocm_smi",
+    file = "//tests/fake_gpu/monitors:rocm_smi.yml",
+)
+
 mpi_environment(
     name = "mpich",
     file = "//integrations/mpi:environments/mpich.yml",

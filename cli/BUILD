@@ -7,28 +7,50 @@ cc_library(
         "commands/dump/chunks.cc",
         "commands/dump/json.cc",
         "commands/dump/table.cc",
+        "commands/names/format.cc",
         "commands/top/json.cc",
+        "commands/top/panels.cc",
+        "commands/top/panels.h",
         "commands/top/table.cc",
         "commands/watch/format.cc",
         "commands/why/format.cc",
         "commands/why/reasons.cc",
+        "commands/why/remedies.cc",
         "output/entry_format.cc",
         "rpc/usage.cc",
     ],
     hdrs = [
         "commands/doctor/diagnosis.h",
         "commands/dump/format.h",
+        "commands/names/format.h",
         "commands/top/format.h",
         "commands/watch/format.h",
         "commands/why/reasons.h",
+        "commands/why/remedies.h",
         "output/entry_format.h",
         "rpc/change.h",
         "rpc/dump.h",
+        "rpc/name.h",
         "rpc/usage.h",
     ],
     deps = [
+        "//common:facts",
         "//common:version",
         "//console:output",
+    ],
+)
+
+cc_library(
+    name = "node",
+    srcs = glob(
+        ["node/*.cc"],
+        exclude = ["node/*_test.cc"],
+    ),
+    hdrs = glob(["node/*.h"]),
+    linkopts = ["-ldl"],
+    deps = [
+        ":reports",
+        "//common:protocol",
     ],
 )
 
@@ -41,6 +63,7 @@ cc_library(
     ],
     hdrs = ["rpc/daemon_calls.h"],
     deps = [
+        ":node",
         ":reports",
         "//console:daemon_socket",
         "//console:worker",
@@ -70,13 +93,11 @@ cc_binary(
         "commands/health/command.cc",
         "commands/models/command.cc",
         "commands/names/command.cc",
-        "commands/names/command.h",
-        "commands/names/format.cc",
-        "commands/names/format.h",
         "commands/revoke/command.cc",
         "commands/run/command.cc",
         "commands/run/mpi.cc",
         "commands/run/mpi.h",
+        "commands/status/command.cc",
         "commands/top/command.cc",
         "commands/watch/command.cc",
         "commands/why/command.cc",
@@ -108,11 +129,13 @@ cc_binary(
 cc_test(
     name = "format_test",
     srcs = [
+        "node/whole_gpu_test.cc",
         "output/format_test.cc",
         "output/reports_test.cc",
     ],
     tags = ["no-tsan"],
     deps = [
+        ":node",
         ":reports",
         "//console:output",
         "@env//:gtest_main",

@@ -69,7 +69,7 @@ Words RestOf(const Command& command, Words rest, const Words& from_dashes) {
   if (command.rest == Command::kNone && !rest.empty()) {
     throw CLI::ValidationError(command.name + " takes nothing after --");
   }
-  if (command.rest != Command::kNone && rest.empty()) {
+  if (command.rest != Command::kNone && !command.rest_is_optional && rest.empty()) {
     throw CLI::ValidationError(job ? "run needs a command, as in `peermap run -- ./app`"
                                    : command.name + " needs a name");
   }
@@ -112,6 +112,14 @@ int Execute(int argc, char** argv) {
     throw Failure(kExitUsage, Concat(why, "; see `peermap ",
                                      chosen != nullptr ? chosen->name + " " : "", "--help`"));
   }
+  given.help_of = [&](const std::string& name) {
+    app.clear();
+    if (name.empty()) return app.help();
+    const CLI::App* subcommand = app.get_subcommand_no_throw(name);
+    if (subcommand == nullptr)
+      throw Failure(kExitUsage, "there is no command \"" + name + "\"; see `peermap help`");
+    return subcommand->help(syntax.program.name);
+  };
   return chosen->run(given);
 }
 

@@ -71,6 +71,19 @@ cc_library(
 )
 
 cc_library(
+    name = "facts",
+    srcs = [
+        "os/process_facts.cc",
+        "protocol/facts.cc",
+    ],
+    hdrs = [
+        "os/process_facts.h",
+        "protocol/facts.h",
+    ],
+    deps = [":os"],
+)
+
+cc_library(
     name = "envelope_format",
     hdrs = ["protocol/envelope_format.h"],
 )
@@ -88,6 +101,7 @@ cc_library(
     hdrs = [
         "os/rights.h",
         "protocol/frame.h",
+        "protocol/hip_uuid.h",
         "protocol/ledger.h",
         "protocol/messages.h",
         "protocol/names.h",
@@ -97,6 +111,7 @@ cc_library(
     ],
     deps = [
         ":backends",
+        ":facts",
         ":os",
         ":version",
     ],
@@ -117,6 +132,7 @@ cc_test(
     size = "small",
     srcs = [
         "base/text_test.cc",
+        "os/process_facts_test.cc",
         "os/shared_memory_test.cc",
         "os/spinner_test.cc",
         "os/worker_test.cc",

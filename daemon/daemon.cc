@@ -197,6 +197,7 @@ Status Daemon::AddTenant(const TenantSettings& tenant_settings, Inheritance* inh
     endpoint.metrics = [this] { return MetricsText(MetricsSources()); };
     endpoint.hand_over = std::bind_front(&Daemon::AnswerTakeover, this);
   } else {
+    tenants_.front()->endpoint().tenants.push_back(&endpoint);
     endpoint.metrics = [&tenant] { return MetricsText({tenant.metrics()}); };
     endpoint.hand_over = [](const Descriptor& socket, const Credentials&, const Frame&) {
       RefuseTakeover(socket, TakeoverRefusal::kTenant);

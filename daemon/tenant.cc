@@ -33,7 +33,7 @@ Tenant::Tenant(const TenantSettings& settings, EventLoop& loop, DescriptorStore&
     : key_(KeyOfTenant(settings.name)),
       store_(store),
       broker_(
-          folder_, loop, settings.policy,
+          folder_, loop, settings.name, settings.policy,
           [this](const PersistentDescriptors& changes) { return store_.Update(key_, changes); },
           std::move(needs_repair)),
       endpoint_{.broker = broker_, .tenant = settings.name},

@@ -6,6 +6,7 @@
 
 #include "common/os/socket_path.h"
 #include "daemon/daemon.h"
+#include "daemon/keeper/slurm_step.h"
 #include "daemon/runtime/log.h"
 #include "daemon/service/inherited_settings.h"
 #include "daemon/store/doorbell.h"
@@ -29,6 +30,7 @@ Status Daemon::OpenKeepers() {
   // Under systemd the keeper gets no settings for a stand-in, because systemd restarts the daemon.
   Keepers::Terms terms{.main_socket = main_socket(),
                        .spawns = settings().keeper,
+                       .ends_with_slurm_step = options_.detach && EndsWithSlurmStep(main_socket()),
                        .settings = manager_ == nullptr ? settings_file_ : nullptr,
                        .lifeline = store_.Lifeline()};
   return store_.WithKeepers([&](Keepers& keepers) { return keepers.Open(std::move(terms)); });

@@ -9,6 +9,7 @@
 #include <span>
 #include <stdexcept>
 
+#include "cli/output/entry_format.h"
 #include "cli/rpc/change.h"
 #include "common/protocol/backends.h"
 #include "console/output/text.h"
@@ -28,10 +29,10 @@ std::string NotEmpty(Text text) {
 }
 
 template <typename Number>
-std::optional<Number> ParseNumber(Text text, int base = 10) {
+std::optional<Number> ParseNumber(Text text) {
   Number number = 0;
   const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, number, base);
+  const auto [stop, error] = std::from_chars(text.data(), end, number);
   if (stop != end || error != std::errc()) return std::nullopt;
   return number;
 }
@@ -97,7 +98,7 @@ Option DeviceOption(Text help) {
 }
 
 Option DeviceFilterOption() {
-  Option option = DeviceOption("Only this device: host, cuda, cuda:0 or a UUID's start");
+  Option option = DeviceOption("Only this device: host, cuda, cuda:0, 0 or a UUID's start");
   option.choices.clear();
   for (const auto& backend : std::span(internal::kBackends).subspan(1)) {
     option.choices.emplace_back(backend.name);
@@ -136,18 +137,43 @@ Option UserOption(Text help) {
   const auto store = [](Text text, Arguments& given) {
     // NOLINTNEXTLINE(concurrency-mt-unsafe): there is no other thread yet
     const passwd* named = getpwnam(text.c_str());
-    given.user = named != nullptr ? named->pw_uid : ParseNumber<uint32_t>(text);
-    if (!given.user) throw std::invalid_argument("there is no user " + text);
+    given.selection.user = named != nullptr ? named->pw_uid : ParseNumber<uint32_t>(text);
+    if (!given.selection.user) throw std::invalid_argument("there is no user " + text);
   };
   return {
       .name = "--user", .value = "NAME|UID", .help = help, .store = store, .offer = Option::kUsers};
 }
 
-// Requires all 16 digits, so that an address, a PID or a truncated id cannot select another object.
+Option TenantOption() {
+  const auto store = [](Text text, Arguments& given) {
+    if (text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_") != std::string::npos) {
+      Refuse(text, "no name for a tenant, which has only a-z, 0-9, - and _");
+    }
+    given.common.tenant = text;
+  };
+  return {"--tenant", "NAME", "Only this tenant; '' is the socket itself", store};
+}
+
+Option JobOption(Text help) {
+  return {"--job", "ID", help, [](Text text, Arguments& given) {
+            if (!ParseNumber<uint64_t>(text)) Refuse(text, "not the number of a Slurm job");
+            given.selection.job = text;
+          }};
+}
+
+Option SortOption() {
+  const std::vector<std::string> orders = {"name", "size", "age", "idle"};
+  return {.name = "--sort",
+          .value = "ORDER",
+          .help = "By name, or the greatest size, age or idle time first",
+          .store = [orders](Text text, Arguments& given) { given.order = OneOf(orders, text); },
+          .choices = orders};
+}
+
 Option IdOption(Text name, Text help) {
   return {name, name.starts_with('-') ? "ID" : "", help, [](Text text, Arguments& given) {
-            given.id = ParseNumber<uint64_t>(text, 16);
-            if (text.size() != 16 || !given.id) {
+            given.id = ParseId(text);
+            if (!given.id) {
               Refuse(text, "not an id, which is 16 hex digits as `peermap dump` shows them");
             }
           }};

@@ -21,6 +21,9 @@ Option DeviceFilterOption();
 Option PidFilterOption();
 Option TypeFilterOption();
 Option UserOption(const std::string& help);
+Option TenantOption();
+Option JobOption(const std::string& help);
+Option SortOption();
 // `name` is "--id", or "ID" for a positional argument.
 Option IdOption(const std::string& name, const std::string& help);
 Option ShellArgument();

@@ -4,6 +4,7 @@
 
 #include "cli/args/completion.h"
 #include "cli/args/options.h"
+#include "common/base/version.h"
 #include "console/output/failure.h"
 #include "console/output/text.h"
 
@@ -30,7 +31,7 @@ Command Program() {
   peermap demo                        see it work
   peermap run -- mpirun -n 4 ./app    give one job a daemon of its own
   peermap top                         where the memory is, and who retains it
-  peermap why 0000010000000001        what keeps an allocation from being freed
+  peermap why --device 0              what to end or remove to free a GPU
   peermap dump --device cuda:0        who owns and holds what on a GPU
   peermap revoke 0000010000000001     let nobody open an object again
   peermap ls                          the memory that has names
@@ -43,8 +44,8 @@ Exit codes: 0 done, 1 failed, 2 bad usage, 3 no daemon, 4 no answer in time,
 
 Command Top() {
   return {.name = "top",
-          .summary = "Show retained memory, usage and cache hits, live",
-          .options = {DeviceFilterOption(), PidFilterOption(), IntervalOption(),
+          .summary = "Show who has the GPUs' memory, live",
+          .options = {DeviceFilterOption(), PidFilterOption(), TenantOption(), IntervalOption(),
                       Flag("--once", "Print one report, and exit", &Arguments::once),
                       JsonOption("Print each report as a line of JSON")},
           .footer = R"(Memory is retained when its owner has freed it or is gone, or it was revoked,
@@ -61,22 +62,43 @@ Examples:
 }
 
 Command Why() {
-  return {.name = "why",
-          .summary = "Say what blocks a retire, and what to do about it",
-          .options = {IdOption("ID", "As `peermap top` or `peermap dump` shows it"), JsonOption()},
-          .footer = R"(It exits with 0 whether or not anything blocks, and 5 if the object is gone.
+  return {
+      .name = "why",
+      .summary = "Say what to end or remove to get memory back",
+      .options = {DeviceFilterOption(), TenantOption(), JsonOption()},
+      .footer = R"(For a device or a name it lists what keeps the memory, largest first. For the id
+of an object it says what blocks a retire. It exits with 0 whether or not
+anything does, and with 5 if there is no such name or object.
 
 Examples:
-  peermap why 0000010000000001
+  peermap why --device 0
+  peermap why llama-8b
   peermap why 0000010000000001 --json | jq '.reasons[] | select(.blocks)')",
-          .run = [](Given given) { return WhyCommand(given.common, *given.id); }};
+      .run =
+          [](Given given) {
+            return WhyCommand(given.common, given.rest, given.device.value_or(""));
+          },
+      .rest = Command::kNames,
+      .rest_is_optional = true,
+      .usage = "peermap why [OPTIONS] [--] [NAME|ID]"};
+}
+
+Command Status() {
+  return {.name = "status",
+          .summary = "Summarise the daemon and its memory",
+          .options = {TenantOption(), JsonOption()},
+          .footer = R"(Examples:
+  peermap status
+  peermap status --json | jq .pinned_bytes)",
+          .run = [](Given given) { return StatusCommand(given.common); }};
 }
 
 Command Watch() {
   return {.name = "watch",
           .summary = "Print changes as they happen",
           .options = {DeviceFilterOption(), PidFilterOption(), IdOption("--id", "Only this object"),
-                      TypeFilterOption(), JsonOption("Print each change as a line of JSON")},
+                      TypeFilterOption(), TenantOption(),
+                      JsonOption("Print each change as a line of JSON")},
           .footer = R"(A process has joined, disconnected, resumed or left. An object was exported,
 acquired, released, withdrawn, orphaned, revoked or drained. A name was
 published, committed, torn or removed. It carries on after a daemon's restart.
@@ -93,7 +115,7 @@ Command Dump() {
   return {
       .name = "dump",
       .summary = "Show who owns and holds what",
-      .options = {DeviceFilterOption(), PidFilterOption(), JsonOption()},
+      .options = {DeviceFilterOption(), PidFilterOption(), TenantOption(), JsonOption()},
       .footer = R"(A holder with 0 views keeps an idle mapping in its cache. One with ? views has
 not returned since the daemon's restart.
 
@@ -117,24 +139,28 @@ Examples:
 }
 
 Command List() {
-  return {.name = "ls",
-          .summary = "List the names",
-          .options = {UserOption("Only this user's"), JsonOption()},
-          .footer = R"(UNTIL says what ends a name: its owner's exit, rm, or the time that is left.
+  return {
+      .name = "ls",
+      .summary = "List the names",
+      .options = {UserOption("Only this user's"),
+                  JobOption("Only those that this Slurm job has published"), TenantOption(),
+                  SortOption(), JsonOption()},
+      .footer = R"(UNTIL says what ends a name: its owner's exit, rm, or the time that is left.
 
 Examples:
-  peermap ls
+  peermap ls --sort idle
   peermap ls --json | jq -r '.names[] | select(.state == "torn") | .name')",
-          .run = [](Given given) { return ListCommand(given.common, given.user); }};
+      .run = [](Given given) { return ListCommand(given.common, given.selection, given.order); }};
 }
 
 Command Remove() {
   const auto run = [](Given given) {
-    return RemoveCommand(given.common, given.rest, given.user, given.force);
+    return RemoveCommand(given.common, given.rest, given.selection, given.force);
   };
   return {.name = "rm",
           .summary = "Remove names, and let their memory go",
-          .options = {UserOption("Whose names they are (default: yours)"),
+          .options = {UserOption("Whose names they are (default: yours)"), TenantOption(),
+                      JobOption("Every name that this Slurm job has published"),
                       Flag("--force", "Say nothing of names that do not exist", &Arguments::force,
                            "-f")},
           .footer = R"(Attachments stay mapped, and the memory goes with the last of them. Only the
@@ -142,9 +168,11 @@ socket's admins may remove another user's names.
 
 Examples:
   peermap rm llama-8b
+  peermap rm --job 4242
   peermap rm --user 1001 -- -name-with-a-dash)",
           .run = run,
           .rest = Command::kNames,
+          .rest_is_optional = true,
           .usage = "peermap rm [OPTIONS] [--] NAME..."};
 }
 
@@ -278,15 +306,40 @@ Command Completion() {
           }};
 }
 
+Command Help() {
+  const auto run = [](Given given) {
+    Print(given.help_of(Join(given.rest, " ")));
+    return kExitOk;
+  };
+  return {.name = "help",
+          .summary = "Print the help of a command",
+          .footer = "Examples:\n  peermap help why",
+          .run = run,
+          .rest = Command::kNames,
+          .rest_is_optional = true,
+          .usage = "peermap help [COMMAND]"};
+}
+
+Command Version() {
+  return {.name = "version",
+          .summary = "Print the version",
+          .footer = "Examples:\n  peermap version",
+          .run = [](Given) {
+            Print(Concat("peermap ", internal::kVersion, "\n"));
+            return kExitOk;
+          }};
+}
+
 }  // namespace
 
 const Syntax& PeermapSyntax() {
   static const auto* const kSyntax = new Syntax{
       Program(),
-      {Calling(5, Top()), Calling(10, Why()), Calling(10, Watch()), Calling(10, Dump()),
-       Calling(10, Revoke()), Calling(10, List()), Calling(10, Remove()), Calling(30, Load()),
-       Calling(60, Sleep()), Calling(60, Wake()), Run(), Calling(5, Health()),
-       Calling(10, Metrics()), Calling(60, Demo()), Calling(30, Doctor()), Completion()}};
+      {Calling(10, Status()), Calling(5, Top()), Calling(10, Why()), Calling(10, Watch()),
+       Calling(10, Dump()), Calling(10, Revoke()), Calling(10, List()), Calling(10, Remove()),
+       Calling(30, Load()), Calling(60, Sleep()), Calling(60, Wake()), Run(), Calling(5, Health()),
+       Calling(10, Metrics()), Calling(60, Demo()), Calling(30, Doctor()), Completion(), Help(),
+       Version()}};
   return *kSyntax;
 }
 

@@ -18,7 +18,8 @@ struct Arguments {
   CommonOptions common;
   std::optional<std::string> device;
   int32_t pid = 0;
-  std::optional<uint32_t> user;
+  NameSelection selection;
+  std::string order;
   std::optional<uint64_t> id;
   std::vector<std::string> types;
   std::chrono::nanoseconds interval = std::chrono::seconds(1);
@@ -32,6 +33,8 @@ struct Arguments {
   bool mpi = false;
   // The trailing arguments, for a subcommand that takes them.
   std::vector<std::string> rest;
+  // The help of a subcommand, or for "" of the program.
+  std::function<std::string(const std::string& command)> help_of;
 };
 
 struct Option {
@@ -66,6 +69,7 @@ struct Command {
   // The default of --timeout.
   std::chrono::seconds timeout{};
   Rest rest = kNone;
+  bool rest_is_optional = false;
   // If empty, the default usage line is shown.
   std::string usage;
 };

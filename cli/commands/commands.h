@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/rpc/dump.h"
+#include "cli/rpc/daemon_calls.h"
 #include "common/os/socket_path.h"
 
 namespace peermap::cli {
@@ -19,13 +19,25 @@ struct CommonOptions {
   // Applies to each wait for the daemon or for a worker.
   std::chrono::nanoseconds timeout{};
   bool json = false;
+  // Set only by --tenant.
+  std::optional<std::string> tenant;
 
   std::string Socket() const { return socket ? *socket : internal::DefaultSocketPath(); }
+  DaemonAddress Address() const { return {Socket(), timeout, tenant}; }
+};
+
+struct NameSelection {
+  std::optional<uint32_t> user;
+  // The Slurm job of the publisher.
+  std::optional<std::string> job;
 };
 
 int TopCommand(const CommonOptions& options, const Filter& filter,
                std::chrono::nanoseconds interval, bool once);
-int WhyCommand(const CommonOptions& options, uint64_t id);
+// It takes one id or name, a device, or both.
+int WhyCommand(const CommonOptions& options, const std::vector<std::string>& subjects,
+               const std::string& device);
+int StatusCommand(const CommonOptions& options);
 // An empty `types` selects all types.
 int WatchCommand(const CommonOptions& options, const Filter& filter, std::optional<uint64_t> id,
                  const std::vector<std::string>& types);
@@ -33,9 +45,11 @@ int DumpCommand(const CommonOptions& options, const Filter& filter);
 int RevokeCommand(const CommonOptions& options, uint64_t id);
 int HealthCommand(const CommonOptions& options, bool own, bool alive);
 int MetricsCommand(const CommonOptions& options);
-int ListCommand(const CommonOptions& options, std::optional<uint32_t> user);
-int RemoveCommand(const CommonOptions& options, const std::vector<std::string>& names,
-                  std::optional<uint32_t> user, bool force);
+// An empty `order` sorts by tenant, user and name.
+int ListCommand(const CommonOptions& options, const NameSelection& selection,
+                const std::string& order);
+int RemoveCommand(const CommonOptions& options, const std::vector<std::string>& texts,
+                  const NameSelection& selection, bool force);
 // An empty `name` stands for the default.
 int LoadCommand(const CommonOptions& options, const std::string& path, const std::string& name,
                 const std::optional<std::string>& device);

@@ -1,14 +1,41 @@
 #include "cli/output/entry_format.h"
 
+#include <pwd.h>
+
+#include <cctype>
+#include <charconv>
+#include <functional>
+#include <map>
+
 #include "console/output/text.h"
 
 namespace peermap::cli {
 namespace {
 
-constexpr size_t kNameWidth = 24;
+constexpr size_t kNameWidth = 30;
 
 Json HolderJson(const Holder& holder) {
   return ProcessJson(holder.process).Set("views", holder.views);
+}
+
+Json IdentityJson(const Identity& identity) {
+  Json json = Json::Object();
+  Json claimed = Json::Array();
+  json.Set("tenant", identity.tenant).Set("own_pid", identity.own_pid);
+  identity.facts.ForEach([&](const char* word, const internal::Facts::Fact& fact) {
+    json.Set(word, fact.value);
+    if (fact.claimed) claimed.Push(word);
+  });
+  return json.Set("claimed", claimed);
+}
+
+// Whether a shell takes the text as one word, and the command does not take that as an option.
+bool IsInert(const std::string& text) {
+  const auto inert = [](unsigned char c) {
+    return (c <= '~' && std::isalnum(c) != 0) ||
+           std::string_view("-_./:@#").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  return !text.starts_with('-') && !text.starts_with('#') && std::ranges::all_of(text, inert);
 }
 
 Json PolicyJson(const PolicyEntry& policy) {
@@ -23,16 +50,75 @@ Json PolicyJson(const PolicyEntry& policy) {
 
 std::string IdText(uint64_t id) { return Hex(id, 16); }
 
+std::optional<uint64_t> ParseId(const std::string& text) {
+  uint64_t id = 0;
+  const char* end = text.data() + text.size();
+  if (text.size() != 16 || std::from_chars(text.data(), end, id, 16).ptr != end)
+    return std::nullopt;
+  return id;
+}
+
 std::string PidText(const Process& process) {
   return process.pid == 0 ? "?" : std::to_string(process.pid);
 }
 
 std::string NameText(const Process& process) {
-  return Shorten(Printable(process.name), kNameWidth);
+  return Shorten(Printable(process.who().facts.Command(process.name)), kNameWidth);
 }
 
 std::string ProcessText(const Process& process) {
   return PidText(process) + (process.name.empty() ? "" : " (" + NameText(process) + ")");
+}
+
+std::string WhereText(const Process& process) {
+  const Identity& who = process.who();
+  std::vector<std::string> parts;
+  if (!who.tenant.empty()) parts.push_back("tenant " + Printable(who.tenant));
+  if (const std::string facts = who.facts.Whereabouts(); !facts.empty()) parts.push_back(facts);
+  if (process.pid == 0 && who.own_pid != 0) parts.push_back(Concat("its own PID ", who.own_pid));
+  return Join(parts, ", ");
+}
+
+std::string UserText(const Process& process) {
+  if (process.uid == kUnknownUser) return "?";
+  // A container's users are not the machine's.
+  const Identity& who = process.who();
+  if (!who.tenant.empty() || !who.facts[internal::FactKey::kContainer].value.empty())
+    return Concat(process.uid);
+  static auto* const kKnown = new std::map<uint32_t, std::string>;
+  const auto [known, added] = kKnown->try_emplace(process.uid, Concat(process.uid));
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): only the main thread formats
+  if (const passwd* user = added ? getpwuid(process.uid) : nullptr)
+    known->second = Printable(user->pw_name);
+  return known->second;
+}
+
+std::string FullProcessText(const Process& process) {
+  const std::string where = WhereText(process);
+  return Concat("PID ", ProcessText(process), " of user ", UserText(process),
+                where.empty() ? "" : " [" + where + "]");
+}
+
+std::string RemovalCommand(const NameKey& name, const std::optional<std::string>& socket) {
+  std::string command = "peermap rm";
+  if (socket) command += " --socket " + (IsInert(*socket) ? *socket : "SOCKET");
+  if (!name.tenant.empty())
+    command += " --tenant=" + (IsInert("x" + name.tenant) ? name.tenant : "TENANT");
+  return Concat(command, " --user ", name.uid, " ", IsInert(name.text) ? name.text : "-- NAME");
+}
+
+std::string PartialText(const std::vector<std::string>& unseen) {
+  if (unseen.empty()) return "";
+  return Printable("This view is partial. It lacks " + Join(unseen, "; and ") + ".");
+}
+
+std::string PartialParagraph(const std::vector<std::string>& unseen, const Palette& palette) {
+  return unseen.empty() ? ""
+                        : "\n" + palette.Paint(Style::kWarning, Paragraph(PartialText(unseen)));
+}
+
+void SetPartial(const std::vector<std::string>& unseen, Json* report) {
+  report->Set("partial", !unseen.empty()).Set("unseen", JsonArray(unseen, std::identity()));
 }
 
 Json ProcessJson(const Process& process) {
@@ -40,7 +126,8 @@ Json ProcessJson(const Process& process) {
       .Set("pid", process.pid)
       .Set("uid", process.uid)
       .Set("name", process.name)
-      .Set("client", process.client);
+      .Set("client", process.client)
+      .Set("identity", IdentityJson(process.who()));
 }
 
 Json LoanJson(const LoanEntry& loan) {

@@ -85,7 +85,7 @@ std::string Written(const DumpPiece& dump, bool json) {
   const DumpSource source = [&](std::optional<Sort>, const auto& take) { take(dump); };
   std::string text;
   const TextSink write = [&](std::string_view piece) { text += piece; };
-  json ? WriteDumpAsJson(source, write) : WriteDumpAsTable(source, {}, kLineWidth, write);
+  json ? WriteDumpAsJson(source, {}, write) : WriteDumpAsTable(source, {}, kLineWidth, write);
   return text;
 }
 std::string DumpAsTable(const DumpPiece& dump) { return Written(dump, false); }
@@ -144,21 +144,22 @@ TEST(Dump, TheWidestTableFitsATerminalAndCarriesNoEscape) {
   size_t column = 0;
   for (const char c : DumpAsTable(dump)) {
     column = c == '\n' ? 0 : column + 1;
-    ASSERT_LE(column, kLineWidth);
+    ASSERT_LE(column, kLineWidth) << DumpAsTable(dump);
     ASSERT_TRUE(c == '\n' || c >= ' ');
   }
 }
 
 TEST(Dump, JsonKeepsItsShape) {
-  const std::string owner = R"({"pid": 4194301, "uid": 1000, "name": "train", "client": 1)";
+  const std::string who = R"(, "identity": {"tenant": "", "own_pid": 0, "claimed": []})";
+  const std::string owner = R"({"pid": 4194301, "uid": 1000, "name": "train", "client": 1)" + who;
   const std::string head =
       R"(", "device": "cuda:0", "device_uuid": "GPU-01", "state": "live", "ended_ago": null, "owner": )" +
       owner;
   const std::string place = R"("base": 139637976727552, "size": 2097152, )";
   EXPECT_EQ(DumpAsJson(Example()),
             R"({"allocations": [{"id": "0000010000000001)" + head +
-                R"(}, "holders": [{"pid": 7, "uid": 0, "name": "serve", "client": 2, )" +
-                R"("views": 3}], "absent": [], )" + place +
+                R"(}, "holders": [{"pid": 7, "uid": 0, "name": "serve", "client": 2)" + who +
+                R"(, "views": 3}], "absent": [], )" + place +
                 R"("kind": "vmm", "names": [], "loans": []}], )" +
                 R"("ranges": [{"id": "0000010000000002)" + head +
                 R"(}, "holders": [], "absent": [], )" + place +
@@ -166,7 +167,8 @@ TEST(Dump, JsonKeepsItsShape) {
                 R"("events": [{"id": "0000010000000003", "device": "host", "device_uuid": "", )" +
                 R"("state": "live", "ended_ago": null, "owner": )" + owner +
                 R"(}, "holders": [], "absent": []}], "clients": [)" + owner +
-                R"(, "connected": true, "exports": 3, "holds": 0, "policies": []}]})" + "\n");
+                R"(, "connected": true, "exports": 3, "holds": 0, "policies": []}], )" +
+                R"("partial": false, "unseen": []})" + "\n");
 }
 
 TEST(Dump, OnlyAChunkIsEverUnwritten) {
@@ -183,7 +185,7 @@ TEST(Dump, OnlyAChunkIsEverUnwritten) {
     const TextSink write = [&](std::string_view text) {
       for (size_t at = 0; (at = text.find("vmm", at + 1)) != std::string_view::npos;) ++written;
     };
-    json ? WriteDumpAsJson(source, write) : WriteDumpAsTable(source, {}, kLineWidth, write);
+    json ? WriteDumpAsJson(source, {}, write) : WriteDumpAsTable(source, {}, kLineWidth, write);
     EXPECT_EQ(written, 3 * kObjectsPerChunk);
   }
 }

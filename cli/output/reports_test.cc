@@ -13,11 +13,12 @@ namespace {
 
 constexpr uint64_t kGibibyte = 1 << 30;
 
-// Two GPUs that are both cuda:0 to their owners, and 30 processes that each retain an allocation.
+// Two GPUs, and 30 processes that each retain an allocation.
 Usage Crowd(const std::string& name) {
   Usage usage{.devices = {{"cuda:0", "GPU-1a2b3c4d-5e", 30, 0, 30 * kGibibyte, 0},
-                          {"cuda:0", "GPU-9f8e7d6c-5b", 1, kGibibyte, 0, 0}},
-              .pinned_count = 300};
+                          {"cuda:1", "GPU-9f8e7d6c-5b", 1, kGibibyte, 0, 0}},
+              .pinned_count = 300,
+              .viewer = 1000};
   for (uint64_t i = 1; i <= 30; ++i) {
     const Process process{i, static_cast<int32_t>(4194000 + i), 1000, name};
     usage.clients.push_back({process, true, {{0, 0, kGibibyte, 0, kGibibyte}}, {9999, 1}});
@@ -62,22 +63,28 @@ TEST(Top, AShortScreenKeepsEachSectionAndCountsWhatItLeavesOut) {
 
 Retained: 30.0 GiB in 300 allocations, freed or orphaned but still held
   by 4194001 (serve) 1.0G, 4194002 (serve) 1.0G, 4194003 (serve) 1.0G +27
-  ID                DEVICE    SIZE  OWNER            FOR  HELD BY
-  0000000000000001  GPU-1a2b  1.0G  4194001 revoked  0 s  4194001 (serve) +2
-  0000000000000002  GPU-1a2b  1.0G  4194002 revoked  0 s  4194002 (serve) +2
+  ID                DEVICE  SIZE  OWNER            FOR  HELD BY
+  0000000000000001  cuda:0  1.0G  4194001 revoked  0 s  4194001 (serve) +2
+  0000000000000002  cuda:0  1.0G  4194002 revoked  0 s  4194002 (serve) +2
   and 298 more
 
-Devices: 1.0 GiB live, 0 B persistent
-  DEVICE    ALLOCATIONS  LIVE  RETAINED  PERSISTENT  UUID
-  GPU-1a2b           30     -     30.0G           -  GPU-1a2b3c4d
-  GPU-9f8e            1  1.0G         -           -  GPU-9f8e7d6c
+Devices: 1.0 GiB shared, 0 B persistent; see `peermap why --device`
+  DEVICE  SHARED  RETAINED  PERSISTENT  UUID
+  cuda:0       -     30.0G           -  GPU-1a2b3c4d
+  cuda:1    1.0G         -           -  GPU-9f8e7d6c
 
 Processes: 30; cache hits 99.9% overall
-      PID  DEVICE    EXPORTED  OPEN  IDLE  RETAINED   HITS  NOW  NAME
-  4194001  GPU-1a2b         -  1.0G     -      1.0G  99.9%    -  serve
-  4194002  GPU-1a2b         -  1.0G     -      1.0G  99.9%    -  serve
+      PID  DEVICE  EXPORTED  OPEN  IDLE  RETAINED   HITS  NOW  NAME
+  4194001  cuda:0         -  1.0G     -      1.0G  99.9%    -  serve
+  4194002  cuda:0         -  1.0G     -      1.0G  99.9%    -  serve
   and 28 more
 )");
+}
+
+TEST(Top, AProcessThatTakesTwoLinesCountsOnceAmongTheOmitted) {
+  const std::string name(30, 'x');
+  const std::string text = Text(UsageAsLines(Crowd(name), {.height = 19}));
+  EXPECT_TRUE(text.ends_with("\n           " + name + "\n  and 29 more\n")) << text;
 }
 
 TEST(Top, ATinyScreenStillListsPinnedMemory) {

@@ -2,11 +2,15 @@
 #include "cli/rpc/daemon_calls.h"
 
 #include <grpcpp/create_channel_posix.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <utility>
 
+#include "cli/node/processes.h"
+#include "cli/node/whole_gpu.h"
 #include "cli/rpc/wire.h"
+#include "common/base/version.h"
 #include "console/output/failure.h"
 #include "console/output/text.h"
 #include "console/process/daemon_socket.h"
@@ -23,12 +27,19 @@ struct DaemonConnection::Channel {
   std::chrono::nanoseconds timeout;
   std::function<void()> while_waiting;
   std::unique_ptr<Stub> stub;
+  std::optional<std::string> tenant;
+  Vantage vantage;
+  // The latest that the daemon has given.
+  std::optional<DaemonInfo> info;
 };
 
 // One gRPC call. It has at most one operation in progress at a time.
 class DaemonConnection::Call {
  public:
-  explicit Call(const Channel& channel) : channel_(channel) {}
+  explicit Call(const Channel& channel) : Call(channel, channel.tenant.value_or("*")) {}
+  Call(const Channel& channel, const std::string& tenant) : channel_(channel) {
+    if (!tenant.empty()) context_.AddMetadata("peermap-tenant", tenant);
+  }
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   ~Call() {
@@ -64,6 +75,42 @@ class DaemonConnection::Call {
     reader->Finish(&status, this);
     Await(Soon());
     Check(status);
+  }
+
+  using Asker = std::function<v1::Named(v1::SessionRequest)>;
+
+  // Joins as a client, for as long as `talk` runs. A refusal becomes a Failure.
+  void Converse(const std::function<void(const Asker&)>& talk) {
+    const auto stream = channel_.stub->AsyncSession(&context_, &queue_, this);
+    bool open = Await(Soon());
+    const auto finish = [&] {
+      grpc::Status status;
+      stream->Finish(&status, this);
+      Await(Soon());
+      Check(status);
+    };
+    const Asker ask = [&](v1::SessionRequest request) {
+      request.set_serial(1);
+      v1::SessionResponse response;
+      if (open) stream->Write(request, this);
+      open = open && Await(Soon());
+      if (open) stream->Read(&response, this);
+      open = open && Await(Soon());
+      if (!open) finish();
+      if (!open) throw Failure(kExitNoDaemon, channel_.daemon + " has stopped");
+      if (response.has_refusal())
+        throw Failure(ExitCodeOfStatus(response.refusal().code()), response.refusal().message());
+      return response.named();
+    };
+    v1::SessionRequest greeting;
+    greeting.mutable_hello()->set_min_version(internal::kMinProtocolVersion);
+    greeting.mutable_hello()->set_max_version(internal::kMaxProtocolVersion);
+    greeting.mutable_hello()->set_name("peermap");
+    ask(greeting);
+    talk(ask);
+    stream->WritesDone(this);
+    Await(Soon());
+    finish();
   }
 
  private:
@@ -127,20 +174,21 @@ class DaemonConnection::Call {
   grpc::ClientContext context_;
 };
 
-DaemonConnection::DaemonConnection(const std::string& socket, std::chrono::nanoseconds timeout,
+DaemonConnection::DaemonConnection(const DaemonAddress& address,
                                    std::function<void()> while_waiting) {
   // Connect directly, not through gRPC, to distinguish a missing daemon from a permission error and
   // to accept any path.
-  const int fd = ConnectToDaemon(socket).Release();
+  const int fd = ConnectToDaemon(address.socket).Release();
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
   // A fixed window bounds what a slow reader has in memory.
   arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 1 << 20);
-  channel_ =
-      std::make_unique<Channel>("the daemon at " + socket, timeout, std::move(while_waiting),
-                                v1::PeermapService::NewStub(grpc::CreateCustomInsecureChannelFromFd(
-                                    "localhost", fd, arguments)));
+  channel_ = std::make_unique<Channel>(
+      "the daemon at " + address.socket, address.timeout, std::move(while_waiting),
+      v1::PeermapService::NewStub(
+          grpc::CreateCustomInsecureChannelFromFd("localhost", fd, arguments)),
+      address.tenant, Vantage(address.timeout));
 }
 
 DaemonConnection::~DaemonConnection() = default;
@@ -148,12 +196,69 @@ DaemonConnection::~DaemonConnection() = default;
 DaemonInfo DaemonConnection::GetInfo() const {
   const auto info =
       Call(*channel_).Ask<v1::GetInfoResponse>(&Stub::AsyncGetInfo, v1::GetInfoRequest());
-  return {info.version(), info.pid(), info.instance(), info.tenant(), info.admin()};
+  channel_->vantage.SetDaemonsPidNamespace(info.pid_namespace());
+  DaemonInfo& made =
+      channel_->info.emplace(DaemonInfo{info.version(),
+                                        info.pid(),
+                                        info.instance(),
+                                        info.tenant(),
+                                        info.admin(),
+                                        {info.tenants().begin(), info.tenants().end()}});
+  if (info.hides_users())
+    made.unseen.emplace_back("other users, whom only the socket's admins see");
+  if (info.hides_sockets())
+    made.unseen.emplace_back(
+        "other tenants, which only the admins of the daemon's main socket see");
+  return made;
 }
 
-Usage DaemonConnection::GetUsage(const Filter& filter) const {
-  return FromWire(Call(*channel_).Ask<v1::GetUsageResponse>(
-      &Stub::AsyncGetUsage, FilterToWire<v1::GetUsageRequest>(filter)));
+Vantage& DaemonConnection::Orient() const {
+  if (!channel_->info) GetInfo();
+  channel_->vantage.ForgetProcesses();
+  return channel_->vantage;
+}
+
+Usage DaemonConnection::GetUsage(const UsageQuery& query) const {
+  const DaemonInfo info = GetInfo();
+  Vantage& vantage = Orient();
+  const bool is_whole = query.filter.pid == 0 && query.name.empty();
+  if (is_whole) vantage.monitor().Refresh();
+  const v1::GetUsageRequest request = ToWire(query, vantage);
+  Usage usage =
+      FromWire(Call(*channel_).Ask<v1::GetUsageResponse>(&Stub::AsyncGetUsage, request), vantage);
+  usage.viewer = geteuid();
+  usage.unseen = info.unseen;
+  if (is_whole) AddWholeGpus(vantage.monitor().Latest(), request.device(), LocalProcess, &usage);
+  SortUsage(&usage);
+  return usage;
+}
+
+std::vector<NameEntry> DaemonConnection::ListNames() const {
+  const DaemonInfo info = GetInfo();
+  Vantage& vantage = Orient();
+  std::vector<std::string> tenants = info.tenants;
+  tenants.push_back(info.tenant);
+  std::ranges::sort(tenants);
+  if (channel_->tenant) tenants = {channel_->tenant->empty() ? info.tenant : *channel_->tenant};
+  std::vector<NameEntry> names;
+  for (const std::string& tenant : tenants) {
+    Call(*channel_, tenant).Converse([&](const Call::Asker& ask) {
+      v1::SessionRequest request;
+      request.mutable_list_names()->set_details(true);
+      for (v1::Named page; !(page = ask(request)).names().empty();) {
+        std::ranges::move(FromWire(page, tenant, vantage), std::back_inserter(names));
+        *request.mutable_list_names()->mutable_after() = page.names().rbegin()->name();
+      }
+    });
+  }
+  return names;
+}
+
+void DaemonConnection::RemoveName(const NameKey& name) const {
+  v1::SessionRequest request;
+  request.mutable_remove_name()->mutable_name()->set_text(name.text);
+  request.mutable_remove_name()->mutable_name()->set_user(name.uid);
+  Call(*channel_, name.tenant).Converse([&](const Call::Asker& ask) { ask(request); });
 }
 
 std::string DaemonConnection::GetMetrics() const {
@@ -164,29 +269,32 @@ std::string DaemonConnection::GetMetrics() const {
 
 void DaemonConnection::Dump(const DumpQuery& query,
                             const std::function<void(DumpPiece)>& take) const {
+  Vantage& vantage = Orient();
   Call(*channel_).Stream<v1::DumpResponse>(
-      &Stub::AsyncDump, ToWire(query), /*endless=*/false,
-      [&](const v1::DumpResponse& response) { take(FromWire(response)); });
+      &Stub::AsyncDump, ToWire(query, vantage), /*endless=*/false,
+      [&](const v1::DumpResponse& response) { take(FromWire(response, vantage)); });
 }
 
 std::vector<Process> DaemonConnection::Revoke(uint64_t id) const {
   v1::RevokeRequest request;
   request.set_id(id);
-  return FromWire(Call(*channel_).Ask<v1::RevokeResponse>(&Stub::AsyncRevoke, request).holders());
+  Vantage& vantage = Orient();
+  return FromWire(Call(*channel_).Ask<v1::RevokeResponse>(&Stub::AsyncRevoke, request), vantage);
 }
 
 void DaemonConnection::WatchChanges(const Filter& filter,
                                     const std::function<void(const Changes&)>& take) const {
+  const v1::WatchChangesRequest request = ToWire(filter, Orient());
   Call(*channel_).Stream<v1::WatchChangesResponse>(
-      &Stub::AsyncWatchChanges, FilterToWire<v1::WatchChangesRequest>(filter), /*endless=*/true,
-      [&](const v1::WatchChangesResponse& response) { take(FromWire(response)); });
+      &Stub::AsyncWatchChanges, request, /*endless=*/true,
+      [&](const v1::WatchChangesResponse& response) { take(FromWire(response, Orient())); });
   throw Failure(kExitNoDaemon, channel_->daemon + " has stopped");
 }
 
 DaemonInfo FetchInfoApart(const std::string& socket, std::chrono::nanoseconds timeout) {
   constexpr std::chrono::seconds kStartUp{30};
   Worker caller({"the call to the daemon", timeout + kStartUp}, [&](const Link& parent) {
-    const DaemonInfo info = DaemonConnection(socket, timeout).GetInfo();
+    const DaemonInfo info = DaemonConnection({socket, timeout}).GetInfo();
     parent.SendText(info.version);
     parent.Send(info.pid);
   });

@@ -6,14 +6,18 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "cli/rpc/change.h"
 #include "cli/rpc/dump.h"
+#include "cli/rpc/name.h"
 #include "cli/rpc/usage.h"
 
 namespace peermap::cli {
+
+class Vantage;
 
 struct DaemonInfo {
   std::string version;
@@ -21,20 +25,35 @@ struct DaemonInfo {
   std::string instance;
   std::string tenant;
   bool admin = false;
+  // Those that the caller can reach through this socket.
+  std::vector<std::string> tenants;
+  // What the daemon hides from the caller, each as a phrase.
+  std::vector<std::string> unseen;
+};
+
+struct DaemonAddress {
+  std::string socket;
+  // It applies to each response, so the reader of a stream may be slow.
+  std::chrono::nanoseconds timeout{};
+  // The only tenant to ask about. By default the calls cover all that the caller can reach.
+  std::optional<std::string> tenant;
 };
 
 // Constructing a connection starts gRPC's threads, so the process must not start a worker
 // afterwards. The connection never reconnects.
 class DaemonConnection {
  public:
-  // `timeout` applies to each response, so the reader of a stream may be slow. `while_waiting` is
-  // called many times a second during a wait, and may throw.
-  DaemonConnection(const std::string& socket, std::chrono::nanoseconds timeout,
-                   std::function<void()> while_waiting = nullptr);
+  // `while_waiting` is called many times a second during a wait, and may throw.
+  explicit DaemonConnection(const DaemonAddress& address,
+                            std::function<void()> while_waiting = nullptr);
   ~DaemonConnection();
 
   DaemonInfo GetInfo() const;
-  Usage GetUsage(const Filter& filter) const;
+  // The result is sorted. Unless the query is for one process or name, it covers the whole GPUs.
+  Usage GetUsage(const UsageQuery& query) const;
+  // Sorted by tenant, user and text.
+  std::vector<NameEntry> ListNames() const;
+  void RemoveName(const NameKey& name) const;
   std::string GetMetrics() const;
 
   // Objects come in the order of their ids.
@@ -50,6 +69,9 @@ class DaemonConnection {
  private:
   struct Channel;
   class Call;
+
+  // Makes the PIDs of the next answer the caller's.
+  Vantage& Orient() const;
 
   std::unique_ptr<Channel> channel_;
 };

@@ -4,17 +4,39 @@
 
 #include <chrono>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "common/protocol/facts.h"
+
 namespace peermap::cli {
 
+inline constexpr uint32_t kUnknownUser = ~uint32_t{0};
+
+struct Identity {
+  std::string tenant;
+  // The PID that the process says it has in its own PID namespace.
+  int32_t own_pid = 0;
+  internal::Facts facts;
+};
+
 struct Process {
+  // 0 for a process that does not use peermap.
   uint64_t client = 0;
-  int32_t pid = 0;  // 0 if the daemon cannot see the process.
+  // In the caller's PID namespace; 0 if the process cannot be found from there.
+  int32_t pid = 0;
   uint32_t uid = 0;
-  std::string name;  // Chosen by the process.
+  // Chosen by the process.
+  std::string name;
+  // It may be null.
+  std::shared_ptr<const Identity> identity;
+
+  const Identity& who() const {
+    static const auto* const kNobody = new Identity;
+    return identity ? *identity : *kNobody;
+  }
 };
 
 struct Holder {

@@ -40,17 +40,19 @@ void SortUsage(Usage* usage) {
     return std::tie(device.device, device.device_uuid);
   };
   std::ranges::sort(usage->devices, {}, key);
+  const auto renumber = [&](size_t& device) {
+    device = std::ranges::lower_bound(usage->devices, key(unsorted.at(device)), {}, key) -
+             usage->devices.begin();
+  };
   for (ClientUsage& client : usage->clients) {
-    for (Share& share : client.shares) {
-      share.device =
-          std::ranges::lower_bound(usage->devices, key(unsorted.at(share.device)), {}, key) -
-          usage->devices.begin();
-    }
+    for (Share& share : client.shares) renumber(share.device);
     std::ranges::sort(client.shares, {}, &Share::device);
   }
+  for (Cause& cause : usage->causes) renumber(cause.device);
+  std::ranges::stable_sort(usage->causes, std::greater(), &Cause::bytes);
   std::ranges::sort(usage->clients, {}, [](const ClientUsage& client) {
     const uint64_t bytes = client.Sum(&Share::exported_bytes) + client.Sum(&Share::open_bytes) +
-                           client.Sum(&Share::idle_bytes);
+                           client.Sum(&Share::idle_bytes) + client.Sum(&Share::private_bytes);
     return std::tuple(~client.Sum(&Share::pinned_bytes), ~bytes, client.process.pid,
                       client.process.client);
   });

@@ -4,23 +4,6 @@
 
 namespace peermap::cli {
 
-ExitCode ExitCodeOf(const Error& error) {
-  switch (error.code()) {
-    case PEERMAP_INVALID_ARGUMENT:
-      return kExitUsage;
-    case PEERMAP_UNAVAILABLE:
-      return kExitNoDaemon;
-    case PEERMAP_TIMEOUT:
-      return kExitTimeout;
-    case PEERMAP_NOT_FOUND:
-      return kExitNoObject;
-    case PEERMAP_DENIED:
-      return kExitDenied;
-    default:
-      return kExitFailed;
-  }
-}
-
 int WithClient(const CommonOptions& options, const std::function<int(const Client&)>& body) {
   const std::string socket = options.Socket();
   // Connect directly first, so that a missing daemon gives the same message as in other
@@ -29,7 +12,7 @@ int WithClient(const CommonOptions& options, const std::function<int(const Clien
   try {
     return body(Client::Connect({.socket = socket, .timeout = options.timeout}));
   } catch (const Error& error) {
-    throw Failure(ExitCodeOf(error), error.what());
+    throw Failure(ExitCodeOfStatus(error.code()), error.what());
   }
 }
 
@@ -38,7 +21,7 @@ int WithStartedClient(const CommonOptions& options, const std::function<int(cons
   try {
     return body(Client::Connect({.timeout = options.timeout, .autostart = true}));
   } catch (const Error& error) {
-    throw Failure(ExitCodeOf(error), error.what());
+    throw Failure(ExitCodeOfStatus(error.code()), error.what());
   }
 }
 

@@ -10,8 +10,6 @@
 
 namespace peermap::cli {
 
-ExitCode ExitCodeOf(const Error& error);
-
 // Runs `body` with a connected client, and returns its result. An Error becomes a Failure.
 int WithClient(const CommonOptions& options, const std::function<int(const Client&)>& body);
 // The same, but it starts the user's daemon if no socket is named and none is running.

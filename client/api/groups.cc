@@ -15,10 +15,12 @@ peermap_status peermap_group_join(peermap_client client, const char* name,
     PEERMAP_TRY(CheckGiven(name, "the name"));
     PEERMAP_TRY(CheckGiven(group, "the output"));
     PEERMAP_LET(const auto given, ReadOptions(options));
-    Group::Terms terms{.name = name,
-                       .job = given.job != nullptr ? Concat(given.job, "\n") : CurrentJob(),
-                       .membership = {given.rank, given.size}};
-    if (given.size == 0 && given.rank == 0) {
+    const bool by_launcher = given.size == 0 && given.rank == 0;
+    Group::Terms terms{
+        .name = name,
+        .job = given.job != nullptr ? Concat(given.job, "\n") : CurrentJob(by_launcher),
+        .membership = {given.rank, given.size}};
+    if (by_launcher) {
       PEERMAP_LET(terms.membership, CurrentMembership());
     }
     terms.end.policy = policy;

@@ -10,6 +10,7 @@
 #include "client/backend/backend.h"
 #include "client/transport/messages.h"
 #include "common/base/version.h"
+#include "common/os/process_facts.h"
 #include "common/os/socket_path.h"
 
 namespace peermap::internal {
@@ -78,27 +79,20 @@ Status OpenLink(Session& session, const OwnPage& page, bool resuming, const Sess
   return {};
 }
 
-// The ranks of an MPI job all run the same program, so their numbers tell them apart.
-std::string ProcessName() {
-  for (const char* variable : {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK"}) {
-    const char* rank = std::getenv(variable);
-    if (rank != nullptr) return Concat("rank ", rank, " of ", program_invocation_short_name);
-  }
-  return program_invocation_short_name;
-}
-
 Status Shake(Session* session, const std::string& path, const OwnPage& page, const Welcome& earlier,
              const Session::GoOn& go_on) {
   const auto connect = [&](Deadline /*slice*/) { return ConnectSocket(path); };
   PEERMAP_LET(Descriptor socket, InSlices(go_on, connect));
   PEERMAP_LET(session->stream, GrpcStream::Open(std::move(socket), kSessionMethod));
-  session->stream->Send(EncodeRequest(1, Hello{.min_version = kMinProtocolVersion,
-                                               .max_version = kMaxProtocolVersion,
-                                               .name = Printable(ProcessName()),
-                                               .own_pid = getpid(),
-                                               .shm_id = SharedMemoryFolderId(),
-                                               .client = earlier.client,
-                                               .key = earlier.key}));
+  Hello hello{.min_version = kMinProtocolVersion,
+              .max_version = kMaxProtocolVersion,
+              .name = Printable(program_invocation_short_name),
+              .own_pid = getpid(),
+              .shm_id = SharedMemoryFolderId(),
+              .client = earlier.client,
+              .key = earlier.key};
+  if (earlier.client == 0) hello.facts = std::make_shared<Facts>(OwnFacts());
+  session->stream->Send(EncodeRequest(1, hello));
   const Result<Welcome> welcome =
       InSlices(go_on, [&](Deadline slice) { return AwaitWelcome(*session->stream, slice); });
   PEERMAP_TRY(welcome.status().While("cannot connect to ", Printable(path)));

@@ -8,8 +8,9 @@
 
 namespace peermap::internal {
 
-// An id that all of a job's processes on this node share, and that differs between jobs.
-std::string CurrentJob();
+// An id that all of a job's processes on this node share, and that differs between jobs. Slurm's
+// step counts only if its tasks are the ranks, since one task may run many jobs of its own.
+std::string CurrentJob(bool uses_launchers_ranks);
 
 struct Membership {
   int rank = 0;

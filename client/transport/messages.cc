@@ -57,6 +57,12 @@ struct RequestWriter {
     peermap_v1_Hello_set_shm_id(wire, hello.shm_id);
     peermap_v1_Hello_set_client(wire, hello.client);
     if (hello.client != 0) peermap_v1_Hello_set_key(wire, ToUpb(AsBytes(hello.key)));
+    if (!hello.facts) return;
+    hello.facts->ForEach([&](const char* word, const Facts::Fact& fact) {
+      auto* added = Made(peermap_v1_Hello_add_facts(wire, arena));
+      peermap_v1_Fact_set_key(added, ToUpb(word));
+      peermap_v1_Fact_set_value(added, ToUpb(fact.value));
+    });
   }
   void operator()(const Ping& /*ping*/) const {
     Made(peermap_v1_SessionRequest_mutable_ping(request, arena));

@@ -98,6 +98,7 @@ struct GetName {
 };
 struct ListNames {
   Name after;
+  bool details = false;
 };
 struct PutMetadata {
   uint64_t offset = 0;
@@ -156,6 +157,14 @@ struct DropStake {
   bool untouched = false;
 };
 
+struct NameDetails {
+  Uuid device_uuid{};
+  // Null if it is not known.
+  std::shared_ptr<const Process> publisher;
+  int64_t age = 0;
+  int64_t idle = 0;
+};
+
 struct Named {
   std::vector<NameInfo> names;
   StakeKind taken = StakeKind::kNone;
@@ -163,6 +172,7 @@ struct Named {
   std::shared_ptr<const Contents> contents;
   Metadata metadata;
   bool must_pause = false;
+  std::vector<NameDetails> details;
 };
 struct NameNotice {
   StakeId stake = 0;

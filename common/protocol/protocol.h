@@ -6,12 +6,14 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "common/base/status.h"
 #include "common/protocol/backends.h"
+#include "common/protocol/facts.h"
 
 namespace peermap::internal {
 
@@ -118,6 +120,9 @@ struct Process {
   int32_t pid = 0;
   uint32_t uid = 0;
   std::string name;
+  std::string tenant;
+  int32_t own_pid = 0;
+  Facts facts;
 };
 
 struct Hello {
@@ -128,6 +133,8 @@ struct Hello {
   uint64_t shm_id = 0;
   ClientId client = 0;
   Secret key;
+  // On the heap, so that it does not make every request larger. It may be null.
+  std::shared_ptr<const Facts> facts;
 };
 struct Ping {};
 struct Register {

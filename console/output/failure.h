@@ -41,6 +41,8 @@ class Failure : public std::runtime_error {
 int ExitCodeOrReport(const char* program, const std::function<int()>& body);
 
 ExitCode CodeOf(const std::exception& error);
+// For a peermap_status, or the protocol's Code, which has the same numbers.
+ExitCode ExitCodeOfStatus(int status);
 
 inline std::string ErrorText(int error) { return std::generic_category().message(error); }
 

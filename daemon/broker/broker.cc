@@ -8,12 +8,12 @@
 
 namespace peermap::internal {
 
-Broker::Broker(RuntimeFolder& folder, EventLoop& loop, const Policy& policy,
-               NameRecorder::Keep keep, std::function<void()> needs_repair)
+Broker::Broker(RuntimeFolder& folder, EventLoop& loop, const std::string& tenant,
+               const Policy& policy, NameRecorder::Keep keep, std::function<void()> needs_repair)
     : folder_(folder),
       client_store_(folder.clients()),
       recorder_(folder, std::move(keep), std::move(needs_repair)),
-      registry_(policy, &recorder_),
+      registry_(policy, &recorder_, tenant),
       liveness_(client_store_, loop, timers_, Locked(), *this),
       descriptors_(registry_, client_store_, liveness_, loop, Locked()),
       watchers_(registry_.changes()),

@@ -64,8 +64,8 @@ class Broker : private Liveness::Listener {
   };
 
   // `keep` and `needs_repair` are passed to the NameRecorder, which calls them under the lock.
-  Broker(RuntimeFolder& folder, EventLoop& loop, const Policy& policy, NameRecorder::Keep keep,
-         std::function<void()> needs_repair);
+  Broker(RuntimeFolder& folder, EventLoop& loop, const std::string& tenant, const Policy& policy,
+         NameRecorder::Keep keep, std::function<void()> needs_repair);
 
   // ---- records.cc ----
 

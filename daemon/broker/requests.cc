@@ -1,4 +1,5 @@
 // The requests of the Session stream, and revocations.
+#include "common/os/process_facts.h"
 #include "common/os/random.h"
 #include "daemon/broker/broker.h"
 #include "daemon/runtime/headroom.h"
@@ -52,14 +53,22 @@ struct Subject {
   uint64_t bytes = 0;
 };
 
+// Replaces the process's claims with the kernel's word, where there is one.
+void VerifyFacts(const Credentials& caller, Hello* hello) {
+  Facts facts = hello->facts && hello->client == 0 ? *hello->facts : Facts();
+  facts.Correct(FactsOfCgroups(ReadProcFile(caller.pid, "cgroup")));
+  hello->facts = std::make_shared<Facts>(std::move(facts));
+}
+
 }  // namespace
 
 void Broker::Handle(SessionStream& stream, uint64_t serial, Request request) {
   const Subject subject = Subject::Of(request);
+  auto* hello = std::get_if<Hello>(&request);
+  if (hello != nullptr) VerifyFacts(stream.credentials_, hello);
   const RequestLock lock(*this);
   const ClientId client = stream.client_;
   std::optional<Response> response;
-  const auto* hello = std::get_if<Hello>(&request);
   if ((hello != nullptr) != (client == 0)) {
     response = {.body = Fail(Code::kInvalidArgument, "a stream starts with one Hello")};
   } else if (hello != nullptr) {
@@ -97,7 +106,7 @@ Response Broker::Greet(SessionStream& stream, const Hello& hello) {
   streams_[client] = &stream;
   stream.client_ = client;
   Log(Level::kDebug, "client ", Hex(client, 6), hello.client == 0 ? " joined" : " is back", ": ",
-      Describe(credentials));
+      Describe(*registry_.clients().at(client).process));
   return {.body = *welcome};
 }
 

@@ -16,7 +16,8 @@ constexpr int kUsageError = 2;
 
 constexpr const char* kFooter =
     R"(Each setting and quota is also a variable, such as PEERMAP_LOG_LEVEL, and a key
-of the file. A flag beats a variable, which beats the file.
+of the file, which peermapd.conf(5) describes. A flag beats a variable, which
+beats the file.
 
 Examples:
   peermapd                                   serve until SIGTERM

@@ -2,8 +2,8 @@
 
 #include <sys/sysinfo.h>
 
+#include <algorithm>
 #include <filesystem>
-#include <tuple>
 
 #include "common/os/socket_path.h"
 #include "daemon/config/values.h"
@@ -26,23 +26,58 @@ Setting Define(Setting setting, Field field, Read read, Show show) {
 
 std::string AsItIs(const std::string& text) { return text; }
 
+// A limit that may be "none".
+template <typename Field>
+Setting DefineLimit(const std::string& key, const char* help, Field field) {
+  const bool size = key.find("-bytes-") != std::string::npos;
+  const auto read = [size](std::string_view text) -> Result<std::optional<size_t>> {
+    if (MeansNone(text)) return std::nullopt;
+    PEERMAP_LET(const size_t limit, size ? ReadSize(text) : ReadCount(text));
+    return limit;
+  };
+  const auto show = [size](std::optional<size_t> limit) -> std::string {
+    if (!limit) return "none";
+    return size ? ShowSize(*limit) : ShowCount(*limit);
+  };
+  return Define({key, size ? "SIZE" : "N", help, true}, field, read, show);
+}
+
+std::string KeyOfTotal(const Quota& quota) { return Concat("max-", quota.name, "-per-tenant"); }
+
 void AddQuotas(std::vector<Setting>& settings) {
-  for (const auto& [name, limit, help] :
-       {std::tuple("connections", &Limits::connections, "Connections, and clients"),
-        std::tuple("objects", &Limits::objects, "Exported allocations, ranges and events"),
-        std::tuple("holds", &Limits::holds, "Objects held, summed over clients"),
-        std::tuple("descriptors", &Limits::descriptors, "Descriptors of exported objects"),
-        std::tuple("notices", &Limits::notices, "Notices that clients have not read"),
-        std::tuple("reports", &Limits::reports, "Watches, and calls for usage or metrics"),
-        std::tuple("persistent-bytes", &Limits::persistent_bytes, "Memory of persistent names"),
-        std::tuple("persistent-host-bytes", &Limits::persistent_host_bytes,
-                   "The same, of host memory (default: half the RAM)"),
-        std::tuple("metadata-bytes", &Limits::metadata_bytes, "The metadata of names")}) {
+  for (const auto& [limit, name, help] : kQuotas) {
     const bool size = std::string_view(name).ends_with("bytes");
     settings.push_back(Define(
         {Concat("max-", name, "-per-user"), size ? "SIZE" : "N", help, true},
         [limit](Place place) -> auto& { return place.tenant.policy.limits.*limit; },
         size ? ReadSize : ReadCount, size ? ShowSize : ShowCount));
+  }
+  for (size_t i = 0; i < kQuotas.size(); ++i) {
+    settings.push_back(
+        DefineLimit(KeyOfTotal(kQuotas.at(i)), "The total of all users",
+                    [i](Place place) -> auto& { return place.tenant.policy.totals.limits.at(i); }));
+  }
+  settings.push_back(DefineLimit(
+      "max-persistent-bytes-per-gpu", "A tenant's persistent memory on each GPU",
+      [](Place place) -> auto& { return place.tenant.policy.totals.persistent_bytes_per_gpu; }));
+  settings.push_back(Define(
+      {"max-name-idle-time", "TIME", "Remove a persistent name that is unused this long", true},
+      [](Place place) -> auto& { return place.tenant.policy.lifetimes.longest_idle; },
+      ReadTimeOrNever, ShowTimeOrNever));
+  settings.push_back(Define(
+      {"max-name-lifetime", "TIME", "Remove a persistent name this long after its publish", true},
+      [](Place place) -> auto& { return place.tenant.policy.lifetimes.longest_life; },
+      ReadTimeOrNever, ShowTimeOrNever));
+}
+
+// A pod can choose its user, so by default a whole tenant gets no more than one of its users.
+void SetDefaultTotals(const std::vector<Assignment>& assignments, TenantSettings& tenant) {
+  for (size_t i = 0; i < kQuotas.size(); ++i) {
+    const auto sets_it = [&, key = KeyOfTotal(kQuotas.at(i))](const Assignment& one) {
+      return one.key == key && (one.tenant.empty() || one.tenant == tenant.name);
+    };
+    if (std::ranges::any_of(assignments, sets_it)) continue;
+    tenant.policy.totals.limits.at(i) = tenant.policy.limits.*kQuotas.at(i).limit;
   }
 }
 
@@ -176,11 +211,14 @@ Result<Settings> MakeSettings(const std::vector<Assignment>& assignments, size_t
   for (size_t i = 0; i < settings.tenants.size(); ++i) {
     TenantSettings& tenant = settings.tenants[i];
     tenant.policy.limits = main.policy.limits;
+    tenant.policy.totals = main.policy.totals;
+    tenant.policy.lifetimes = main.policy.lifetimes;
     bool read = true;
     for (const Assignment& assignment : assignments) {
       if (assignment.tenant != tenant.name) continue;
       read &= note(assignment.origin, Assign(assignment, {settings, tenant}));
     }
+    if (!tenant.name.empty()) SetDefaultTotals(assignments, tenant);
     if (read) note(origins[i], CheckSocket(settings, tenant));
   }
   if (!mistakes.empty()) return Fail(Code::kInvalidArgument, mistakes);

@@ -35,6 +35,18 @@ max-reports-per-user = 6
 max-persistent-bytes-per-user = 4GiB
 max-persistent-host-bytes-per-user = 2GiB
 max-metadata-bytes-per-user = 1000
+max-connections-per-tenant = none
+max-objects-per-tenant = none
+max-holds-per-tenant = none
+max-descriptors-per-tenant = none
+max-notices-per-tenant = none
+max-reports-per-tenant = none
+max-persistent-bytes-per-tenant = 8GiB
+max-persistent-host-bytes-per-tenant = none
+max-metadata-bytes-per-tenant = none
+max-persistent-bytes-per-gpu = none
+max-name-idle-time = never
+max-name-lifetime = 3600s
 
 [tenant team-a]
 socket = /run/a#1/peermap.sock
@@ -49,6 +61,18 @@ max-reports-per-user = 6
 max-persistent-bytes-per-user = 1536MiB
 max-persistent-host-bytes-per-user = 1GiB
 max-metadata-bytes-per-user = 1000
+max-connections-per-tenant = 2
+max-objects-per-tenant = 40
+max-holds-per-tenant = none
+max-descriptors-per-tenant = 4
+max-notices-per-tenant = 5
+max-reports-per-tenant = 6
+max-persistent-bytes-per-tenant = 3GiB
+max-persistent-host-bytes-per-tenant = 1GiB
+max-metadata-bytes-per-tenant = 1000
+max-persistent-bytes-per-gpu = 1GiB
+max-name-idle-time = 600s
+max-name-lifetime = never
 )";
 
 TEST(Settings, ReadBackAsTheyAreShown) {
@@ -83,6 +107,18 @@ TEST(Settings, TenantsInheritQuotasButNoAdminsAndShareTheDescriptors) {
   EXPECT_TRUE(settings.tenants[1].policy.admins.empty());
   EXPECT_EQ(settings.tenants[1].policy.limits.holds, 9);
   EXPECT_EQ(settings.tenants[1].policy.limits.descriptors, 250);
+}
+
+TEST(Settings, ATenantsTotalIsItsQuotaForOneUserUnlessItIsSet) {
+  const std::string text =
+      ConfigText(ValueOf(Read("max-holds-per-tenant = none\nmax-name-idle-time = 1h\n[tenant "
+                              "a]\nsocket = /a\nmax-objects-per-user = 9\n")));
+  const size_t tenant = text.find("[tenant a]");
+  EXPECT_LT(text.find("max-objects-per-tenant = none"), tenant);
+  for (const char* line : {"max-objects-per-tenant = 9\n", "max-holds-per-tenant = none\n",
+                           "max-name-idle-time = 3600s\n"}) {
+    EXPECT_NE(text.find(line, tenant), std::string::npos) << line;
+  }
 }
 
 TEST(Settings, MetricsAreOnLoopbackUnlessAnAddressSaysOtherwise) {

@@ -36,11 +36,6 @@ std::optional<Number> ReadNumber(std::string_view text) {
   return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
 }
 
-bool MeansNone(std::string_view text) {
-  const std::string word = Lower(text);
-  return word.empty() || word == "none" || word == "off" || word == "never";
-}
-
 // Guesses what the text meant: its number, followed by the most similar of `units`. Returns
 // `example` if `fits` rejects the guess.
 std::string NearestQuantity(std::string_view text, const std::vector<std::string>& units,
@@ -97,6 +92,11 @@ struct Accounts {
 // NOLINTEND(concurrency-mt-unsafe)
 
 }  // namespace
+
+bool MeansNone(std::string_view text) {
+  const std::string word = Lower(text);
+  return word.empty() || word == "none" || word == "off" || word == "never";
+}
 
 std::vector<std::string> Split(std::string_view text, std::string_view separators) {
   std::vector<std::string> words;

@@ -19,6 +19,9 @@ std::string Nearest(std::string_view text, const std::vector<std::string>& words
 // Returns the error `"TEXT" is no WHAT; did you mean NEAREST?`.
 Status Misread(std::string_view text, std::string_view what, std::string_view nearest);
 
+// Whether the text is "none", "off", "never" or empty.
+bool MeansNone(std::string_view text);
+
 Result<size_t> ReadCount(std::string_view text);
 std::string ShowCount(size_t count);
 

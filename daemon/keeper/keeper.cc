@@ -206,7 +206,8 @@ class Keeper {
     const Status started =
         Spawn(Concat("/proc/self/fd/", kProgram),
               {"peermapd", "--detach", "--stand-in", "--config", "/dev/stdin"},
-              {{STDIN_FILENO, stand_in_[1]->get()}, {kProgram, stand_in_[0]->get()}});
+              {{STDIN_FILENO, stand_in_[1]->get()}, {kProgram, stand_in_[0]->get()}})
+            .status();
     if (!started.ok()) Log(Level::kError, started.message());
     stand_in_pause_ = std::min(2 * stand_in_pause_, kSlowestStandIn);
     stand_in_at_ = Deadline::In(stand_in_pause_);

@@ -12,6 +12,7 @@
 #include "common/os/socket_path.h"
 #include "common/protocol/frame.h"
 #include "daemon/keeper/keeper_socket.h"
+#include "daemon/keeper/slurm_step.h"
 #include "daemon/keeper/spawn.h"
 #include "daemon/runtime/log.h"
 #include "daemon/service/takeover.h"
@@ -144,7 +145,32 @@ Status Keepers::Adopt(const std::string& name, Descriptor connection, bool is_ne
   return {};
 }
 
+Status Keepers::StartKeeperInSlurmStep() {
+  std::string name;
+  Descriptor connection;
+  PEERMAP_LET(const std::set<std::string> earlier, folder_.List());
+  const auto listens = [&] {
+    const Result<std::set<std::string>> files = folder_.List();
+    for (const std::string& file : files.ok() ? *files : earlier) {
+      if (!KeeperSocket::IsName(file) || earlier.contains(file)) continue;
+      Result<Descriptor> made = KeeperSocket::Connect(folder_, name = file);
+      if (made.ok()) connection = std::move(*made);
+      return made.ok();
+    }
+    return false;
+  };
+  PEERMAP_TRY(StartSlurmStep(terms_.main_socket, listens));
+  return Adopt(name, std::move(connection), true);
+}
+
 Status Keepers::StartKeeper() {
+  if (terms_.ends_with_slurm_step && !std::exchange(tried_slurm_step_, true)) {
+    const Status moved = StartKeeperInSlurmStep();
+    if (moved.ok()) return {};
+    Log(Level::kWarning,
+        "persistent memory will end with this Slurm step, since the daemon cannot ",
+        "get a step of its own: ", moved.message());
+  }
   PEERMAP_LET(KeeperSocket socket, KeeperSocket::Listen(folder_));
   Result<Descriptor> connection = KeeperSocket::Connect(folder_, socket.name);
   const Descriptor null = OpenPath("/dev/null", O_RDWR);
@@ -162,7 +188,8 @@ Status Keepers::StartKeeper() {
                      {STDOUT_FILENO, null.get()},
                      {STDERR_FILENO, null.get()},
                      {kKeeperListener, socket.listener.get()},
-                     {kKeeperLifeline, lifeline.get()}});
+                     {kKeeperLifeline, lifeline.get()}})
+                  .status();
   }
   // Close the daemon's copy, so that the connection ends if the keeper dies.
   socket.listener = {};

@@ -27,6 +27,8 @@ class Keepers {
     std::string main_socket;
     // Whether the daemon may start a keeper.
     bool spawns = true;
+    // Whether a keeper needs a step of its own; see slurm_step.h.
+    bool ends_with_slurm_step = false;
     // The settings of a stand-in. Null for no stand-in.
     SharedDescriptor settings;
     // The writing end of kKeeperLifeline, or null.
@@ -78,12 +80,14 @@ class Keepers {
   // Makes that keeper hold exactly the descriptors in `wanted_`.
   Status Adopt(const std::string& name, Descriptor connection, bool is_new);
   Status StartKeeper();
+  Status StartKeeperInSlurmStep();
 
   EventLoop& loop_;
   const std::function<void()> lost_;
   Terms terms_;
   Folder folder_;
   bool active_ = false;
+  bool tried_slurm_step_ = false;
   std::map<KeptKey, SharedDescriptor> wanted_;
   std::list<Link> links_;
   // Keepers that have failed to answer. They still hold most of the memory, so they are dismissed

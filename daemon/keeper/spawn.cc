@@ -11,8 +11,8 @@
 
 namespace peermap::internal {
 
-Status Spawn(const std::string& program, std::vector<std::string> arguments,
-             const std::map<int, int>& descriptors) {
+Result<pid_t> Spawn(const std::string& program, std::vector<std::string> arguments,
+                    const std::map<int, int>& descriptors) {
   std::vector<char*> words;
   words.reserve(arguments.size() + 1);
   for (std::string& argument : arguments) words.push_back(argument.data());
@@ -41,11 +41,12 @@ Status Spawn(const std::string& program, std::vector<std::string> arguments,
   sigemptyset(&none);
   posix_spawnattr_setsigmask(&attributes, &none);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSID);
+  pid_t pid = 0;
   const int error =
-      posix_spawn(nullptr, program.c_str(), &actions, &attributes, words.data(), variables.data());
+      posix_spawn(&pid, program.c_str(), &actions, &attributes, words.data(), variables.data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
-  if (error == 0) return {};
+  if (error == 0) return pid;
   return SystemFailure(Concat("cannot start ", arguments[0]), error,
                        error == EAGAIN ? Code::kExhausted : Code::kInternal);
 }

@@ -1,6 +1,8 @@
 #ifndef PEERMAP_DAEMON_KEEPER_SPAWN_H_
 #define PEERMAP_DAEMON_KEEPER_SPAWN_H_
 
+#include <sys/types.h>
+
 #include <map>
 #include <string>
 #include <vector>
@@ -11,8 +13,8 @@ namespace peermap::internal {
 
 // Starts a program in a session of its own, with no signal blocked and none of peermap's variables.
 // `descriptors` maps each number in the child to a descriptor of this process.
-Status Spawn(const std::string& program, std::vector<std::string> arguments,
-             const std::map<int, int>& descriptors);
+Result<pid_t> Spawn(const std::string& program, std::vector<std::string> arguments,
+                    const std::map<int, int>& descriptors);
 
 }  // namespace peermap::internal
 

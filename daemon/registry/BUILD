@@ -42,7 +42,10 @@ cc_test(
 cc_test(
     name = "registry_test",
     size = "small",
-    srcs = ["testing/registry_test.cc"],
+    srcs = [
+        "testing/limits_test.cc",
+        "testing/registry_test.cc",
+    ],
     deps = [
         ":registry",
         "//common:status_testing",

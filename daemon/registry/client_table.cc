@@ -17,8 +17,16 @@ bool ClientEntry::IsAdmitted(uint32_t user, const Access& access) const {
 }
 
 std::string Describe(const Process& process) {
-  return Concat("PID ", process.pid, process.name.empty() ? "" : Concat(" (", process.name, ")"),
-                " of user ", process.uid);
+  const std::string command = process.facts.Command(process.name);
+  std::string where = process.facts.Whereabouts();
+  if (!process.tenant.empty())
+    where = Concat("tenant ", process.tenant, where.empty() ? "" : ", ", where);
+  // The daemon cannot see into every PID namespace.
+  std::string who = process.pid != 0 ? Concat("PID ", process.pid) : "a process";
+  if (process.pid == 0 && process.own_pid != 0)
+    who += Concat(" with its own PID ", process.own_pid);
+  return Concat(who, command.empty() ? "" : " (" + command + ")", " of user ", process.uid,
+                where.empty() ? "" : " [" + where + "]");
 }
 
 ClientEntry* ClientTable::Find(ClientId id) {
@@ -37,7 +45,11 @@ ClientEntry& ClientTable::Add(const ClientRecord& record) {
       Process{.client = record.client,
               .pid = record.credentials.pid,
               .uid = record.credentials.uid,
-              .name = Printable(std::string_view(record.name).substr(0, kMaxNameBytes))});
+              .name = Printable(std::string_view(record.name).substr(0, kMaxNameBytes)),
+              .tenant = tenant_,
+              .own_pid = record.own_pid,
+              .facts = record.facts});
+  client.is_node_admin = record.credentials.is_node_admin;
   client.groups = record.credentials.groups;
   client.key = record.key;
   client.revoked.insert(record.revoked.begin(), record.revoked.end());
@@ -58,15 +70,17 @@ ClientRecord ClientTable::RecordOf(ClientId id) const {
           .key = client.key,
           .credentials = {.uid = process.uid, .pid = process.pid, .groups = client.groups},
           .name = process.name,
+          .own_pid = process.own_pid,
+          .facts = process.facts,
           .revoked = {client.revoked.begin(), client.revoked.end()}};
 }
 
 bool ClientTable::IsAdmin(const Credentials& caller) const {
-  return caller.is_daemon || Lists(admins_, caller.uid, caller.groups);
+  return caller.is_node_admin || Lists(admins_, caller.uid, caller.groups);
 }
 
 bool ClientTable::IsAdmin(const ClientEntry& client) const {
-  return Lists(admins_, client.process->uid, client.groups);
+  return client.is_node_admin || Lists(admins_, client.process->uid, client.groups);
 }
 
 void ClientTable::Expect(const ClientRecord& record) {

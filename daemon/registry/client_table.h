@@ -34,8 +34,9 @@ struct Credentials {
   int32_t pid = 0;
   // The primary group and the supplementary groups.
   std::vector<uint32_t> groups;
-  // Set for the daemon's own queries, which count as an admin's whatever the settings say.
-  bool is_daemon = false;
+  // Set for the daemon's own queries, and for an admin of the main socket who has come through that
+  // socket. They count as admins whatever the tenant's settings say.
+  bool is_node_admin = false;
 };
 
 // What a restarted daemon knows about a client that is still alive.
@@ -44,6 +45,8 @@ struct ClientRecord {
   Secret key;
   Credentials credentials;
   std::string name;
+  int32_t own_pid = 0;
+  Facts facts;
   // The client's revoked objects. The client may not have received those notices.
   std::vector<ObjectId> revoked;
   // Set in a record that replaces a deleted record, because the client may never take its life lock
@@ -87,8 +90,7 @@ struct ClientNames {
   size_t stakes = 0;
   // While the client resumes, the stakes that it has not yet declared again.
   std::unordered_set<StakeId> doubted_stakes;
-  std::shared_ptr<std::atomic<size_t>> unsent_name_notices =
-      std::make_shared<std::atomic<size_t>>(0);
+  std::shared_ptr<Counter> unsent_name_notices = std::make_shared<Counter>();
   // The metadata received so far for the client's next request.
   std::string metadata;
   Charge metadata_charge;
@@ -102,6 +104,7 @@ struct ClientEntry : ClientObjects, ClientNames {
 
   std::shared_ptr<const Process> process;
   std::vector<uint32_t> groups;
+  bool is_node_admin = false;
   Secret key;
   Owner as_owner;
   std::vector<HandlePolicy> policies;
@@ -124,7 +127,7 @@ std::vector<uint64_t> MintedBy(ClientId client, const Map& map) {
   return ids;
 }
 
-// Returns text for messages, such as "PID 7 (python3) of user 1000".
+// Returns text for messages, such as "PID 7 (python3 train.py) of user 1000 [job 42, step 0]".
 std::string Describe(const Process& process);
 inline std::string Describe(const Credentials& caller) {
   return Describe(Process{.pid = caller.pid, .uid = caller.uid});
@@ -132,8 +135,10 @@ inline std::string Describe(const Credentials& caller) {
 
 class ClientTable {
  public:
-  ClientTable(Access admins, Quotas& quotas) : admins_(std::move(admins)), quotas_(quotas) {}
+  ClientTable(std::string tenant, Access admins, Quotas& quotas)
+      : tenant_(std::move(tenant)), admins_(std::move(admins)), quotas_(quotas) {}
 
+  const std::string& tenant() const { return tenant_; }
   const std::unordered_map<ClientId, ClientEntry>& all() const { return entries_; }
   bool contains(ClientId id) const { return entries_.contains(id); }
   ClientEntry& at(ClientId id) { return entries_.at(id); }
@@ -164,6 +169,7 @@ class ClientTable {
   std::vector<Delivery> TakeNotices();
 
  private:
+  const std::string tenant_;
   const Access admins_;
   Quotas& quotas_;
   std::unordered_map<ClientId, ClientEntry> entries_;

@@ -8,11 +8,12 @@
 namespace peermap::internal {
 
 Result<Filter> Filter::Parse(std::string_view device, int32_t pid, ObjectId id,
-                             std::vector<Kind> kinds) {
+                             std::vector<Kind> kinds, std::set<ClientId> clients) {
   if (pid < 0) return Fail(Code::kInvalidArgument, "there is no PID ", pid);
   Filter filter;
   filter.pid_ = pid;
   filter.id_ = id;
+  filter.clients_ = std::move(clients);
   std::ranges::sort(kinds);
   filter.kinds_.assign(kinds.begin(), std::ranges::unique(kinds).begin());
   const std::string lower = Lower(Strip(device, " "));
@@ -73,6 +74,12 @@ std::vector<ClientListing> Registry::ListClients(const Credentials& viewer,
   return listings;
 }
 
+bool Registry::HidesUsersFrom(const Credentials& viewer) const {
+  const auto is_other = [&](const auto& one) { return one.second.process->uid != viewer.uid; };
+  return !clients_.IsAdmin(viewer) &&
+         (std::ranges::any_of(clients_.all(), is_other) || names_.HasOtherUsersThan(viewer.uid));
+}
+
 SharedDescriptor Registry::PageOf(ClientId id) const {
   const ClientEntry* client = clients_.Find(id);
   if (client == nullptr) return nullptr;
@@ -110,6 +117,7 @@ std::optional<ObjectListing> Registry::List(const Credentials& viewer, const Fil
     const Edition& edition = names_.editions().at(naming);
     if (!edition.listed()) continue;
     if (sees_all) listing.names.push_back(edition.name.text);
+    if (sees_all && edition.persistent) listing.persistent_names.push_back(edition.name.text);
     if (listing.state != State::kLive) listing.state = State::kPersistent;
   }
   bool matches = filter.Matches(*entry.owner);

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,14 +25,17 @@ class Filter {
  public:
   // The arguments are the fields of a DumpRequest.
   static Result<Filter> Parse(std::string_view device, int32_t pid, ObjectId id = 0,
-                              std::vector<Kind> kinds = {});
+                              std::vector<Kind> kinds = {}, std::set<ClientId> clients = {});
 
   // If this is not 0, the listing has only that object, its parts, and the objects that it is a
   // part of.
   ObjectId id() const { return id_; }
 
   bool Matches(const Object& object) const;
-  bool Matches(const Process& process) const { return pid_ == 0 || process.pid == pid_; }
+  bool Matches(const Process& process) const {
+    return (pid_ == 0 || process.pid == pid_) &&
+           (clients_.empty() || clients_.contains(process.client));
+  }
 
  private:
   BackendKind backend_ = BackendKind::kNone;
@@ -40,6 +44,7 @@ class Filter {
   int32_t pid_ = 0;
   ObjectId id_ = 0;
   std::vector<Kind> kinds_;
+  std::set<ClientId> clients_;
 };
 
 struct ClientListing {
@@ -71,6 +76,7 @@ struct ObjectListing {
   std::vector<Holder> holders;
   std::vector<std::shared_ptr<const Process>> absent;
   std::vector<std::string> names;
+  std::vector<std::string> persistent_names;
   // The registry leaves `loans` empty. The caller reads them from `ledgers`.
   std::vector<LoanListing> loans;
   std::array<std::shared_ptr<const Descriptor>, 2> ledgers;

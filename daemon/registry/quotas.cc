@@ -7,37 +7,64 @@ namespace peermap::internal {
 namespace {
 
 struct Rule {
-  size_t Limits::* limit;
+  constexpr Rule(size_t Limits::* limit, const char* words) : what(words) {
+    while (kQuotas.at(quota).limit != limit) ++quota;
+  }
+
+  // An index into kQuotas.
+  size_t quota = 0;
   const char* what;
-  const char* flag;
 };
 
 // Indexed by Resource.
 constexpr std::array<Rule, 11> kRules{
-    {{&Limits::connections, "silent connections", "connections"},
-     {&Limits::connections, "connections", "connections"},
-     {&Limits::connections, "clients", "connections"},
-     {&Limits::objects, "objects", "objects"},
-     {&Limits::holds, "holds", "holds"},
-     {&Limits::descriptors, "descriptors", "descriptors"},
-     {&Limits::notices, "unread notices", "notices"},
-     {&Limits::persistent_bytes, "bytes of persistent memory", "persistent-bytes"},
-     {&Limits::persistent_host_bytes, "bytes of persistent host memory", "persistent-host-bytes"},
-     {&Limits::metadata_bytes, "bytes of metadata", "metadata-bytes"},
-     {&Limits::reports, "watches and reports at once", "reports"}}};
+    {{&Limits::connections, "silent connections"},
+     {&Limits::connections, "connections"},
+     {&Limits::connections, "clients"},
+     {&Limits::objects, "objects"},
+     {&Limits::holds, "holds"},
+     {&Limits::descriptors, "descriptors"},
+     {&Limits::notices, "unread notices"},
+     {&Limits::persistent_bytes, "bytes of persistent memory"},
+     {&Limits::persistent_host_bytes, "bytes of persistent host memory"},
+     {&Limits::metadata_bytes, "bytes of metadata"},
+     {&Limits::reports, "watches and reports at once"}}};
 
 const Rule& RuleOf(Resource resource) { return kRules.at(static_cast<size_t>(resource)); }
+const Quota& QuotaOf(Resource resource) { return kQuotas.at(RuleOf(resource).quota); }
 
 }  // namespace
 
 Status Quotas::CheckLocked(uint32_t uid, Resource resource, size_t amount) {
-  const Rule& rule = RuleOf(resource);
+  if (amount == 0) return {};
+  const auto refuse = [&](const std::string& who, size_t limit, const char* per) {
+    mutex_.AssertHeld();
+    ++refusals_[resource];
+    return Fail(Code::kExhausted, who, " would pass its quota of ", limit, " ",
+                RuleOf(resource).what, "; free some, or raise peermapd's --max-",
+                QuotaOf(resource).name, "-per-", per);
+  };
   const auto found = used_.find({uid, resource});
-  const auto used = found == used_.end() ? nullptr : found->second.lock();
-  if (amount == 0 || (used ? used->load() : 0) + amount <= limits_.*rule.limit) return {};
-  ++refusals_[resource];
-  return Fail(Code::kExhausted, "user ", uid, " would pass its quota of ", limits_.*rule.limit, " ",
-              rule.what, "; free some, or raise peermapd's --max-", rule.flag, "-per-user");
+  const auto own = found == used_.end() ? nullptr : found->second.lock();
+  const size_t limit = limits_.*QuotaOf(resource).limit;
+  if ((own ? own->used.load() : 0) + amount > limit)
+    return refuse(Concat("user ", uid), limit, "user");
+
+  const std::optional<size_t> total = totals_.limits.at(RuleOf(resource).quota);
+  if (!total) return {};
+  const auto all = used_by_all_.find(resource);
+  if ((all == used_by_all_.end() ? 0 : all->second->used.load()) + amount <= *total) return {};
+  return refuse("the tenant", *total, "tenant");
+}
+
+Status Quotas::CheckGpu(const Uuid& gpu, size_t used, size_t amount) {
+  const std::optional<size_t> limit = totals_.persistent_bytes_per_gpu;
+  if (!limit || amount == 0 || used + amount <= *limit) return {};
+  const MutexLock lock(mutex_);
+  ++refusals_[Resource::kPersistentBytes];
+  return Fail(Code::kExhausted, "the tenant would pass its quota of ", *limit,
+              " bytes of persistent memory on ", UuidText(gpu),
+              "; free some, or raise peermapd's --max-persistent-bytes-per-gpu");
 }
 
 Charge Quotas::UseLocked(uint32_t uid, Resource resource, size_t amount) {
@@ -47,7 +74,12 @@ Charge Quotas::UseLocked(uint32_t uid, Resource resource, size_t amount) {
   }
   auto& known = used_[{uid, resource}];
   auto used = known.lock();
-  if (!used) known = used = std::make_shared<std::atomic<size_t>>(0);
+  if (!used) {
+    known = used = std::make_shared<Counter>();
+    if (totals_.limits.at(RuleOf(resource).quota)) {
+      used->total = used_by_all_.try_emplace(resource, std::make_shared<Counter>()).first->second;
+    }
+  }
   return {std::move(used), amount};
 }
 
@@ -76,15 +108,20 @@ std::shared_ptr<const Descriptor> Quotas::Charged(uint32_t uid,
 
 std::map<std::string, QuotaUse> Quotas::Report() {
   std::map<std::string, QuotaUse> report;
-  for (const Rule& rule : kRules) report.try_emplace(rule.flag);
+  for (const Quota& quota : kQuotas) report.try_emplace(quota.name);
+  const auto note = [&](Resource resource, const Counter& counter, size_t limit) {
+    double& share = report[QuotaOf(resource).name].share;
+    if (limit != 0)
+      share = std::max(share, static_cast<double>(counter.used) / static_cast<double>(limit));
+  };
   const MutexLock lock(mutex_);
-  for (const auto& [resource, count] : refusals_) report[RuleOf(resource).flag].refusals += count;
+  for (const auto& [resource, count] : refusals_) report[QuotaOf(resource).name].refusals += count;
   for (const auto& [key, counter] : used_) {
-    const Rule& rule = RuleOf(key.second);
-    const auto used = counter.lock();
-    if (!used || limits_.*rule.limit == 0) continue;
-    double& share = report[rule.flag].share;
-    share = std::max(share, static_cast<double>(*used) / static_cast<double>(limits_.*rule.limit));
+    if (const auto used = counter.lock())
+      note(key.second, *used, limits_.*QuotaOf(key.second).limit);
+  }
+  for (const auto& [resource, counter] : used_by_all_) {
+    note(resource, *counter, totals_.limits.at(RuleOf(resource).quota).value_or(0));
   }
   return report;
 }

@@ -1,18 +1,21 @@
-// Limits on each user's use of the daemon's resources.
+// Limits on the use of the daemon's resources: by each user, and by a whole tenant.
 #ifndef PEERMAP_DAEMON_REGISTRY_QUOTAS_H_
 #define PEERMAP_DAEMON_REGISTRY_QUOTAS_H_
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 
 #include "common/base/status.h"
 #include "common/os/descriptor.h"
 #include "common/os/mutex.h"
+#include "common/protocol/protocol.h"
 
 namespace peermap::internal {
 
@@ -33,6 +36,33 @@ struct Limits {
   size_t reports = 64;
 };
 
+// One of the Limits, as the settings and the messages call it.
+struct Quota {
+  size_t Limits::* limit;
+  // As in --max-NAME-per-user and --max-NAME-per-tenant.
+  const char* name;
+  const char* help;
+};
+
+inline constexpr std::array<Quota, 9> kQuotas{
+    {{&Limits::connections, "connections", "Connections, and clients"},
+     {&Limits::objects, "objects", "Exported allocations, ranges and events"},
+     {&Limits::holds, "holds", "Objects held, summed over clients"},
+     {&Limits::descriptors, "descriptors", "Descriptors of exported objects"},
+     {&Limits::notices, "notices", "Notices that clients have not read"},
+     {&Limits::reports, "reports", "Watches, and calls for usage or metrics"},
+     {&Limits::persistent_bytes, "persistent-bytes", "Memory of persistent names"},
+     {&Limits::persistent_host_bytes, "persistent-host-bytes",
+      "Host memory of persistent names (default: half the RAM)"},
+     {&Limits::metadata_bytes, "metadata-bytes", "The metadata of names"}}};
+
+// Limits on all the users of a socket together.
+struct Totals {
+  // Indexed like kQuotas.
+  std::array<std::optional<size_t>, kQuotas.size()> limits;
+  std::optional<size_t> persistent_bytes_per_gpu;
+};
+
 enum class Resource : uint8_t {
   // Connections that have not yet sent enough to show their protocol.
   kNewcomers,
@@ -50,31 +80,40 @@ enum class Resource : uint8_t {
 
 // The statistics of one limit.
 struct QuotaUse {
-  // The largest share of the limit that any user has, from 0 to 1 or a little over.
+  // The largest share of its limit that any user or the tenant has, from 0 to 1 or a little over.
   double share = 0;
   uint64_t refusals = 0;
+};
+
+// How much of a resource is in use.
+struct Counter {
+  std::atomic<size_t> used = 0;
+  // The counter of all users, or null.
+  std::shared_ptr<Counter> total;
 };
 
 // An amount of a resource in use. The destructor refunds it, and may run on any thread.
 class Charge {
  public:
   Charge() = default;
-  Charge(std::shared_ptr<std::atomic<size_t>> used, size_t amount)
-      : used_(std::move(used)), amount_(amount) {
-    *used_ += amount_;
+  Charge(std::shared_ptr<Counter> counter, size_t amount)
+      : counter_(std::move(counter)), amount_(amount) {
+    for (Counter* each = counter_.get(); each != nullptr; each = each->total.get())
+      each->used += amount_;
   }
   Charge(Charge&&) noexcept = default;
   Charge& operator=(Charge&& other) noexcept {
-    std::swap(used_, other.used_);
+    std::swap(counter_, other.counter_);
     std::swap(amount_, other.amount_);
     return *this;
   }
   ~Charge() {
-    if (used_) *used_ -= amount_;
+    for (Counter* each = counter_.get(); each != nullptr; each = each->total.get())
+      each->used -= amount_;
   }
 
  private:
-  std::shared_ptr<std::atomic<size_t>> used_;
+  std::shared_ptr<Counter> counter_;
   size_t amount_ = 0;
 };
 
@@ -82,9 +121,11 @@ class Charge {
 // hold a common lock.
 class Quotas {
  public:
-  explicit Quotas(const Limits& limits) : limits_(limits) {}
+  explicit Quotas(const Limits& limits, const Totals& totals = {})
+      : limits_(limits), totals_(totals) {}
 
-  // Checks that the user may have `amount` more. The error names the limit and its flag.
+  // Checks that the user and the tenant may have `amount` more. The error names the limit and its
+  // flag.
   Status Check(uint32_t uid, Resource resource, size_t amount);
   // Charges the user, even past the limit.
   Charge Use(uint32_t uid, Resource resource, size_t amount);
@@ -94,6 +135,9 @@ class Quotas {
   // are destroyed.
   std::shared_ptr<const Descriptor> Charged(uint32_t uid,
                                             std::shared_ptr<const Descriptor> descriptor);
+  // Checks that the tenant may have `amount` more persistent bytes on a GPU where it has `used`.
+  Status CheckGpu(const Uuid& gpu, size_t used, size_t amount);
+
   // The keys are the RESOURCE in each limit's flag, --max-RESOURCE-per-user.
   std::map<std::string, QuotaUse> Report();
 
@@ -102,10 +146,12 @@ class Quotas {
   Charge UseLocked(uint32_t uid, Resource resource, size_t amount) PEERMAP_REQUIRES(mutex_);
 
   const Limits limits_;
+  const Totals totals_;
   Mutex mutex_;
   // A counter lasts as long as its charges.
-  std::map<std::pair<uint32_t, Resource>, std::weak_ptr<std::atomic<size_t>>> used_
-      PEERMAP_GUARDED_BY(mutex_);
+  std::map<std::pair<uint32_t, Resource>, std::weak_ptr<Counter>> used_ PEERMAP_GUARDED_BY(mutex_);
+  // Only for the resources that have a total.
+  std::map<Resource, std::shared_ptr<Counter>> used_by_all_ PEERMAP_GUARDED_BY(mutex_);
   size_t sweep_at_ PEERMAP_GUARDED_BY(mutex_) = 0;
   std::map<Resource, uint64_t> refusals_ PEERMAP_GUARDED_BY(mutex_);
 };

@@ -28,9 +28,15 @@ bool Registry::InUse(ClientId id) const {
 Result<uint32_t> Registry::Join(ClientId id, const Credentials& credentials, const Hello& hello,
                                 const Secret& key) {
   PEERMAP_LET(const uint32_t version, Negotiate(hello));
-  PEERMAP_TRY(quotas_.Check(credentials.uid, Resource::kClients, 1));
-  ClientEntry& client =
-      clients_.Add({.client = id, .key = key, .credentials = credentials, .name = hello.name});
+  // A tenant that is full must not keep the node's admin from removing its names.
+  if (!credentials.is_node_admin)
+    PEERMAP_TRY(quotas_.Check(credentials.uid, Resource::kClients, 1));
+  ClientEntry& client = clients_.Add({.client = id,
+                                      .key = key,
+                                      .credentials = credentials,
+                                      .name = hello.name,
+                                      .own_pid = hello.own_pid,
+                                      .facts = hello.facts ? *hello.facts : Facts()});
   client.as_owner = {.client = id, .own_pid = hello.own_pid, .shm_id = hello.shm_id};
   changes_.Note(Change::Type::kJoined, client.process);
   return version;
@@ -76,6 +82,8 @@ Result<uint32_t> Registry::Resume(const Credentials& credentials, const Hello& h
   // user.
   Process process = *client->process;
   process.pid = credentials.pid;
+  process.own_pid = hello.own_pid;
+  if (hello.facts) process.facts.Correct(*hello.facts);
   client->process = std::make_shared<Process>(std::move(process));
   client->as_owner.client = hello.client;
   client->as_owner.own_pid = hello.own_pid;

@@ -25,6 +25,8 @@ struct Policy {
   Limits limits;
   // The users and groups that may see, revoke and remove other users' objects and names.
   Access admins{.users = {0}};
+  Totals totals;
+  NameLifetimes lifetimes;
 };
 
 // The registry is composed of the tables of clients, objects and names. A call that concerns only
@@ -32,11 +34,12 @@ struct Policy {
 // client that has joined and not left.
 class Registry {
  public:
-  explicit Registry(const Policy& policy = {}, NameJournal* journal = nullptr)
-      : quotas_(policy.limits),
-        clients_(policy.admins, quotas_),
+  explicit Registry(const Policy& policy = {}, NameJournal* journal = nullptr,
+                    std::string tenant = "")
+      : quotas_(policy.limits, policy.totals),
+        clients_(std::move(tenant), policy.admins, quotas_),
         objects_(clients_, names_, quotas_, changes_, now_),
-        names_(clients_, objects_, quotas_, changes_, now_, journal) {}
+        names_(clients_, objects_, quotas_, changes_, now_, policy.lifetimes, journal) {}
   Registry(const Registry&) = delete;
   Registry& operator=(const Registry&) = delete;
 
@@ -123,6 +126,8 @@ class Registry {
   // the start and after the last object.
   std::vector<ObjectListing> ListObjects(const Credentials& viewer, const Filter& filter,
                                          ObjectId* cursor, size_t most) const;
+  // Whether there are clients or names of other users, and the viewer is no admin.
+  bool HidesUsersFrom(const Credentials& viewer) const;
   // Returns null if there is no such client, or the client has no page.
   SharedDescriptor PageOf(ClientId id) const;
 

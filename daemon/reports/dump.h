@@ -10,6 +10,12 @@
 
 namespace peermap::internal {
 
+// A tenant's broker, and who is looking at it.
+struct Sight {
+  Broker* broker = nullptr;
+  Credentials viewer;
+};
+
 struct DumpPiece {
   std::vector<ClientListing> clients;
   std::vector<ObjectListing> objects;
@@ -19,9 +25,9 @@ struct DumpPiece {
 // the clients' pages. Each piece is consistent, but the whole dump is not a snapshot.
 class Dump {
  public:
-  Dump(Broker& broker, Credentials viewer, Filter filter, bool with_loans = true)
-      : broker_(broker),
-        viewer_(std::move(viewer)),
+  Dump(Sight sight, Filter filter, bool with_loans = true)
+      : broker_(*sight.broker),
+        viewer_(std::move(sight.viewer)),
         filter_(std::move(filter)),
         with_loans_(with_loans) {}
 

@@ -34,8 +34,10 @@ constexpr Metric kOpens{"peermap_opens_total", "Opens, by whether their mapping 
 constexpr Metric kChanges{"peermap_changes_total", "What `peermap watch` would have shown."};
 constexpr Metric kRefusals{"peermap_quota_refusals_total", "Requests that a quota has refused."};
 constexpr Metric kQuotaUsage{"peermap_quota_usage_ratio",
-                             "The share of its quota that the nearest user has."};
+                             "The share of its quota that the nearest user or tenant has."};
 constexpr Metric kNames{"peermap_names", "Names."};
+constexpr Metric kIdle{"peermap_longest_name_idle_seconds",
+                       "How long the least recently used persistent name has been unused."};
 constexpr Metric kUnstored{"peermap_unstored_descriptors",
                            "Persistent allocations that no process but the daemon holds."};
 
@@ -74,16 +76,27 @@ Labels LabelsOf(const Usage::Device& device, Labels more) {
   return more;
 }
 
+// Prometheus has labels of its own called job, pod, namespace and container.
+Labels LabelsOf(const Process& process) {
+  Labels labels{
+      {"pid", Concat(process.pid)}, {"uid", Concat(process.uid)}, {"process", process.name}};
+  // Processes in other PID namespaces may have all other labels in common.
+  if (process.pid == 0)
+    labels.insert({{"client", Concat(process.client)}, {"own_pid", Concat(process.own_pid)}});
+  process.facts.ForEach([&](const char* word, const Facts::Fact& fact) {
+    labels[Concat("holder_", word)] = fact.value;
+    if (fact.claimed) labels["claimed"] += Concat(labels.contains("claimed") ? "," : "", word);
+  });
+  return labels;
+}
+
 void AddPinners(const Usage& usage, Samples* samples) {
-  // Processes in other PID namespaces may have all their labels in common.
+  // Two copies of the library in one process have the same labels.
   std::map<Labels, uint64_t> sums;
   for (const auto& [id, client] : usage.clients) {
-    const Process& process = *client.process;
     for (const auto& [device, share] : client.shares) {
       if (share.pinned_bytes == 0) continue;
-      const Labels who{
-          {"pid", Concat(process.pid)}, {"uid", Concat(process.uid)}, {"process", process.name}};
-      sums[LabelsOf(usage.devices[device], who)] += share.pinned_bytes;
+      sums[LabelsOf(usage.devices[device], LabelsOf(*client.process))] += share.pinned_bytes;
     }
   }
   std::vector<std::pair<Labels, uint64_t>> largest(sums.begin(), sums.end());
@@ -109,7 +122,7 @@ void AddUsage(const Usage& usage, Samples* samples) {
 void AddTenant(const MetricsSource& source, Samples* samples) {
   Broker& broker = *source.broker;
   samples->SetTenant(source.tenant);
-  AddUsage(MeasureUsage(broker, {.is_daemon = true}, {}), samples);
+  AddUsage(MeasureUsage({{&broker, {.is_node_admin = true}}}, {}), samples);
   const OpenCounts opens = broker.CountOpens();
   samples->Add(kOpens, {{"cache", "hit"}}, opens.hits);
   samples->Add(kOpens, {{"cache", "miss"}}, opens.misses);
@@ -120,6 +133,9 @@ void AddTenant(const MetricsSource& source, Samples* samples) {
     samples->Add(kChanges, {{"type", Change::kTypeWords.at(type)}}, changes.at(type));
   }
   samples->Add(kNames, {}, names);
+  const std::chrono::nanoseconds idle(broker.Read(
+      [](const Registry& registry) { return registry.names().LongestIdleTime(MonotonicNow()); }));
+  samples->Add(kIdle, {}, std::chrono::floor<std::chrono::seconds>(idle).count());
   for (const auto& [resource, use] : broker.quotas().Report()) {
     samples->Add(kRefusals, {{"resource", resource}}, use.refusals);
     samples->Add(kQuotaUsage, {{"resource", resource}}, use.share);

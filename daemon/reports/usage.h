@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "daemon/broker/broker.h"
+#include "daemon/reports/dump.h"
 
 namespace peermap::internal {
 
@@ -33,14 +33,31 @@ struct Usage {
     bool disconnected = false;
   };
 
+  struct Cause {
+    size_t device = 0;
+    uint64_t bytes = 0;
+    uint64_t pinned_bytes = 0;
+    std::vector<std::shared_ptr<const Process>> processes;
+    std::vector<std::string> names;
+    std::shared_ptr<const Process> owner;
+  };
+
   std::vector<Device> devices;
-  std::map<ClientId, Client> clients;
+  // By tenant and number.
+  std::map<std::pair<std::string, ClientId>, Client> clients;
   std::vector<ObjectListing> pinned;
   uint64_t pinned_count = 0;
+  std::vector<Cause> causes;
+};
+
+struct UsageQuery {
+  Filter filter;
+  bool explain = false;
+  std::string name;
 };
 
 // This takes as long as a dump. Like a dump, it locks the registry only briefly at a time.
-Usage MeasureUsage(Broker& broker, const Credentials& viewer, const Filter& filter);
+Usage MeasureUsage(const std::vector<Sight>& sights, const UsageQuery& query);
 
 }  // namespace peermap::internal
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "common/base/version.h"
+#include "common/os/process_facts.h"
 #include "daemon/server/grpc_streams.h"
 #include "daemon/server/wire.h"
 #include "peermap/v1/peermap.grpc.pb.h"
@@ -41,7 +42,10 @@ class Server final : public GrpcConnection, public v1::PeermapService::CallbackS
     builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 1);
     builder.SetSyncServerOption(grpc::ServerBuilder::CQ_TIMEOUT_MSEC, 3'600'000);
     server_ = builder.BuildAndStart();
-    if (server_) grpc::AddInsecureChannelFromFd(server_.get(), socket.Release());
+    if (!server_) return;
+    server_->GetHealthCheckService()->SetServingStatus(v1::PeermapService::service_full_name(),
+                                                       true);
+    grpc::AddInsecureChannelFromFd(server_.get(), socket.Release());
   }
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
@@ -50,27 +54,29 @@ class Server final : public GrpcConnection, public v1::PeermapService::CallbackS
   }
 
   grpc::ServerBidiReactor<v1::SessionRequest, v1::SessionResponse>* Session(
-      grpc::CallbackServerContext* /*context*/) override {
-    return StartSession(broker_, credentials_);
+      grpc::CallbackServerContext* context) override {
+    return StartSession(Reach(*context));
   }
 
-  grpc::ServerWriteReactor<v1::DumpResponse>* Dump(grpc::CallbackServerContext* /*context*/,
+  grpc::ServerWriteReactor<v1::DumpResponse>* Dump(grpc::CallbackServerContext* context,
                                                    const v1::DumpRequest* request) override {
-    return StartDump(broker_, credentials_, *request);
+    return StartDump(Reach(*context), *request);
   }
 
   grpc::ServerWriteReactor<v1::WatchChangesResponse>* WatchChanges(
-      grpc::CallbackServerContext* /*context*/, const v1::WatchChangesRequest* request) override {
-    return StartWatch(broker_, credentials_, *request);
+      grpc::CallbackServerContext* context, const v1::WatchChangesRequest* request) override {
+    return StartWatch(Reach(*context), broker_.Admit(credentials_, Resource::kReports), *request);
   }
 
   grpc::ServerUnaryReactor* GetUsage(grpc::CallbackServerContext* context,
                                      const v1::GetUsageRequest* request,
                                      v1::GetUsageResponse* response) override {
-    const Result<Filter> filter = Filter::Parse(request->device(), request->pid());
+    const Reached sights = Reach(*context);
+    const Result<Filter> filter = FilterOf(*request);
+    if (!sights.ok()) return Finished(context, sights.status());
     if (!filter.ok()) return Finished(context, filter.status());
-    return Report(context,
-                  [=, this] { ToWire(MeasureUsage(broker_, credentials_, *filter), response); });
+    const UsageQuery query{*filter, request->explain(), request->name()};
+    return Report(context, [=] { ToWire(MeasureUsage(*sights, query), response); });
   }
 
   grpc::ServerUnaryReactor* GetMetrics(grpc::CallbackServerContext* context,
@@ -89,7 +95,13 @@ class Server final : public GrpcConnection, public v1::PeermapService::CallbackS
   grpc::ServerUnaryReactor* Revoke(grpc::CallbackServerContext* context,
                                    const v1::RevokeRequest* request,
                                    v1::RevokeResponse* response) override {
-    const Result<std::vector<Process>> holders = broker_.Revoke(credentials_, request->id());
+    const Reached sights = Reach(*context);
+    if (!sights.ok()) return Finished(context, sights.status());
+    Result<std::vector<Process>> holders = Fail(Code::kStale, "");
+    for (const Sight& sight : *sights) {
+      if (holders.status().code() == Code::kStale)
+        holders = sight.broker->Revoke(sight.viewer, request->id());
+    }
     if (holders.ok()) ToWire(*holders, response);
     return Finished(context, holders.status());
   }
@@ -105,10 +117,24 @@ class Server final : public GrpcConnection, public v1::PeermapService::CallbackS
     response->set_tenant(endpoint_.tenant);
     // IsAdmin takes the broker's lock, so an answer shows that clients' requests can be served too.
     response->set_admin(broker_.IsAdmin(credentials_));
+    response->set_pid_namespace(OwnPidNamespace());
+    for (const Endpoint* tenant : endpoint_.tenants) {
+      if (response->admin()) response->add_tenants(tenant->tenant);
+    }
+    response->set_hides_sockets(!endpoint_.tenant.empty() ||
+                                (!response->admin() && !endpoint_.tenants.empty()));
+    response->set_hides_users(broker_.Read(
+        [this](const Registry& registry) { return registry.HidesUsersFrom(credentials_); }));
     return Finished(context, {});
   }
 
  private:
+  Reached Reach(const grpc::CallbackServerContext& context) const {
+    const auto wanted = context.client_metadata().find("peermap-tenant");
+    if (wanted == context.client_metadata().end()) return endpoint_.Reach(credentials_, "");
+    return endpoint_.Reach(credentials_, {wanted->second.data(), wanted->second.size()});
+  }
+
   grpc::ServerUnaryReactor* Report(grpc::CallbackServerContext* context,
                                    std::function<void()> fill) {
     Result<Charge> charge = broker_.Admit(credentials_, Resource::kReports);

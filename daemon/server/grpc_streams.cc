@@ -11,6 +11,14 @@
 namespace peermap::internal {
 namespace {
 
+// Ends a call at once.
+template <typename Reactor>
+class Refusal final : public Reactor {
+ public:
+  explicit Refusal(const Status& why) { this->Finish(ToGrpc(why)); }
+  void OnDone() override { delete this; }
+};
+
 class SessionReactor final
     : public grpc::ServerBidiReactor<v1::SessionRequest, v1::SessionResponse>,
       public SessionStream {
@@ -108,63 +116,48 @@ class SessionReactor final
 
 class DumpReactor final : public grpc::ServerWriteReactor<v1::DumpResponse> {
  public:
-  DumpReactor(Broker& broker, const Credentials& viewer, const v1::DumpRequest& request) {
-    std::vector<Kind> kinds;
-    for (const int kind : request.kinds()) kinds.push_back(FromNumber(kind, Kind::kEvent));
-    const Result<Filter> filter =
-        Filter::Parse(request.device(), request.pid(), request.id(), std::move(kinds));
-    if (!filter.ok()) {
-      Finish(ToGrpc(filter.status()));
-      return;
-    }
-    dump_ = std::make_unique<Dump>(broker, viewer, *filter);
+  DumpReactor(const std::vector<Sight>& sights, const Filter& filter) {
+    for (const Sight& sight : sights) dumps_.emplace_back(sight, filter);
     OnWriteDone(true);
   }
 
  private:
   void OnWriteDone(bool ok) override {
-    if (const auto piece = ok ? dump_->Next() : std::nullopt) {
-      ToWire(*piece, &response_);
-      StartWrite(&response_);
-    } else {
-      Finish(grpc::Status::OK);
+    for (; ok && !dumps_.empty(); dumps_.pop_front()) {
+      if (const auto piece = dumps_.front().Next()) {
+        ToWire(*piece, &response_);
+        return StartWrite(&response_);
+      }
     }
+    Finish(grpc::Status::OK);
   }
 
   void OnDone() override { delete this; }
 
-  std::unique_ptr<Dump> dump_;
+  std::deque<Dump> dumps_;
   v1::DumpResponse response_;
 };
 
 class WatchReactor final : public grpc::ServerWriteReactor<v1::WatchChangesResponse>,
                            public Watcher {
  public:
-  WatchReactor(Broker& broker, const Credentials& viewer, const v1::WatchChangesRequest& request)
-      : broker_(broker) {
-    if (const Status status = Subscribe(viewer, request); status.ok()) {
-      StartWrite(&response_);
-    } else {
-      finished_ = true;
-      Finish(ToGrpc(status));
-    }
+  // Only an admin has several sights, so the first decides what the watch shows.
+  WatchReactor(std::vector<Sight> sights, Charge charge, Filter filter)
+      : sights_(std::move(sights)),
+        charge_(std::move(charge)),
+        queue_(sights_[0].viewer.uid, sights_[0].broker->IsAdmin(sights_[0].viewer),
+               std::move(filter)) {
+    for (const Sight& sight : sights_) sight.broker->AddWatcher(*this);
+    StartWrite(&response_);
   }
 
   void Tell(const std::vector<std::shared_ptr<const Change>>& changes) override {
     MutexLock lock(mutex_);
-    queue_->Add(changes);
+    queue_.Add(changes);
     Advance(lock);
   }
 
  private:
-  Status Subscribe(const Credentials& viewer, const v1::WatchChangesRequest& request) {
-    PEERMAP_LET(Filter filter, Filter::Parse(request.device(), request.pid()));
-    PEERMAP_LET(charge_, broker_.Admit(viewer, Resource::kReports));
-    queue_ = std::make_unique<ChangeQueue>(viewer.uid, broker_.IsAdmin(viewer), std::move(filter));
-    broker_.AddWatcher(*this);
-    return {};
-  }
-
   void OnWriteDone(bool ok) override {
     MutexLock lock(mutex_);
     writing_ = false;
@@ -179,7 +172,7 @@ class WatchReactor final : public grpc::ServerWriteReactor<v1::WatchChangesRespo
   }
 
   void OnDone() override {
-    broker_.RemoveWatcher(*this);
+    for (const Sight& sight : sights_) sight.broker->RemoveWatcher(*this);
     delete this;
   }
 
@@ -191,17 +184,17 @@ class WatchReactor final : public grpc::ServerWriteReactor<v1::WatchChangesRespo
       finished_ = true;
       lock.unlock();
       Finish(grpc::Status::OK);
-    } else if (!queue_->empty()) {
+    } else if (!queue_.empty()) {
       writing_ = true;
-      ToWire(queue_->Take(), &response_);
+      ToWire(queue_.Take(), &response_);
       StartWrite(&response_);
     }
   }
 
-  Broker& broker_;
+  const std::vector<Sight> sights_;
   Charge charge_;
   Mutex mutex_;
-  std::unique_ptr<ChangeQueue> queue_ PEERMAP_POINTEE_GUARDED_BY(mutex_);
+  ChangeQueue queue_ PEERMAP_GUARDED_BY(mutex_);
   v1::WatchChangesResponse response_ PEERMAP_GUARDED_BY(mutex_);
   // Initially true, because the constructor writes an empty first response.
   bool writing_ PEERMAP_GUARDED_BY(mutex_) = true;
@@ -231,18 +224,33 @@ grpc::Status ToGrpc(const Status& status) {
 }
 
 grpc::ServerBidiReactor<v1::SessionRequest, v1::SessionResponse>* StartSession(
-    Broker& broker, const Credentials& caller) {
-  return new SessionReactor(broker, caller);
+    const Reached& sights) {
+  using Refused = Refusal<grpc::ServerBidiReactor<v1::SessionRequest, v1::SessionResponse>>;
+  if (!sights.ok()) return new Refused(sights.status());
+  if (sights->size() > 1)
+    return new Refused(Fail(Code::kInvalidArgument, "a session is with one tenant"));
+  return new SessionReactor(*sights->front().broker, sights->front().viewer);
 }
 
-grpc::ServerWriteReactor<v1::DumpResponse>* StartDump(Broker& broker, const Credentials& caller,
+grpc::ServerWriteReactor<v1::DumpResponse>* StartDump(const Reached& sights,
                                                       const v1::DumpRequest& request) {
-  return new DumpReactor(broker, caller, request);
+  std::vector<Kind> kinds;
+  for (const int kind : request.kinds()) kinds.push_back(FromNumber(kind, Kind::kEvent));
+  const Result<Filter> filter = FilterOf(request, request.id(), std::move(kinds));
+  for (const Status& status : {sights.status(), filter.status()}) {
+    if (!status.ok()) return new Refusal<grpc::ServerWriteReactor<v1::DumpResponse>>(status);
+  }
+  return new DumpReactor(*sights, *filter);
 }
 
 grpc::ServerWriteReactor<v1::WatchChangesResponse>* StartWatch(
-    Broker& broker, const Credentials& caller, const v1::WatchChangesRequest& request) {
-  return new WatchReactor(broker, caller, request);
+    const Reached& sights, Result<Charge> charge, const v1::WatchChangesRequest& request) {
+  const Result<Filter> filter = FilterOf(request);
+  for (const Status& status : {sights.status(), filter.status(), charge.status()}) {
+    if (!status.ok())
+      return new Refusal<grpc::ServerWriteReactor<v1::WatchChangesResponse>>(status);
+  }
+  return new WatchReactor(*sights, std::move(*charge), *filter);
 }
 
 }  // namespace peermap::internal

@@ -4,19 +4,30 @@
 
 #include <grpcpp/support/server_callback.h>
 
-#include "daemon/broker/broker.h"
+#include "daemon/reports/dump.h"
 #include "peermap/v1/peermap.pb.h"
 
 namespace peermap::internal {
 
 grpc::Status ToGrpc(const Status& status);
 
+// The sights that a call has asked for. If they are a failure, the call ends with it.
+using Reached = Result<std::vector<Sight>>;
+
 grpc::ServerBidiReactor<v1::SessionRequest, v1::SessionResponse>* StartSession(
-    Broker& broker, const Credentials& caller);
-grpc::ServerWriteReactor<v1::DumpResponse>* StartDump(Broker& broker, const Credentials& caller,
+    const Reached& sights);
+grpc::ServerWriteReactor<v1::DumpResponse>* StartDump(const Reached& sights,
                                                       const v1::DumpRequest& request);
+// `charge` is the watch's share of a quota.
 grpc::ServerWriteReactor<v1::WatchChangesResponse>* StartWatch(
-    Broker& broker, const Credentials& caller, const v1::WatchChangesRequest& request);
+    const Reached& sights, Result<Charge> charge, const v1::WatchChangesRequest& request);
+
+// For the fields that all three kinds of request have.
+template <typename Request>
+Result<Filter> FilterOf(const Request& request, ObjectId id = 0, std::vector<Kind> kinds = {}) {
+  return Filter::Parse(request.device(), request.pid(), id, std::move(kinds),
+                       {request.clients().begin(), request.clients().end()});
+}
 
 }  // namespace peermap::internal
 

@@ -32,6 +32,19 @@ Object FromWire(const v1::Object& wire) {
           .rendezvous = wire.rendezvous()};
 }
 
+Hello FromWire(const v1::Hello& wire) {
+  const auto facts = std::make_shared<Facts>();
+  for (const v1::Fact& fact : wire.facts()) facts->Set(fact.key(), fact.value(), /*claimed=*/true);
+  return {.min_version = wire.min_version(),
+          .max_version = wire.max_version(),
+          .name = wire.name(),
+          .own_pid = wire.own_pid(),
+          .shm_id = wire.shm_id(),
+          .client = wire.client(),
+          .key = FromBytes<Secret>(wire.key()),
+          .facts = facts};
+}
+
 std::vector<Object> Objects(const google::protobuf::RepeatedPtrField<v1::Object>& wire) {
   std::vector<Object> objects;
   objects.reserve(std::min<size_t>(wire.size(), kMaxBatch + 1));
@@ -128,13 +141,7 @@ void ToWire(const Object& object, v1::Object* wire) {
 Result<Request> FromWire(const v1::SessionRequest& wire) {
   switch (wire.request_case()) {
     case v1::SessionRequest::kHello:
-      return Hello{.min_version = wire.hello().min_version(),
-                   .max_version = wire.hello().max_version(),
-                   .name = wire.hello().name(),
-                   .own_pid = wire.hello().own_pid(),
-                   .shm_id = wire.hello().shm_id(),
-                   .client = wire.hello().client(),
-                   .key = FromBytes<Secret>(wire.hello().key())};
+      return FromWire(wire.hello());
     case v1::SessionRequest::kPing:
       return Ping{};
     case v1::SessionRequest::kRegisterObjects:

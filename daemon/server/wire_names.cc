@@ -1,5 +1,6 @@
 // Converts the messages about names between protobuf and plain structs.
 #include "daemon/server/wire.h"
+#include "daemon/server/wire_identities.h"
 #include "peermap/v1/peermap.pb.h"
 
 namespace peermap::internal {
@@ -82,7 +83,7 @@ Result<Request> NameRequestFromWire(const v1::SessionRequest& wire) {
     case v1::SessionRequest::kGetName:
       return NameRequest(GetName{Read(wire.get_name().name())});
     case v1::SessionRequest::kListNames:
-      return NameRequest(ListNames{Read(wire.list_names().after())});
+      return NameRequest(ListNames{Read(wire.list_names().after()), wire.list_names().details()});
     case v1::SessionRequest::kPublish:
       return Read(wire.publish());
     case v1::SessionRequest::kRemoveName:
@@ -115,6 +116,14 @@ void ToWire(const Named& named, v1::Named* wire) {
   for (const NameInfo& info : named.names) Fill(info, wire->add_names());
   wire->set_taken(static_cast<v1::Stake::Kind>(named.taken));
   wire->set_must_pause(named.must_pause);
+  IdentityWriter who(wire);
+  for (const NameDetails& details : named.details) {
+    v1::NameDetails* added = wire->add_details();
+    if (details.device_uuid != Uuid{}) added->set_device_uuid(UuidText(details.device_uuid));
+    if (details.publisher) who.Write(*details.publisher, added->mutable_publisher());
+    added->set_age(details.age);
+    added->set_idle(details.idle);
+  }
   if (!named.contents) return;
   for (const Object& piece : named.contents->pieces) {
     v1::Object* added = wire->add_pieces();

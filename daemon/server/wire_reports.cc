@@ -2,13 +2,14 @@
 #include <algorithm>
 
 #include "daemon/server/wire.h"
+#include "daemon/server/wire_identities.h"
 #include "peermap/v1/peermap.pb.h"
 
 namespace peermap::internal {
 namespace {
 
-void Fill(const ClientListing& client, v1::DumpResponse::ClientEntry* entry) {
-  ToWire(*client.process, entry->mutable_process());
+void Fill(const ClientListing& client, IdentityWriter& who, v1::DumpResponse::ClientEntry* entry) {
+  who.Write(*client.process, entry->mutable_process());
   entry->set_connected(client.connected);
   entry->set_exports(client.exports);
   entry->set_holds(client.holds);
@@ -21,7 +22,7 @@ void Fill(const ClientListing& client, v1::DumpResponse::ClientEntry* entry) {
   }
 }
 
-void Fill(const ObjectListing& listing, v1::DumpResponse::ObjectEntry* entry) {
+void Fill(const ObjectListing& listing, IdentityWriter& who, v1::DumpResponse::ObjectEntry* entry) {
   const Object& object = listing.object;
   entry->set_id(object.id);
   entry->set_kind(static_cast<v1::Kind>(object.kind));
@@ -41,17 +42,17 @@ void Fill(const ObjectListing& listing, v1::DumpResponse::ObjectEntry* entry) {
     added->set_untaken(loan.untaken);
     added->set_taken(loan.taken);
   }
-  ToWire(*listing.owner, entry->mutable_owner());
+  who.Write(*listing.owner, entry->mutable_owner());
   for (const Holder& holder : listing.holders) {
     v1::DumpResponse::Holder* added = entry->add_holders();
-    ToWire(*holder.process, added->mutable_process());
+    who.Write(*holder.process, added->mutable_process());
     added->set_views(holder.views);
   }
-  for (const auto& absent : listing.absent) ToWire(*absent, entry->add_absent());
+  for (const auto& absent : listing.absent) who.Write(*absent, entry->add_absent());
 }
 
-void Fill(const Usage::Client& client, v1::GetUsageResponse::Client* wire) {
-  ToWire(*client.process, wire->mutable_process());
+void Fill(const Usage::Client& client, IdentityWriter& who, v1::GetUsageResponse::Client* wire) {
+  who.Write(*client.process, wire->mutable_process());
   wire->set_cache_hits(client.opens.hits);
   wire->set_cache_misses(client.opens.misses);
   wire->set_disconnected(client.disconnected);
@@ -65,14 +66,16 @@ void Fill(const Usage::Client& client, v1::GetUsageResponse::Client* wire) {
   }
 }
 
-void Fill(const Change& change, v1::Change* wire) {
+void Fill(const Change& change, IdentityWriter& who, v1::Change* wire) {
   const Object& object = change.object;
   wire->set_type(static_cast<v1::Change::Type>(change.type));
   wire->set_time(change.time);
-  ToWire(*change.process, wire->mutable_process());
+  who.Write(*change.process, wire->mutable_process());
   wire->set_id(object.id);
   wire->set_kind(static_cast<v1::Kind>(object.kind));
   if (object.id != 0) wire->set_device(DeviceName(object.backend, object.device_ordinal));
+  if (object.id != 0 && object.backend != BackendKind::kHost)
+    wire->set_device_uuid(UuidText(object.device_uuid));
   wire->set_size(object.size);
   wire->set_name(change.name);
   wire->set_generation(change.generation);
@@ -81,16 +84,19 @@ void Fill(const Change& change, v1::Change* wire) {
 }  // namespace
 
 void ToWire(const std::vector<Process>& holders, v1::RevokeResponse* wire) {
-  for (const Process& process : holders) ToWire(process, wire->add_holders());
+  IdentityWriter who(wire);
+  for (const Process& process : holders) who.Write(process, wire->add_holders());
 }
 
 void ToWire(const DumpPiece& piece, v1::DumpResponse* wire) {
   wire->Clear();
-  for (const ClientListing& client : piece.clients) Fill(client, wire->add_clients());
-  for (const ObjectListing& listing : piece.objects) Fill(listing, wire->add_objects());
+  IdentityWriter who(wire);
+  for (const ClientListing& client : piece.clients) Fill(client, who, wire->add_clients());
+  for (const ObjectListing& listing : piece.objects) Fill(listing, who, wire->add_objects());
 }
 
 void ToWire(const Usage& usage, v1::GetUsageResponse* wire) {
+  IdentityWriter who(wire);
   for (const Usage::Device& device : usage.devices) {
     v1::GetUsageResponse::Device* added = wire->add_devices();
     added->set_device(device.name);
@@ -100,15 +106,25 @@ void ToWire(const Usage& usage, v1::GetUsageResponse* wire) {
     added->set_pinned_bytes(device.pinned_bytes);
     added->set_persistent_bytes(device.persistent_bytes);
   }
-  for (const auto& [id, client] : usage.clients) Fill(client, wire->add_clients());
-  for (const ObjectListing& listing : usage.pinned) Fill(listing, wire->add_pinned());
+  for (const auto& [id, client] : usage.clients) Fill(client, who, wire->add_clients());
+  for (const ObjectListing& listing : usage.pinned) Fill(listing, who, wire->add_pinned());
   wire->set_pinned_count(usage.pinned_count);
+  for (const Usage::Cause& cause : usage.causes) {
+    v1::GetUsageResponse::Cause* added = wire->add_causes();
+    added->set_device(cause.device);
+    added->set_bytes(cause.bytes);
+    added->set_pinned_bytes(cause.pinned_bytes);
+    for (const auto& process : cause.processes) who.Write(*process, added->add_processes());
+    for (const std::string& name : cause.names) added->add_names(name);
+    who.Write(*cause.owner, added->mutable_owner());
+  }
 }
 
 void ToWire(const ChangeBatch& batch, v1::WatchChangesResponse* wire) {
   wire->Clear();
+  IdentityWriter who(wire);
   wire->set_missed(batch.missed);
-  for (const auto& change : batch.changes) Fill(*change, wire->add_changes());
+  for (const auto& change : batch.changes) Fill(*change, who, wire->add_changes());
 }
 
 }  // namespace peermap::internal

@@ -21,7 +21,10 @@ std::string RecordText(const ClientRecord& record) {
   std::string text = Concat("key ", Hex(record.key.words[0]), " ", Hex(record.key.words[1]),
                             "\nuser ", credentials.uid, "\npid ", credentials.pid, "\ngroups");
   for (const uint32_t group : credentials.groups) text += Concat(" ", group);
-  text += Concat("\nname ", Printable(record.name), "\n");
+  text += Concat("\nname ", Printable(record.name), "\nown-pid ", record.own_pid, "\n");
+  record.facts.ForEach([&](const char* word, const Facts::Fact& fact) {
+    text += Concat(fact.claimed ? "claimed " : "known ", word, " ", fact.value, "\n");
+  });
   if (record.pid_counts_in) text += Concat("pid-counts-in ", Hex(*record.pid_counts_in), "\n");
   text = Concat(kClientHeading, "\n", SealLine(text), text);
   for (const ObjectId id : record.revoked) text += RevokedLine(id);
@@ -55,6 +58,11 @@ std::optional<ClientRecord> ParseRecord(ClientId client, const std::string& text
     if (field == "pid") words >> record.credentials.pid;
     if (field == "pid-counts-in") words >> std::hex >> record.pid_counts_in.emplace();
     if (field == "name") std::getline(words >> std::ws, record.name);
+    if (field == "own-pid") words >> record.own_pid;
+    if (std::string word, value;
+        (field == "known" || field == "claimed") && std::getline(words >> word >> std::ws, value)) {
+      record.facts.Set(word, value, field == "claimed");
+    }
     for (uint32_t group = 0; field == "groups" && words >> group;) {
       record.credentials.groups.push_back(group);
     }

@@ -7,6 +7,9 @@
 //   pid <pid>
 //   groups <gid>...
 //   name <text>
+//   own-pid <pid>
+//   known <word> <text>     (one line for each fact from the kernel)
+//   claimed <word> <text>   (and for each of the others)
 //   pid-counts-in <hex>   (only in a record that replaces a deleted one)
 //   revoked <hex>      (one line for each object, appended later)
 //

@@ -47,8 +47,9 @@ Result<EditionRecord> NameStore::LoadRecord(EditionId id) {
     seals.metadata = Seal::Of(metadata);
     record.metadata = MakeMetadata(std::move(metadata));
   }
-  // A record of format 1 is written anew at its first save.
-  written_[id] = {seals.present ? RecordHead(record, seals) : "", seals, record.metadata};
+  // A record whose head has another form is written anew at its first save.
+  const std::string head = RecordHead(record, seals);
+  written_[id] = {text.starts_with(head) ? head : "", seals, record.metadata};
   return std::move(record);
 }
 

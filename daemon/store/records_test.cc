@@ -54,6 +54,23 @@ TEST(Records, OneOfANameOpensWhole) {
   EXPECT_TRUE(std::string(kName).ends_with(RecordBody(record)));
 }
 
+TEST(Records, OneOfANameKeepsItsPublisherAndItsTimes) {
+  EditionRecord record = ValueOf(ParseEdition(5, kName)).record;
+  EXPECT_EQ(record.publisher, nullptr);
+  Process publisher{.client = 1, .pid = 42, .name = "pythön 3", .own_pid = 7};
+  publisher.facts.Set("script", "-m a b", true);
+  publisher.facts.Set("job", "9", false);
+  record.publisher = std::make_shared<Process>(publisher);
+  record.published_at = 11;
+  record.idle_since = 12;
+  const std::string body = RecordBody(record);
+  const EditionRecord read =
+      ValueOf(ParseEdition(5, RecordHead(record, {.body = Seal::Of(body)}) + body)).record;
+  ASSERT_NE(read.publisher, nullptr);
+  EXPECT_EQ(Describe(*read.publisher), "PID 42 (pythön 3 -m a b) of user 1000 [job 9]");
+  EXPECT_EQ(std::pair(read.published_at, read.idle_since), std::pair(11L, 12L));
+}
+
 TEST(Records, OneOfAClientOpensWhole) {
   const ClientRecord record = ParseRecord(1, kClient).value_or(ClientRecord());
   EXPECT_EQ(record.key, (Secret{{0xb1, 0xb2}}));

@@ -9,6 +9,8 @@
 and a timeout of None never expires. Everything is thread-safe, and Ctrl-C interrupts any wait.
 """
 
+import pkgutil
+
 from peermap import _leaving, _native
 from peermap._channels import ANY_TAG, Channel, Request, Transfer, wait_all, wait_any
 from peermap._client import Client, Notice, Stats, connect
@@ -22,6 +24,9 @@ from peermap._policy import Policy
 from peermap._process import DeviceInfo, devices, progress, take_progress
 from peermap._streams import Stream, synchronize
 from peermap._token import Token
+
+# protoc puts the stubs of the daemon's protocol into peermap.v1, in a folder of the user's.
+__path__ = pkgutil.extend_path(__path__, __name__)
 
 __version__: str = _native.version()
 

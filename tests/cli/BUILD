@@ -29,10 +29,12 @@ platform_test(
         "demo_doctor_test.cc",
         "dump_test.cc",
         "health_test.cc",
+        "incident_test.cc",
         "names_test.cc",
         "revoke_test.cc",
         "run_test.cc",
         "scene.h",
+        "tenants_test.cc",
         "top_test.cc",
         "usage_test.cc",
         "watch_test.cc",
@@ -70,6 +72,25 @@ program_test(
     },
     tags = ["no-tsan"],
     deps = [":command"],
+)
+
+program_test(
+    name = "gpus_test",
+    srcs = [
+        "gpus_test.cc",
+        "scene.h",
+    ],
+    data = [
+        "//tests/fake_gpu/cuda:libcuda.so.1",
+        "//tests/fake_gpu/monitors:librocm_smi64.so.1",
+        "//tests/hip/rocm7:libamdhip64.so.7",
+    ],
+    env = {"LD_LIBRARY_PATH": "tests/fake_gpu/cuda:tests/hip/rocm7"},
+    tags = ["no-tsan"],
+    deps = [
+        ":command",
+        "//client:peermap",
+    ],
 )
 
 platform_test(

@@ -70,7 +70,7 @@ TEST_F(CompletionTest, BashOffersEverySubcommandAndOptionOfTheHelp) {
     }
     EXPECT_EQ(length, offered.size()) << name;
   }
-  EXPECT_EQ(count, 16);
+  EXPECT_EQ(count, 19);
 }
 
 TEST_F(CompletionTest, BashKnowsWhereItIs) {

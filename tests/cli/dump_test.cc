@@ -66,7 +66,9 @@ class DumpTest : public CommandTest {
 TEST_F(DumpTest, AnIdleDaemonHasNothing) {
   EXPECT_EQ(Dump().out, "0 allocations (0 B), 0 events, 0 clients\n");
   EXPECT_EQ(Dump({"--json"}).out,
-            "{\"allocations\": [], \"ranges\": [], \"events\": [], \"clients\": []}\n");
+            R"({"allocations": [], "ranges": [], "events": [], "clients": [], )"
+            R"("partial": false, "unseen": []})"
+            "\n");
 }
 
 TEST_F(DumpTest, JsonSaysWhoOwnsAndHoldsWhat) {

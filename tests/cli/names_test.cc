@@ -33,7 +33,8 @@ TEST_F(NamesTest, LsShowsEachNameAsTextAndAsJson) {
   const ProgramResult table = Peermap({"ls"});
   EXPECT_TRUE(Exits(table, 0));
   EXPECT_TRUE(FitsTerminal(table.out));
-  EXPECT_TRUE(Says(table.out, "ready 1 host 3.0 MiB 0 rm llama-8b"));
+  EXPECT_TRUE(Says(table.out, "ready host 3.0M"));
+  EXPECT_TRUE(Says(table.out, " s ago rm llama-8b generation 1, by PID "));
   EXPECT_TRUE(Says(table.out, " min a\"\\??[2J模"));
   EXPECT_TRUE(Says(table.out, "2 names, 6.0 MiB persistent"));
   const std::string json = Peermap({"ls", "--json"}).out;

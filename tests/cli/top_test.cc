@@ -22,7 +22,7 @@ const Json& Own(const Json& report) {
 TEST_F(TopTest, ItCountsLiveBytesByDeviceAndProcess) {
   Share("serve", [&](Peer& owner, const Client& client, const Token& token) {
     View view = client.Open(token);
-    const Json report = JsonOf({"top", "--once"});
+    const Json report = JsonOf({"top", "--once", "--device", "host"});
     EXPECT_EQ(report["pinned"]["count"].integer(), 0);
     EXPECT_TRUE(report["interval"].is_null());
     ASSERT_EQ(report["devices"].size(), 1U);
@@ -31,11 +31,11 @@ TEST_F(TopTest, ItCountsLiveBytesByDeviceAndProcess) {
     view.Close();
     EXPECT_EQ(Own(JsonOf({"top", "--once"}))["devices"][0]["idle_bytes"].integer(), kSize);
 
-    const std::string text = Peermap({"top", "--once"}).out;
-    EXPECT_TRUE(Says(text, "Retained: nothing Devices: 3.0 MiB live"));
+    const std::string text = Peermap({"top", "--once", "--device", "host"}).out;
+    EXPECT_TRUE(Says(text, "Retained: nothing Devices: 3.0 MiB shared"));
     EXPECT_TRUE(Says(text, std::to_string(owner.pid()) + " host 3.0M - - - - - train"));
     EXPECT_TRUE(Says(text, std::to_string(getpid()) + " host - - 3.0M - 0.0% - serve"));
-    EXPECT_EQ(JsonOf({"top", "--once", "--device", "cuda"})["devices"].size(), 0U);
+    EXPECT_EQ(JsonOf({"top", "--once", "--device", "hip"})["devices"].size(), 0U);
     EXPECT_EQ(JsonOf({"top", "--once", "--pid", "1"})["clients"].size(), 0U);
     EXPECT_TRUE(Exits(Peermap({"top", "--device", "toaster"}), 2));
   });

@@ -15,18 +15,21 @@ TEST_F(UsageTest, PrintsItsVersion) {
   const ProgramResult result = Peermap({"--version"});
   EXPECT_TRUE(Exits(result, 0));
   EXPECT_EQ(result.out, std::string("peermap ") + internal::kVersion + "\n");
+  EXPECT_EQ(Peermap({"version"}).out, result.out);
 }
 
 TEST_F(UsageTest, EachHelpHasExamplesAndFitsATerminal) {
   const ProgramResult overview = Peermap({"--help"});
   EXPECT_TRUE(Exits(overview, 0));
   EXPECT_TRUE(FitsTerminal(overview.out));
-  for (const std::string name : {"top", "why", "watch", "dump", "revoke", "ls", "rm", "run",
-                                 "health", "metrics", "demo", "doctor", "completion"}) {
+  EXPECT_EQ(Peermap({"help"}).out, overview.out);
+  for (const std::string name : {"status", "top", "why", "watch", "dump", "revoke", "ls", "rm",
+                                 "run", "health", "metrics", "demo", "doctor", "completion"}) {
     EXPECT_NE(overview.out.find("\n  " + name + "  "), std::string::npos) << name;
     EXPECT_EQ(Peermap({name, "--version"}).out, Peermap({"--version"}).out);
     const ProgramResult help = Peermap({name, "--help"});
     EXPECT_TRUE(Exits(help, 0));
+    EXPECT_EQ(Peermap({"help", name}).out, help.out);
     EXPECT_TRUE(Says(help.out, "Examples: peermap " + name));
     EXPECT_EQ(Says(help.out, "--socket"), name != "completion");
     EXPECT_TRUE(FitsTerminal(help.out));
@@ -51,7 +54,12 @@ TEST_F(UsageTest, BadUsageNamesTheCause) {
       {{"watch", "--type", "left,lift"}, "\"lift\" is not one of joined,"},
       {{"watch", "--id", "1"}, "16 hex digits"},
       {{"why"}, "ID"},
-      {{"why", "4242"}, "16 hex digits"},
+      {{"why", "a", "b"}, "one name"},
+      {{"help", "dumb"}, "no command \"dumb\""},
+      {{"ls", "--sort", "colour"}, "not one of name, size, age, idle"},
+      {{"ls", "--tenant", "Team A"}, "no name for a tenant"},
+      {{"rm", "--job", "mine"}, "not the number of a Slurm job"},
+      {{"rm", "--job", "1", "w"}, "not both"},
       {{"completion"}, "SHELL"},
       {{"completion", "csh"}, "not one of bash, zsh, fish"},
       {{"revoke"}, "ID"},
@@ -74,7 +82,8 @@ TEST_F(UsageTest, BadUsageNamesTheCause) {
 }
 
 TEST_F(UsageTest, WithoutADaemonItSaysHowToStartOne) {
-  for (const std::string name : {"top", "watch", "dump", "ls", "health", "metrics", "demo"}) {
+  for (const std::string name :
+       {"status", "top", "watch", "dump", "ls", "health", "metrics", "demo"}) {
     const ProgramResult result = Peermap({name}, {{"PEERMAP_SOCKET", Path("none")}});
     EXPECT_TRUE(Exits(result, 3));
     EXPECT_TRUE(Says(result.err, Path("none")));

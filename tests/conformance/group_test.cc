@@ -135,6 +135,12 @@ TEST_F(Groups, TwoMpirunJobsOfOneUserDoNotCollide) {
   ExpectJobsApart("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE", {}, "PMIX_NAMESPACE");
 }
 
+TEST_F(Groups, TwoSlurmStepsOfOneJobDoNotCollide) {
+  const Environment third_node{
+      {"SLURM_JOB_ID", "7"}, {"SLURM_NODEID", "2"}, {"SLURM_STEP_TASKS_PER_NODE", "4(x2),2,1(x3)"}};
+  ExpectJobsApart("SLURM_LOCALID", "SLURM_NTASKS", third_node, "SLURM_STEP_ID");
+}
+
 TEST_F(Groups, AJoinCanBePolledThroughADaemonsRestart) {
   RunPair(
       [&](Peer& late) {
@@ -207,7 +213,7 @@ TEST_F(Groups, BadInputIsNamed) {
         EXPECT_REFUSED(INVALID_ARGUMENT, "1 to 250", client.JoinGroup("world", As(0, 251)));
         EXPECT_REFUSED(INVALID_ARGUMENT, "200 bytes",
                        client.JoinGroup(std::string(201, 'x'), As(0, 1)));
-        EXPECT_REFUSED(INVALID_ARGUMENT, "neither mpirun nor torchrun", client.JoinGroup("world"));
+        EXPECT_REFUSED(INVALID_ARGUMENT, "no mpirun, torchrun or srun", client.JoinGroup("world"));
         SetEnv({{"LOCAL_RANK", "one"}, {"LOCAL_WORLD_SIZE", "2"}});
         EXPECT_REFUSED(INVALID_ARGUMENT, "LOCAL_RANK is \"one\"", client.JoinGroup("world"));
         const Group alone = client.JoinGroup("world", As(0, 1));

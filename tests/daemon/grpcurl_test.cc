@@ -40,6 +40,9 @@ TEST_F(Grpcurl, ListsAndDescribes) {
 
 TEST_F(Grpcurl, ChecksHealth) {
   EXPECT_EQ(Json::Parse(Output({"grpc.health.v1.Health/Check"}))["status"].text(), "SERVING");
+  const std::string named =
+      Output({"grpc.health.v1.Health/Check"}, R"({"service": "peermap.v1.PeermapService"})");
+  EXPECT_EQ(Json::Parse(named)["status"].text(), "SERVING");
 }
 
 TEST_F(Grpcurl, GetsInfo) {

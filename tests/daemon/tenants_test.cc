@@ -35,9 +35,9 @@ TEST_F(Tenants, DoNotSeeOpenOrRevokeEachOthersObjects) {
     const Token token = a.Export(buffer);
     const std::string id =
         Json::Parse(Cli(a_, {"dump", "--json"}).out)["allocations"][0]["id"].text();
+    EXPECT_EQ(Listed(b_, "allocations") + Listed(b_, "clients"), 0);
+    EXPECT_EQ(Cli(b_, {"revoke", id}).exit_status, 5);
     for (const std::string& other : {b_, daemon_.socket()}) {
-      EXPECT_EQ(Listed(other, "allocations") + Listed(other, "clients"), 0);
-      EXPECT_EQ(Cli(other, {"revoke", id}).exit_status, 5);
       EXPECT_EQ(StatusOf([&] { Client::Connect({.socket = other}).Open(token); }),
                 PEERMAP_UNREACHABLE);
     }
@@ -71,6 +71,28 @@ TEST_F(Tenants, HaveQuotasOfTheirOwn) {
     EXPECT_TRUE(
         Contains(metrics, "peermap_quota_refusals_total{resource=\"objects\",tenant=\"b\"} 0\n"));
   });
+}
+
+TEST_F(Tenants, HaveATotalThatAnotherUserCannotGetRound) {
+  RunPair(
+      [&](Peer& second) {
+        const Client client = Client::Connect({.socket = a_});
+        std::vector<Buffer> buffers;
+        for (int i = 0; i < 15; ++i) client.Export(buffers.emplace_back(HostBuffer()));
+        second.Sync();
+        second.Sync();
+      },
+      [&](Peer& first) {
+        first.Sync();
+        const Client client = Client::Connect({.socket = a_});
+        std::vector<Buffer> buffers;
+        for (int i = 0; i < 5; ++i) client.Export(buffers.emplace_back(HostBuffer()));
+        const Buffer last = HostBuffer();
+        EXPECT_TRUE(Contains(ErrorOf([&] { client.Export(last); }), "--max-objects-per-tenant"));
+        first.Sync();
+        EXPECT_TRUE(Eventually([&] { return ErrorOf([&] { client.Export(last); }).empty(); }));
+      },
+      {.uid = kOtherUser});
 }
 
 TEST_F(Tenants, ResumeWithTheirTokensAfterARestart) {

@@ -10,6 +10,12 @@ cc_library(
     hdrs = ["hooks.h"],
 )
 
+cc_library(
+    name = "block",
+    srcs = ["block.cc"],
+    hdrs = ["block.h"],
+)
+
 # A shim links this in, and exports its own functions and fake_gpu_*.
 cc_library(
     name = "core",
@@ -19,6 +25,7 @@ cc_library(
             "*.h",
         ],
         exclude = [
+            "block.*",
             "core.h",
             "hooks.h",
             "kernels.cc",
@@ -28,6 +35,7 @@ cc_library(
     # It is optimised under the sanitizers too.
     apart = ["kernels.cc"],
     deps = [
+        ":block",
         ":hooks",
         "//client/backend/kernels:on_host",
     ],

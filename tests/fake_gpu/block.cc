@@ -116,6 +116,7 @@ std::string Block::NameOf(uint64_t id) { return std::to_string(id); }
 std::shared_ptr<Block> Block::Create(Header header, const std::string& name) {
   header.magic = kMagic;
   header.id = RandomId();
+  header.creator_pid = getpid();
   const File file(name.empty() ? NameOf(header.id) : name, O_CREAT | O_EXCL);
   const bool made = fchmod(file.get(), 0666) == 0 && file.Lock() &&
                     ftruncate(file.get(), kHeaderSpace + header.size) == 0 &&

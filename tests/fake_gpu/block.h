@@ -30,6 +30,8 @@ class Block {
     uint64_t charge;
     BlockKind kind;
     int node_device;
+    // In its own PID namespace.
+    int creator_pid;
   };
 
   // Comes before everything else. False if the folder cannot be used.
@@ -37,8 +39,8 @@ class Block {
   // Sums the charges of all blocks in use, and deletes the others.
   static size_t UsedOn(int node_device);
 
-  // Each gives null on failure. Create fills in `magic` and `id`, and by default names the block
-  // after its id.
+  // Each gives null on failure. Create fills in `magic`, `id` and `creator_pid`, and by default
+  // names the block after its id.
   static std::shared_ptr<Block> Create(Header header, const std::string& name = {});
   static std::shared_ptr<Block> Open(const std::string& name);
   static std::shared_ptr<Block> Import(int descriptor);

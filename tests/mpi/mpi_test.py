@@ -52,7 +52,7 @@ def test_the_bytes_stay_on_the_gpu_and_the_daemon_knows_the_ranks(mpi):
         traffic = job.traffic(rank)
         assert traffic["direct"] + traffic["spilled"] == traffic["own_collectives"] == ONCE
         assert traffic["staged"] == traffic["staged_calls"] == 0
-    assert "rank 0 of mpich_test" in job.output
+    assert "rank 0" in job.output.partition("mpich_test, ")[2]
 
 
 @only("mpich")

@@ -12,6 +12,8 @@ import peermap
 from peermap import _programs
 
 _PROGRAMS = {"peermap": _programs.CLI, "peermapd": _programs.DAEMON}
+# A process has these facts only where the tests run in a container or a job.
+_OF_THE_MACHINE = {"container", "pod", "pod_uid", "namespace", "job", "step", "rank"}
 
 
 def run(program, *arguments):
@@ -39,7 +41,8 @@ def flags():
 def fields(value, path=""):
     """The path and type of each leaf. A null has no type."""
     if isinstance(value, dict):
-        return {one for key, inner in value.items() for one in fields(inner, f"{path}.{key}")}
+        kept = value.keys() - _OF_THE_MACHINE if path.endswith(".identity") else value
+        return {one for key in kept for one in fields(value[key], f"{path}.{key}")}
     if isinstance(value, list):
         return {f"{path}[]"}.union(*(fields(inner, f"{path}[]") for inner in value))
     kinds = {bool: ": boolean", int: ": number", float: ": number", str: ": string"}
@@ -79,6 +82,8 @@ def json_fields():
             with client.open(loan.token), client.attach("surface"):
                 (allocation,) = (one for one in ask("dump")["allocations"] if one["names"])
                 ask("ls")
+                ask("status")
+                ask("why", "surface")
                 ask("health")
                 ask("doctor")
                 ask("why", allocation["id"])

@@ -46,7 +46,7 @@ kernels_environment = repository_rule(
 )
 
 def _headers_environment(ctx):
-    ctx.symlink(_provide(ctx, ctx.name, str(ctx.path(ctx.attr.file))) + "/include", "include")
+    ctx.symlink(_provide(ctx, ctx.name, str(ctx.path(ctx.attr.file))) + "/" + ctx.attr.folder, "include")
     ctx.file("BUILD", """cc_library(
     name = "%s",
     hdrs = glob(["include/**"]),
@@ -57,7 +57,10 @@ def _headers_environment(ctx):
 headers_environment = repository_rule(
     doc = "A library that is only headers.",
     implementation = _headers_environment,
-    attrs = {"file": attr.label(mandatory = True)},
+    attrs = {
+        "file": attr.label(mandatory = True),
+        "folder": attr.string(default = "include"),
+    },
     environ = ["PEERMAP_DEV_ENV"],
 )
 

@@ -23,6 +23,10 @@ _FILES = {
     "systemd/examples": "share/peermap/systemd",
     "peermapd.conf": "share/peermap/peermapd.conf",
     "prometheus/alerts.yml": "share/peermap/alerts.yml",
+    "grafana/peermap.json": "share/peermap/grafana.json",
+    "slurm/epilog": "share/peermap/slurm/epilog",
+    "helm/peermap": "share/peermap/helm",
+    "../proto/peermap": "share/peermap/proto/peermap",
 }
 _COMPLETIONS = {
     "bash": "share/bash-completion/completions/peermap",
@@ -57,6 +61,8 @@ def add(root: Path) -> None:
     for source, destination in _FILES.items():
         fill_in(DEPLOY / source, root / destination)
     manual.write(root / "bin", workspace.version(), root / "share" / "man" / "man1")
+    page = root / "share" / "man" / "man5" / "peermapd.conf.5"
+    fill_in(DEPLOY / page.name, page, SETTINGS=manual.settings(root / "bin"))
     for shell, destination in _COMPLETIONS.items():
         command = [str(root / "bin" / "peermap"), "completion", shell]
         _write(root / destination, subprocess.check_output(command, env={}, text=True))

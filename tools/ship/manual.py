@@ -87,6 +87,21 @@ def render(command: Sequence[str], text: str, version: str, others: Sequence[str
     return "\n".join(lines) + "\n"
 
 
+def settings(programs: Path) -> str:
+    """The daemon's lists of settings and quotas, as the keys of its file."""
+    text = subprocess.check_output([str(programs / "peermapd"), "--help"], env={}, text=True)
+    lines = []
+    for first, *rest in _blocks(text):
+        if first not in ("SETTINGS:", "QUOTAS:"):
+            continue
+        lines.append(f".SH {first[:-1]}")
+        for term, meaning in _entries(rest, _column(text)):
+            key, _, value = term.removeprefix("--").partition(" ")
+            if key != "tenant":
+                lines += (".TP", rf"\fB{_escape(key)}\fR = {_escape(value)}", _escape(meaning))
+    return "\n".join(lines)
+
+
 def write(programs: Path, version: str, folder: Path) -> None:
     """Writes the pages of the two programs in `programs`, and of the CLI's subcommands."""
 

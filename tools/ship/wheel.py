@@ -32,6 +32,7 @@ def install_package(package: Path) -> None:
     shutil.copytree(
         sources, package, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__")
     )
+    shutil.copytree(workspace.ROOT / "proto" / "peermap" / "v1", package / "v1")
     for python, name in _EXTENSIONS.items():
         options = [f"--define=python={python}"] if python else []
         (extension,) = workspace.build(_EXTENSION, options=options)

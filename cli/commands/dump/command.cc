@@ -1,5 +1,6 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/dump/format.h"
+#include "cli/output/entry_format.h"
 #include "cli/rpc/daemon_calls.h"
 #include "console/output/failure.h"
 #include "console/output/text.h"
@@ -7,14 +8,16 @@
 namespace peermap::cli {
 
 int DumpCommand(const CommonOptions& options, const Filter& filter) {
-  const DaemonConnection daemon(options.Socket(), options.timeout);
+  const DaemonConnection daemon(options.Address());
+  const std::vector<std::string> unseen = daemon.GetInfo().unseen;
   const DumpSource source = [&](std::optional<Sort> sort, const auto& take) {
     daemon.Dump({filter, sort}, take);
   };
   if (options.json) {
-    WriteDumpAsJson(source, Print);
+    WriteDumpAsJson(source, unseen, Print);
   } else {
     WriteDumpAsTable(source, Palette::ForOutput(), OutputWidth(), Print);
+    Print(PartialParagraph(unseen, Palette::ForOutput()));
   }
   return kExitOk;
 }

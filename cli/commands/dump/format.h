@@ -30,7 +30,8 @@ void WriteDumpAsTable(const DumpSource& source, const Palette& palette, size_t w
                       const TextSink& write);
 
 // For programs.
-void WriteDumpAsJson(const DumpSource& source, const TextSink& write);
+void WriteDumpAsJson(const DumpSource& source, const std::vector<std::string>& unseen,
+                     const TextSink& write);
 
 }  // namespace peermap::cli
 

@@ -8,7 +8,8 @@
 
 namespace peermap::cli {
 
-void WriteDumpAsJson(const DumpSource& source, const TextSink& write) {
+void WriteDumpAsJson(const DumpSource& source, const std::vector<std::string>& unseen,
+                     const TextSink& write) {
   constexpr size_t kBytesPerWrite = 64 << 10;
   constexpr std::array kLists = {std::pair(Sort::kAllocation, "allocations"),
                                  std::pair(Sort::kRange, "ranges"),
@@ -29,7 +30,9 @@ void WriteDumpAsJson(const DumpSource& source, const TextSink& write) {
     });
     unwritten += "], ";
   }
-  write(Concat(unwritten, "\"clients\": ", JsonArray(clients, ClientJson).text(), "}\n"));
+  Json rest = Json::Object().Set("clients", JsonArray(clients, ClientJson));
+  SetPartial(unseen, &rest);
+  write(Concat(unwritten, rest.text().substr(1), "\n"));
 }
 
 }  // namespace peermap::cli

@@ -44,13 +44,18 @@ std::string Section(const std::string& heading, const Table& table, const Palett
   return palette.Paint(Style::kHeading, Paragraph(heading)) + table.Render(2, width, palette);
 }
 
+// The PID. Without one, the client's number leads from a holder to its row among the clients.
+std::string ShortId(const Process& process) {
+  return process.pid != 0 ? PidText(process) : "?" + Hex(process.client, 6);
+}
+
 std::string HoldersText(const Object& object) {
   std::vector<std::string> words;
   words.reserve(object.holders.size() + object.absent.size());
   for (const auto& [process, views] : object.holders) {
-    words.push_back(Concat(PidText(process), ":", views));
+    words.push_back(Concat(ShortId(process), ":", views));
   }
-  for (const Process& process : object.absent) words.push_back(PidText(process) + ":?");
+  for (const Process& process : object.absent) words.push_back(ShortId(process) + ":?");
   return words.empty() ? "-" : Join(words, " ");
 }
 
@@ -91,6 +96,8 @@ std::string GroupText(const Objects& objects, bool continued, const Palette& pal
   }
   const Object& first = *objects.front();
   std::string heading = Printable(first.device) + ", owner " + ProcessText(first.owner);
+  if (const std::string where = WhereText(first.owner); !where.empty())
+    heading += " [" + where + "]";
   if (totals.allocations > 0) {
     heading += Concat(": ", Count(totals.allocations, continued ? "more allocation" : "allocation"),
                       ", ", HumanSize(totals.bytes));
@@ -128,9 +135,11 @@ std::string ClientsText(const std::vector<ClientEntry>& clients, const Palette& 
                {"CONNECTED"},
                {"NAME"}});
   for (const ClientEntry& client : clients) {
-    table.AddRow({PidText(client.process), std::to_string(client.process.uid),
+    const std::string where = WhereText(client.process);
+    table.AddRow({ShortId(client.process), std::to_string(client.process.uid),
                   std::to_string(client.exports), std::to_string(client.holds),
-                  client.connected ? "yes" : "no", NameText(client.process)},
+                  client.connected ? "yes" : "no",
+                  NameText(client.process) + (where.empty() ? "" : ", " + where)},
                  client.connected ? Style::kPlain : Style::kWarning);
   }
   return Section("clients", table, palette) + "\n";

@@ -45,7 +45,7 @@ int HealthCommand(const CommonOptions& options, bool own, bool alive) {
   const std::string socket = options.Socket();
   std::optional<DaemonInfo> info;
   try {
-    info = DaemonConnection(socket, options.timeout).GetInfo();
+    info = DaemonConnection({socket, options.timeout}).GetInfo();
     if (own && Printable(info->instance) != instance) {
       throw Failure(kExitFailed, Concat("the daemon at ", socket, " is the instance \"",
                                         info->instance, "\", not \"", instance, "\""));
@@ -62,7 +62,7 @@ int HealthCommand(const CommonOptions& options, bool own, bool alive) {
 }
 
 int MetricsCommand(const CommonOptions& options) {
-  const std::string metrics = DaemonConnection(options.Socket(), options.timeout).GetMetrics();
+  const std::string metrics = DaemonConnection(options.Address()).GetMetrics();
   std::vector<std::string> lines;
   for (const auto line : std::views::split(metrics, '\n')) {
     lines.push_back(Printable({line.begin(), line.end()}));

@@ -35,6 +35,15 @@ class ProgressLine {
   const char* doing_;
 };
 
+std::string LoadedAsJson(const CommonOptions& options, const NameInfo& info) {
+  std::vector<NameEntry> names =
+      DaemonConnection({options.Socket(), options.timeout, ""}).ListNames();
+  std::erase_if(names, [&](const NameEntry& name) {
+    return name.key.uid != info.user || name.key.text != info.name;
+  });
+  return NamesAsJson(names, {});
+}
+
 }  // namespace
 
 int LoadCommand(const CommonOptions& options, const std::string& path, const std::string& name,
@@ -46,7 +55,7 @@ int LoadCommand(const CommonOptions& options, const std::string& path, const std
   };
   return WithStartedClient(options, [&](const Client& client) {
     const NameInfo info = load(client);
-    Print(options.json ? NamesAsJson({info}) : Printable(info.name) + "\n");
+    Print(options.json ? LoadedAsJson(options, info) : Printable(info.name) + "\n");
     return kExitOk;
   });
 }

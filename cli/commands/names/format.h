@@ -5,12 +5,19 @@
 #include <string>
 #include <vector>
 
-#include "peermap.hpp"
+#include "cli/rpc/name.h"
+#include "console/output/json.h"
+#include "console/output/palette.h"
 
 namespace peermap::cli {
 
-std::string NamesAsTable(const std::vector<NameInfo>& names);
-std::string NamesAsJson(const std::vector<NameInfo>& names);
+// "published 3 d ago by PID ..., last used 2 d ago". It may be empty.
+std::string HistoryText(const NameEntry& name);
+Json NameJson(const NameEntry& name);
+
+std::string NamesAsTable(const std::vector<NameEntry>& names, const Palette& palette);
+std::string NamesAsJson(const std::vector<NameEntry>& names,
+                        const std::vector<std::string>& unseen);
 
 }  // namespace peermap::cli
 

@@ -13,7 +13,9 @@ std::string AsText(uint64_t id, const std::vector<Process>& holders) {
   if (holders.empty()) return Paragraph(done + "Nobody holds it.");
   Table table({{"PID", Table::kRight}, {"UID", Table::kRight}, {"NAME"}});
   for (const Process& holder : holders) {
-    table.AddRow({PidText(holder), std::to_string(holder.uid), NameText(holder)});
+    const std::string where = WhereText(holder);
+    table.AddRow({PidText(holder), std::to_string(holder.uid),
+                  NameText(holder) + (where.empty() ? "" : ", " + where)});
   }
   return Paragraph(done + "It is still held by:") + table.Render(2) +
          Paragraph(
@@ -30,8 +32,7 @@ std::string AsJson(uint64_t id, const std::vector<Process>& holders) {
 }  // namespace
 
 int RevokeCommand(const CommonOptions& options, uint64_t id) {
-  const std::vector<Process> holders =
-      DaemonConnection(options.Socket(), options.timeout).Revoke(id);
+  const std::vector<Process> holders = DaemonConnection(options.Address()).Revoke(id);
   Print(options.json ? AsJson(id, holders) : AsText(id, holders));
   return kExitOk;
 }

@@ -17,22 +17,20 @@ using internal::Deadline;
 class Sampler {
  public:
   Sampler(const CommonOptions& options, Filter filter, std::function<void()> while_waiting)
-      : socket_(options.Socket()),
-        timeout_(options.timeout),
+      : address_(options.Address()),
         filter_(std::move(filter)),
         while_waiting_(std::move(while_waiting)) {}
 
   void Sample() {
     try {
       const bool unbroken = daemon_.has_value();
-      if (!unbroken) daemon_.emplace(socket_, timeout_, while_waiting_);
-      Usage usage = daemon_->GetUsage(filter_);
+      if (!unbroken) daemon_.emplace(address_, while_waiting_);
+      Usage usage = daemon_->GetUsage({filter_});
       const Deadline::Clock::time_point now = Deadline::Clock::now();
       if (unbroken) {
         usage.interval = now - sampled_;
         CountRecentOpens(*usage_, &usage);
       }
-      SortUsage(&usage);
       usage_ = std::move(usage);
       sampled_ = now;
       outage_.clear();
@@ -49,8 +47,7 @@ class Sampler {
   const std::string& outage() const { return outage_; }
 
  private:
-  const std::string socket_;
-  const std::chrono::nanoseconds timeout_;
+  const DaemonAddress address_;
   const Filter filter_;
   const std::function<void()> while_waiting_;
   std::optional<DaemonConnection> daemon_;

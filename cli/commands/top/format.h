@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cli/rpc/usage.h"
+#include "console/output/json.h"
 #include "console/output/table.h"
 
 namespace peermap::cli {
@@ -25,6 +26,7 @@ struct Frame {
 std::vector<Line> UsageAsLines(const Usage& usage, const Frame& frame);
 
 std::string UsageAsJson(const Usage& usage);
+Json DeviceUsageJson(const DeviceUsage& device);
 
 }  // namespace peermap::cli
 

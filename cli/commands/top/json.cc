@@ -9,14 +9,6 @@ Json Named(const DeviceUsage& device) {
   return Json::Object().Set("device", device.device).Set("device_uuid", device.device_uuid);
 }
 
-Json DeviceUsageJson(const DeviceUsage& device) {
-  return Named(device)
-      .Set("allocation_count", device.allocations)
-      .Set("live_bytes", device.live_bytes)
-      .Set("pinned_bytes", device.pinned_bytes)
-      .Set("persistent_bytes", device.persistent_bytes);
-}
-
 Json OpensJson(const Opens& opens) {
   return Json::Object()
       .Set("hits", opens.hits)
@@ -26,13 +18,30 @@ Json OpensJson(const Opens& opens) {
 
 }  // namespace
 
+Json DeviceUsageJson(const DeviceUsage& device) {
+  const auto whole = [&](uint64_t WholeGpu::* bytes) {
+    return device.whole ? Json(*device.whole.*bytes) : Json();
+  };
+  return Named(device)
+      .Set("allocation_count", device.allocations)
+      .Set("live_bytes", device.live_bytes)
+      .Set("pinned_bytes", device.pinned_bytes)
+      .Set("persistent_bytes", device.persistent_bytes)
+      .Set("total_bytes", whole(&WholeGpu::total_bytes))
+      .Set("used_bytes", whole(&WholeGpu::used_bytes))
+      .Set("private_bytes", whole(&WholeGpu::private_bytes))
+      .Set("other_bytes", whole(&WholeGpu::other_bytes));
+}
+
 std::string UsageAsJson(const Usage& usage) {
   const auto share_json = [&](const Share& share) -> Json {
-    return Named(usage.devices.at(share.device))
+    const DeviceUsage& device = usage.devices.at(share.device);
+    return Named(device)
         .Set("exported_bytes", share.exported_bytes)
         .Set("open_bytes", share.open_bytes)
         .Set("idle_bytes", share.idle_bytes)
-        .Set("pinned_bytes", share.pinned_bytes);
+        .Set("pinned_bytes", share.pinned_bytes)
+        .Set("private_bytes", device.whole ? Json(share.private_bytes) : Json());
   };
   const auto client_json = [&](const ClientUsage& client) -> Json {
     return ProcessJson(client.process)
@@ -41,6 +50,10 @@ std::string UsageAsJson(const Usage& usage) {
         .Set("recent_opens", client.recent_opens ? OpensJson(*client.recent_opens) : Json())
         .Set("devices", JsonArray(client.shares, share_json));
   };
+  Json clients = Json::Array();
+  Json others = Json::Array();
+  for (const ClientUsage& one : usage.clients)
+    (one.process.client != 0 ? clients : others).Push(client_json(one));
   Json json = Json::Object();
   json.Set("time", Timestamp(usage.time))
       .Set("interval", usage.interval)
@@ -49,7 +62,9 @@ std::string UsageAsJson(const Usage& usage) {
                          .Set("count", usage.pinned_count)
                          .Set("allocations", JsonArray(usage.pinned, ObjectJson)))
       .Set("devices", JsonArray(usage.devices, DeviceUsageJson))
-      .Set("clients", JsonArray(usage.clients, client_json));
+      .Set("clients", clients)
+      .Set("other_processes", others);
+  SetPartial(usage.unseen, &json);
   return json.text() + "\n";
 }
 

@@ -14,11 +14,13 @@ int WatchCommand(const CommonOptions& options, const Filter& filter, std::option
   ExitQuietlyWhenStopped();
   const std::string socket = options.Socket();
   const WatchFormat format(options.json, Palette::ForOutput());
+  std::vector<std::string> unseen;
   bool begun = false;
   bool connected = false;
   const auto take = [&](const Changes& batch) {
     if (!std::exchange(connected, true)) {
-      Print(std::exchange(begun, true) ? format.Reconnected(socket) : format.Watching(socket));
+      Print(std::exchange(begun, true) ? format.Reconnected(socket)
+                                       : format.Watching(socket, unseen));
     }
     if (batch.missed > 0) Print(format.Missed(batch.missed));
     for (const Change& change : batch.changes) {
@@ -29,9 +31,10 @@ int WatchCommand(const CommonOptions& options, const Filter& filter, std::option
   };
   while (true) {
     try {
-      DaemonConnection(socket, options.timeout, [] {
-        SleepWhileRead({});
-      }).WatchChanges(filter, take);
+      const DaemonConnection daemon({socket, options.timeout, options.tenant},
+                                    [] { SleepWhileRead({}); });
+      unseen = daemon.GetInfo().unseen;
+      daemon.WatchChanges(filter, take);
     } catch (const Failure& failure) {
       if (!begun || !IsOutage(failure)) throw;
       if (std::exchange(connected, false)) Print(format.Lost(failure.what()));

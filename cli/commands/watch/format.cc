@@ -31,15 +31,17 @@ Style StyleOf(const std::string& type) {
 std::string ChangeText(const Change& change) {
   const std::string start = Start(TimeOfDay(change.time, 3), change.type);
   const std::string size = change.size > 0 ? ShortSize(change.size) : "-";
+  std::string where = WhereText(change.process);
+  if (!where.empty()) where = " [" + where + "]";
   if (!change.name.empty()) {
     return Concat(start, Middle("-", "-", "-", size), change.name, " (uid ", change.process.uid,
-                  ", gen ", change.generation, ")");
+                  ", gen ", change.generation, ")", where);
   }
   const bool object = change.id != 0;
   return start +
          Middle(PidText(change.process), object ? IdText(change.id) : "-",
                 object ? change.device : "-", change.kind == "event" ? "event" : size) +
-         change.process.name;
+         change.process.who().facts.Command(change.process.name) + where;
 }
 
 Json ChangeJson(const Change& change) {
@@ -48,6 +50,7 @@ Json ChangeJson(const Change& change) {
   if (!change.name.empty()) {
     return json.Set("name", Json::Exact(change.name))
         .Set("uid", change.process.uid)
+        .Set("tenant", change.process.who().tenant)
         .Set("generation", change.generation)
         .Set("size", change.size);
   }
@@ -66,9 +69,20 @@ std::string WatchFormat::Of(const Change& change) const {
   return palette_.Paint(StyleOf(change.type), Printable(ChangeText(change)) + "\n");
 }
 
-std::string WatchFormat::Watching(const std::string& socket) const {
-  if (json_) return Note("watching", "socket", socket, "");
-  return palette_.Paint(Style::kFaint,
+std::string WatchFormat::Watching(const std::string& socket,
+                                  const std::vector<std::string>& unseen) const {
+  if (json_) {
+    Json json = Json::Object();
+    json.Set("time", Timestamp(std::chrono::system_clock::now()))
+        .Set("type", "watching")
+        .Set("socket", socket);
+    SetPartial(unseen, &json);
+    return json.text() + "\n";
+  }
+  const std::string warning =
+      unseen.empty() ? "" : palette_.Paint(Style::kWarning, Paragraph(PartialText(unseen)));
+  return warning +
+         palette_.Paint(Style::kFaint,
                         Start("TIME", "TYPE") + Middle("PID", "ID", "DEVICE", "SIZE") + "NAME\n");
 }
 

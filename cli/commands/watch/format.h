@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "cli/rpc/change.h"
 #include "console/output/json.h"
@@ -18,7 +19,7 @@ class WatchFormat {
   std::string Of(const Change& change) const;
 
   // Lines about the state of the watch itself.
-  std::string Watching(const std::string& socket) const;
+  std::string Watching(const std::string& socket, const std::vector<std::string>& unseen) const;
   std::string Missed(uint64_t count) const;
   std::string Lost(const std::string& reason) const;
   std::string Reconnected(const std::string& socket) const;

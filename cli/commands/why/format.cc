@@ -8,7 +8,7 @@ namespace peermap::cli {
 namespace {
 
 std::string Story(const Object& object) {
-  const std::string owner = "Its owner, PID " + ProcessText(object.owner) + ",";
+  const std::string owner = "Its owner, " + FullProcessText(object.owner) + ",";
   const std::string ago = HumanAge(object.ended_ago) + " ago";
   if (object.live()) return owner + " has not retired it.";
   if (object.state == "withdrawn") return owner + " freed or retired it " + ago + ".";

@@ -1,7 +1,6 @@
 #include "cli/commands/why/reasons.h"
 
 #include <algorithm>
-#include <cctype>
 #include <map>
 #include <tuple>
 #include <utility>
@@ -11,10 +10,6 @@
 
 namespace peermap::cli {
 namespace {
-
-std::string Who(const Process& process) {
-  return Concat("PID ", ProcessText(process), " of user ", process.uid);
-}
 
 // The daemon lists a range's holders on its parts as well, with no views.
 std::map<uint64_t, Reason> GatherHolders(const Evidence& evidence) {
@@ -36,7 +31,7 @@ std::map<uint64_t, Reason> GatherHolders(const Evidence& evidence) {
 Reason OfHolder(Reason reason, const Evidence& evidence) {
   const bool disconnected = evidence.disconnected.contains(reason.process->client);
   reason.blocks = reason.views > 0 || disconnected || evidence.object.pinned();
-  reason.fact = Concat(Who(*reason.process), " has ",
+  reason.fact = Concat(FullProcessText(*reason.process), " has ",
                        reason.views > 0 ? Count(reason.views, "open view") : "an idle mapping");
   if (!reason.through.empty()) {
     reason.fact += Concat(", through ", evidence.object.sort() == Sort::kRange ? "" : "the range ",
@@ -66,7 +61,8 @@ Reason OfHolder(Reason reason, const Evidence& evidence) {
 Reason OfAbsent(const Process& process) {
   return {.type = "absent",
           .blocks = true,
-          .fact = Who(process) + " may hold it, and has not returned since the daemon's restart.",
+          .fact = FullProcessText(process) +
+                  " may hold it, and has not returned since the daemon's restart.",
           .advice = "Continue it if it is paused, or end it.",
           .process = process};
 }
@@ -75,15 +71,11 @@ Reason OfName(const std::string& name, const Evidence& evidence) {
   Reason reason{.type = "name", .blocks = evidence.persistent_names.contains(name), .name = name};
   reason.fact = Concat("The ", reason.blocks ? "persistent " : "", "name \"", Printable(name),
                        "\" ", reason.blocks ? "keeps it." : "points to it.");
-  // Users paste the suggested command, so it includes the name only if the name is shell-safe.
-  const auto inert = [](char c) {
-    return std::isalnum(static_cast<unsigned char>(c)) != 0 ||
-           std::string_view("-_./:").find(c) != std::string_view::npos;
-  };
-  const bool plain = !name.starts_with('-') && std::ranges::all_of(name, inert);
-  reason.advice = !reason.blocks ? "A retire removes the name."
-                                 : Concat("Remove it: peermap rm --user ",
-                                          evidence.object.owner.uid, " ", plain ? name : "-- NAME");
+  const Process& owner = evidence.object.owner;
+  reason.advice =
+      reason.blocks
+          ? "Remove it: " + RemovalCommand({owner.who().tenant, owner.uid, name}, evidence.socket)
+          : "A retire removes the name.";
   return reason;
 }
 

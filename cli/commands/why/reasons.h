@@ -23,6 +23,8 @@ struct Evidence {
   std::set<std::string> persistent_names;
   // The caller is not the owner's user, and so sees only the holders of its own user.
   bool partial = false;
+  // What --socket was given.
+  std::optional<std::string> socket;
 };
 
 struct Reason {

@@ -21,5 +21,6 @@ cc_library(
     deps = [
         "//client/backend:gpu_driver",
         "//common:os",
+        "//common:protocol",
     ],
 )

@@ -13,6 +13,7 @@
 #include "client/backend/hip/hip_ledger.h"
 #include "client/backend/hip/hip_memory.h"
 #include "client/backend/hip/hip_runtime.h"
+#include "common/protocol/hip_uuid.h"
 
 namespace peermap::internal {
 namespace hip {
@@ -37,18 +38,8 @@ DriverCode DeviceUuid(Uuid* uuid, int device) {
   if (code == kDriverOk) {
     code = hipDeviceGetPCIBusId(reinterpret_cast<char*>(bus.data()), sizeof bus, device);
   }
-  if (code != kDriverOk) return code;
-  // A UUID is 16 hexadecimal digits. All devices that have none give "XX", or nothing.
-  if ((*uuid)[0] == 'X' || (*uuid)[0] == 0) {
-    *uuid = bus;
-    return kDriverOk;
-  }
-  // The partitions of one GPU can have the same UUID, and differ in the digit that ends their PCI
-  // address. Its three bits go into the top bits of the UUID's first characters, which are free.
-  const auto dot = std::ranges::find(bus.begin(), bus.end() - 1, '.');
-  const unsigned function = *dot == '.' ? dot[1] - '0' : 0;
-  for (unsigned bit = 0; bit < 3; ++bit) (*uuid)[bit] |= ((function >> bit) & 1U) << 7U;
-  return kDriverOk;
+  if (code == kDriverOk) *uuid = IdentifyHipDevice(*uuid, bus);
+  return code;
 }
 
 DriverCode CurrentContext(void** context) {

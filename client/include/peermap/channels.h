@@ -135,8 +135,8 @@ typedef struct peermap_group {
 
 typedef struct peermap_group_options {
   size_t struct_size;
-  /* If `size` is 0, the rank and size are those of the processes that mpirun or torchrun has
-   * started on this node. */
+  /* If `size` is 0, the rank and size are those of the processes that mpirun, torchrun or srun
+   * has started on this node. */
   int32_t rank;
   int32_t size;
   /* Separates the groups of different jobs. Default: $PEERMAP_JOB, else the launcher's name for the

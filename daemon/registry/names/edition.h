@@ -2,6 +2,7 @@
 #ifndef PEERMAP_DAEMON_REGISTRY_NAMES_EDITION_H_
 #define PEERMAP_DAEMON_REGISTRY_NAMES_EDITION_H_
 
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -20,6 +21,12 @@ namespace peermap::internal {
 // The descriptors of the pieces of persistent names.
 using PersistentDescriptors = std::map<ObjectId, SharedDescriptor>;
 
+// The operator's limits on persistent names.
+struct NameLifetimes {
+  std::optional<std::chrono::nanoseconds> longest_idle;
+  std::optional<std::chrono::nanoseconds> longest_life;
+};
+
 // The result of one publish, or of electing one client to fill a name. The daemon cannot trust
 // clients to report names after a restart, as they report objects, so it stores these records
 // itself.
@@ -34,6 +41,12 @@ struct EditionRecord {
   bool persistent = false;
   // On the clock of Registry::SetTime; 0 for never.
   int64_t expires_at = 0;
+  // On the same clock. A sleep or a wake keeps the time of the publish, and the publisher.
+  int64_t published_at = 0;
+  // When the last attachment or claim ended; 0 while there may be one.
+  int64_t idle_since = 0;
+  // Null if the record does not say.
+  std::shared_ptr<const Process> publisher;
   Access access;
   // The current claim on the edition, and the claim that last committed.
   StakeId writer = 0;
@@ -59,6 +72,8 @@ struct Edition : EditionRecord {
   // The contents without the secrets that attachments do not need.
   std::shared_ptr<const Contents> shown;
   uint64_t size = 0;
+  // When the first of its time to live and the operator's limits ends it; 0 for never.
+  int64_t due_at = 0;
   std::unordered_map<ObjectId, SharedDescriptor> descriptors;
   // Pieces whose descriptors a restart has lost.
   std::set<ObjectId> missing;

@@ -5,6 +5,16 @@
 #include "daemon/registry/names/name_table.h"
 
 namespace peermap::internal {
+namespace {
+
+// The piece that the first range starts in, or null.
+const Object* FirstPieceOf(const Contents& contents) {
+  if (contents.ranges.empty()) return nullptr;
+  return &*(
+      std::ranges::upper_bound(contents.pieces, contents.ranges[0].address, {}, &Object::base) - 1);
+}
+
+}  // namespace
 
 size_t NameTable::EditionWeight(const Contents& contents) {
   return 16 + contents.pieces.size() + (contents.ranges.size() / 16);
@@ -34,7 +44,7 @@ Edition& NameTable::AddEdition(EditionRecord record) {
 
   ChargeMetadata(edition);
   if (edition.persistent) memory_.Add(edition);
-  if (edition.expires_at != 0) expiries_.emplace(edition.expires_at, edition.id);
+  SetDueTime(edition);
   // Switch the name before unlisting the old edition, so that the name is never absent in between.
   const EditionId replaced = std::exchange(names_[edition.name], edition.id);
   if (replaced != 0) Unlist(editions_.at(replaced));
@@ -56,7 +66,7 @@ NameInfo NameTable::InfoOf(const Edition& edition) const {
                 .size = edition.size,
                 .metadata_size = edition.metadata->size(),
                 .persistent = edition.persistent,
-                .time_to_live = std::max<int64_t>(edition.expires_at - now_, 0),
+                .time_to_live = std::max<int64_t>(edition.due_at - now_, 0),
                 .attachments = static_cast<uint32_t>(edition.attachments.size()),
                 .claimed = edition.writer != 0,
                 .origin = edition.first()};
@@ -81,13 +91,19 @@ NameInfo NameTable::InfoOf(const Edition& edition) const {
   if (const ClientEntry* writer = clients_.Find(OwnerOf(claim)); writer != nullptr) {
     info.writer_pid = writer->process->pid;
   }
-  if (!edition.contents.ranges.empty()) {
-    const auto after = std::ranges::upper_bound(
-        edition.contents.pieces, edition.contents.ranges[0].address, {}, &Object::base);
-    info.backend = (after - 1)->backend;
-    info.device_ordinal = (after - 1)->device_ordinal;
+  if (const Object* piece = FirstPieceOf(edition.contents)) {
+    info.backend = piece->backend;
+    info.device_ordinal = piece->device_ordinal;
   }
   return info;
+}
+
+NameDetails NameTable::DetailsOf(const Edition& edition) const {
+  const Object* piece = FirstPieceOf(edition.contents);
+  return {.device_uuid = piece != nullptr ? piece->device_uuid : Uuid{},
+          .publisher = edition.publisher,
+          .age = edition.published_at != 0 ? now_ - edition.published_at : 0,
+          .idle = edition.idle_since != 0 ? std::max<int64_t>(now_ - edition.idle_since, 1) : 0};
 }
 
 void NameTable::Unlist(Edition& edition) {
@@ -100,7 +116,6 @@ void NameTable::Unlist(Edition& edition) {
       floors_[user] = changed_floors_[user] = edition.generation;
   }
   if (edition.persistent) memory_.Remove(edition);
-  expiries_.erase({edition.expires_at, edition.id});
   // The updater can go on writing, so the guarded readers must not use these bytes again.
   edition.mixed |= edition.being_written();
   edition.state = NameState::kAbsent;
@@ -113,6 +128,7 @@ void NameTable::Unlist(Edition& edition) {
   }
   edition.writer = 0;
   edition.expires_at = 0;
+  SetDueTime(edition);
   edition.metadata = MakeMetadata();
   ChargeMetadata(edition);
   Announce(edition);
@@ -140,6 +156,7 @@ void NameTable::Review(EditionId id) {
                           ? attached || std::ranges::all_of(edition.missing, mapped)
                           : clients_.contains(OwnerOf(id)) &&
                                 std::ranges::all_of(edition.contents.pieces, lives, &Object::id);
+    NoteUse(edition);
     if (kept) return StrandIfDue(edition);
     Report(edition, edition.persistent,
            edition.persistent
@@ -214,22 +231,6 @@ void NameTable::ReviewPublishedBy(ClientId client) {
   for (const EditionId edition : MintedBy(client, editions_)) Review(edition);
 }
 
-void NameTable::OnTime() {
-  while (!expiries_.empty() && expiries_.begin()->first <= now_) {
-    Edition& edition = editions_.at(expiries_.begin()->second);
-    Report(edition, false, "has reached the end of its time to live");
-    Unlist(edition);
-  }
-  if (!recovery_ends_ || *recovery_ends_ > now_) return;
-  recovery_ends_.reset();
-  for (const EditionId edition : std::set(incomplete_)) Review(edition);
-}
-
-std::optional<int64_t> NameTable::NextDueTime() const {
-  if (expiries_.empty()) return recovery_ends_;
-  return std::min(expiries_.begin()->first, recovery_ends_.value_or(INT64_MAX));
-}
-
 NameChanges NameTable::TakeChanges() {
   NameChanges changes{.floors = std::exchange(changed_floors_, {})};
   for (const EditionId id : std::exchange(changed_editions_, {})) {
@@ -254,7 +255,8 @@ NameChanges NameTable::ListRecords() const {
 void NameTable::Note(Change::Type type, const Edition& edition) {
   Change* change = changes_.Note(type, nullptr);
   if (change == nullptr) return;
-  change->process = std::make_shared<Process>(Process{.uid = edition.user()});
+  change->process =
+      std::make_shared<Process>(Process{.uid = edition.user(), .tenant = clients_.tenant()});
   change->object.size = edition.size;
   change->name = edition.name.text;
   change->generation = edition.generation;

@@ -22,16 +22,21 @@ class NameTable final : public ObjectNames {
  public:
   // The arguments must outlive the table. `journal` may be null.
   NameTable(ClientTable& clients, ObjectTable& objects, Quotas& quotas, ChangeLog& changes,
-            const int64_t& now, NameJournal* journal)
+            const int64_t& now, const NameLifetimes& lifetimes, NameJournal* journal)
       : clients_(clients),
         objects_(objects),
         quotas_(quotas),
         changes_(changes),
         now_(now),
+        lifetimes_(lifetimes),
         journal_(journal),
         memory_(quotas) {}
 
   size_t size() const { return names_.size(); }
+  bool HasOtherUsersThan(uint32_t user) const {
+    return !names_.empty() &&
+           (names_.begin()->first.user != user || names_.rbegin()->first.user != user);
+  }
   const std::map<EditionId, Edition>& editions() const { return editions_; }
   PersistentMemory& memory() { return memory_; }
   const PersistentMemory& memory() const { return memory_; }
@@ -69,14 +74,19 @@ class NameTable final : public ObjectNames {
   // Ends the names whose memory is gone, and forgets the editions that no client can have attached.
   void ReviewAll();
   void ReviewPublishedBy(ClientId client);
-  // Removes the expired names, and ends the recovery period if its time has passed.
-  void OnTime();
-  std::optional<int64_t> NextDueTime() const;
   // Returns the changes that have not been stored yet.
   NameChanges TakeChanges();
   // Returns everything that should be in the store.
   NameChanges ListRecords() const;
   std::vector<NameReport> TakeReports() { return std::exchange(reports_, {}); }
+
+  // ---- expiry.cc ----
+
+  // Removes the expired names, and ends the recovery period if its time has passed.
+  void OnTime();
+  std::optional<int64_t> NextDueTime() const;
+  // How long the persistent name that has been unused longest has been so, at the time `now`.
+  int64_t LongestIdleTime(int64_t now) const;
 
   // ---- recovery.cc ----
 
@@ -147,7 +157,7 @@ class NameTable final : public ObjectNames {
   void Abandon(Edition& edition, bool untouched);
   // Sends the edition's state to its attachments and to the watches of its name, and marks the
   // edition to be stored.
-  void Announce(const Edition& edition);
+  void Announce(Edition& edition);
   void Inform(Staked& staked);
 
   // ---- updates.cc ----
@@ -184,6 +194,7 @@ class NameTable final : public ObjectNames {
   Edition& AddEdition(EditionRecord record);
   void ChargeMetadata(Edition& edition);
   NameInfo InfoOf(const Edition& edition) const;
+  NameDetails DetailsOf(const Edition& edition) const;
   // Separates the edition from its name. This may destroy the edition.
   void Unlist(Edition& edition);
   // Unlists the edition if its memory is gone, and forgets it once no client can have it attached.
@@ -194,6 +205,12 @@ class NameTable final : public ObjectNames {
   void Report(const Edition& edition, bool alarming, std::string_view what);
   // Returns text such as "PID 7 (python3) of user 1000". The client may have left.
   std::string NameClient(ClientId id) const;
+
+  // ---- expiry.cc ----
+
+  // Call it when the edition may have gained its first user, or lost its last.
+  void NoteUse(Edition& edition);
+  void SetDueTime(Edition& edition);
 
   // ---- recovery.cc ----
   void Inherit(const PersistentDescriptors& inherited);
@@ -209,6 +226,7 @@ class NameTable final : public ObjectNames {
   Quotas& quotas_;
   ChangeLog& changes_;
   const int64_t& now_;
+  const NameLifetimes lifetimes_;
   NameJournal* const journal_;
 
   std::map<EditionId, Edition> editions_;

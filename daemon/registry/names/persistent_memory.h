@@ -15,7 +15,7 @@ class PersistentMemory {
  public:
   explicit PersistentMemory(Quotas& quotas) : quotas_(quotas) {}
 
-  // Checks that the user's quotas have room for `contents`. `replaced` is the persistent edition
+  // Checks that the quotas have room for `contents`. `replaced` is the persistent edition
   // that would then end, or null.
   Status CheckRoom(uint32_t user, const Contents& contents, const Edition* replaced);
   // Call Add when a persistent edition gets its name, and Remove when it loses the name.
@@ -41,6 +41,7 @@ class PersistentMemory {
 
   Quotas& quotas_;
   std::unordered_map<ObjectId, Allocation> allocations_;
+  std::map<Uuid, uint64_t> bytes_by_gpu_;
   std::set<ObjectId> changed_;
 };
 

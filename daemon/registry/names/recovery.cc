@@ -25,6 +25,13 @@ void NameTable::Restore(std::map<uint32_t, uint64_t> floors, std::vector<Edition
   for (EditionRecord& record : records) {
     ids.push_back(record.id);
     changed_editions_.insert(record.id);
+    // A record of the first release has no time of its publish, and no record has a tenant.
+    if (record.published_at == 0) record.published_at = now_;
+    if (record.publisher) {
+      auto publisher = std::make_shared<Process>(*record.publisher);
+      publisher->tenant = clients_.tenant();
+      record.publisher = std::move(publisher);
+    }
     const Edition& edition = AddEdition(std::move(record));
     Edition* earlier = Current(edition.name);
     if (!edition.listed() && earlier != nullptr && earlier->generation != 0) Unlist(*earlier);
@@ -37,7 +44,8 @@ void NameTable::Restore(std::map<uint32_t, uint64_t> floors, std::vector<Edition
       floors_[edition.user()] = changed_floors_[edition.user()] = edition.generation;
     }
     if (clients_.contains(OwnerOf(id))) continue;
-    for (const Object& piece : edition.contents.pieces) objects_.AddOrphan(piece, edition.user());
+    for (const Object& piece : edition.contents.pieces)
+      objects_.AddOrphan(piece, edition.user(), edition.publisher);
   }
   Inherit(inherited);
   // Before any review, since an edition that ends during its update tears the other names.
@@ -83,7 +91,8 @@ void NameTable::Inherit(const PersistentDescriptors& inherited) {
 void NameTable::AdoptPiecesOf(ClientId client) {
   for (const EditionId id : MintedBy(client, editions_)) {
     const Edition& edition = editions_.at(id);
-    for (const Object& piece : edition.contents.pieces) objects_.AddOrphan(piece, edition.user());
+    for (const Object& piece : edition.contents.pieces)
+      objects_.AddOrphan(piece, edition.user(), edition.publisher);
   }
 }
 

@@ -52,7 +52,9 @@ Result<Named> NameTable::Answer(ClientId client, const ListNames& request) {
     const Edition& edition = editions_.at(next->second);
     if (!Sees(clients_.at(client), edition)) continue;
     const NameInfo info = InfoOf(edition);
-    if (info.state != NameState::kAbsent) named.names.push_back(info);
+    if (info.state == NameState::kAbsent) continue;
+    named.names.push_back(info);
+    if (request.details) named.details.push_back(DetailsOf(edition));
   }
   return named;
 }
@@ -211,12 +213,17 @@ Result<Named> NameTable::Answer(ClientId client, const Publish& request) {
                        .generation = 1 + (succeeds ? old->generation : floors_[user]),
                        .persistent = request.persistent,
                        .expires_at = expires ? now_ + request.time_to_live : 0,
+                       .published_at = now_,
+                       .idle_since = now_,
+                       .publisher = clients_.at(client).process,
                        .access = request.access,
                        .mixed = mixed,
                        .contents = std::move(contents),
                        .metadata = std::move(*metadata)};
   if (moves) {
     record.expires_at = old->expires_at;
+    record.published_at = old->published_at;
+    record.publisher = old->publisher;
     record.access = old->access;
     record.origin = old->first();
     record.asleep = request.move == Publish::Move::kSleep;

@@ -132,6 +132,7 @@ NameTable::Staked& NameTable::AddStake(const Stake& stake) {
   if (stake.kind == StakeKind::kAttachment) {
     Edition& edition = editions_.at(stake.edition);
     edition.attachments.insert(stake.id);
+    NoteUse(edition);
     for (const Object& piece : edition.contents.pieces) {
       attached_pieces_.emplace(piece.id, OwnerOf(stake.id), edition.id);
     }
@@ -150,7 +151,7 @@ void NameTable::DropAllStakes(ClientId client) {
 void NameTable::BeginResuming(ClientId client) {
   ClientEntry& entry = clients_.at(client);
   for (const StakeId id : MintedBy(client, stakes_)) entry.doubted_stakes.insert(id);
-  entry.unsent_name_notices = std::make_shared<std::atomic<size_t>>(0);
+  entry.unsent_name_notices = std::make_shared<Counter>();
 }
 
 void NameTable::DropDoubted(ClientId client) {
@@ -223,13 +224,14 @@ Status NameTable::Restake(ClientId client, std::span<const Stake> stakes) {
     } else if (stake.kind == StakeKind::kAttachment) {
       notices_.push_back({.notice = {stake.id, {.name = stake.name, .edition = stake.edition}},
                           .charge = Charge(taker.unsent_name_notices, 1),
-                          .overflows = *taker.unsent_name_notices > kMaxUnsentNotices});
+                          .overflows = taker.unsent_name_notices->used > kMaxUnsentNotices});
     }
   }
   return {};
 }
 
-void NameTable::Announce(const Edition& edition) {
+void NameTable::Announce(Edition& edition) {
+  NoteUse(edition);
   changed_editions_.insert(edition.id);
   for (const StakeId id : edition.attachments) Inform(stakes_.at(id));
   for (auto next = watches_.lower_bound({edition.name, 0});
@@ -251,7 +253,7 @@ void NameTable::Inform(Staked& staked) {
   if (staked.told && staked.told->StandsAs(info)) return;
   info.pause = staked.pause;
   staked.told = info;
-  const bool overflows = *client.unsent_name_notices > kMaxUnsentNotices + (4 * client.stakes);
+  const bool overflows = client.unsent_name_notices->used > kMaxUnsentNotices + (4 * client.stakes);
   notices_.push_back({{stake.id, info}, Charge(client.unsent_name_notices, 1), overflows});
 }
 

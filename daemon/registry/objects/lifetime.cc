@@ -272,14 +272,18 @@ void ObjectTable::Note(Change::Type type, const ObjectEntry& entry, const Client
   for (const auto& [id, hold] : entry.holds) change->others.push_back(clients_.at(id).process);
 }
 
-void ObjectTable::AddOrphan(const Object& object, uint32_t user) {
+void ObjectTable::AddOrphan(const Object& object, uint32_t user,
+                            const std::shared_ptr<const Process>& owner) {
   const auto [entry, added] = entries_.try_emplace(object.id);
   if (!added) return;
   entry->second = {
       .object = object,
       .state = State::kOrphaned,
       .ended_at = now_,
-      .owner = std::make_shared<Process>(Process{.client = OwnerOf(object.id), .uid = user})};
+      .owner = owner && owner->client == OwnerOf(object.id)
+                   ? owner
+                   : std::make_shared<Process>(Process{
+                         .client = OwnerOf(object.id), .uid = user, .tenant = clients_.tenant()})};
 }
 
 void ObjectTable::OnLeaving(ClientId id) {

@@ -81,7 +81,9 @@ class ObjectTable {
   Status Register(ClientId owner, std::vector<Object> objects, bool withdrawn);
   void Withdraw(ClientId owner, std::span<const ObjectId> ids);
   // Adds an entry for an object whose owner has left, unless the object has an entry already.
-  void AddOrphan(const Object& object, uint32_t user);
+  // `owner` is null if nothing more is known of it.
+  void AddOrphan(const Object& object, uint32_t user,
+                 const std::shared_ptr<const Process>& owner = nullptr);
   // Ends a live object, and every object that it is a part of.
   void End(ObjectId id, State state);
   // Forgets the object if it has ended and no client can hold it, and tells its owner that it is

@@ -69,9 +69,9 @@ class OrderingCalls:
     ) -> Group:
         """Joins a group, and waits until every rank has joined.
 
-        `rank` and `size` default to the node-local values from torchrun or mpirun. `job` separates
-        the groups of different jobs. It defaults to $PEERMAP_JOB, else the launcher's name for the
-        job, else the identity of the parent process.
+        `rank` and `size` default to the node-local values from torchrun, mpirun or srun. `job`
+        separates the groups of different jobs. It defaults to $PEERMAP_JOB, else the launcher's
+        name for the job, else the identity of the parent process.
         """
         if (rank is None) != (size is None) or size == 0:
             raise Error("INVALID_ARGUMENT", "give both a rank and a size above 0, or neither")

@@ -9,6 +9,7 @@ cc_binary(
         "*.h",
     ]),
     additional_linker_inputs = ["exports.map"],
+    data = [":libnvidia-ml.so.1"],
     linkopts = [
         "-Wl,-soname,libcuda.so.1",
         "-Wl,--version-script=$(location exports.map)",
@@ -21,4 +22,11 @@ cc_binary(
         "//tests/fake_gpu:core",
         "@env//:cuda_headers",
     ],
+)
+
+cc_binary(
+    name = "libnvidia-ml.so.1",
+    testonly = True,
+    linkshared = True,
+    deps = ["//tests/fake_gpu/monitors:nvml"],
 )

@@ -1,0 +1,28 @@
+#include "cli/node/gpu_survey.h"
+
+#include <thread>
+#include <utility>
+
+namespace peermap::cli {
+
+const GpuSurvey& GpuMonitor::Refresh() {
+  const bool is_stuck = pending_.valid();
+  if (!is_stuck) {
+    std::packaged_task task([] {
+      GpuSurvey survey;
+      SurveyWithNvml(&survey);
+      SurveyWithRocmSmi(&survey);
+      return survey;
+    });
+    pending_ = task.get_future();
+    std::thread(std::move(task)).detach();
+  }
+  if (pending_.wait_for(is_stuck ? std::chrono::nanoseconds() : timeout_) ==
+      std::future_status::ready) {
+    return latest_.emplace(pending_.get());
+  }
+  return latest_.emplace(
+      GpuSurvey{.unseen = {"the GPUs' own figures, since their driver has not answered in time"}});
+}
+
+}  // namespace peermap::cli

@@ -1,0 +1,108 @@
+// Reads AMD's GPUs through ROCm SMI.
+#include <algorithm>
+
+#include "cli/node/gpu_survey.h"
+#include "cli/node/vendor_library.h"
+#include "common/protocol/hip_uuid.h"
+#include "common/protocol/protocol.h"
+#include "console/output/text.h"
+
+namespace peermap::cli {
+namespace {
+
+constexpr int kRsmiVram = 0;
+constexpr int kRsmiInitError = 8;
+constexpr int kRsmiInsufficientSize = 11;
+
+// rsmi_process_info_t
+struct RsmiProcess {
+  uint32_t pid;
+  uint32_t pasid;
+  uint64_t bytes;
+  uint64_t sdma_time;
+  uint32_t occupancy;
+};
+
+internal::Uuid PaddedUuid(const std::string& text) {
+  internal::Uuid uuid{};
+  std::ranges::copy(text.substr(0, uuid.size()), uuid.begin());
+  return uuid;
+}
+
+class RocmSmi {
+ public:
+  void Survey(GpuSurvey* survey) {
+    if (!library_) return;
+    if (started_ != 0) started_ = library_.Call("rsmi_init", uint64_t{0});
+    // That is how it says that the machine has no AMD driver.
+    if (started_ == kRsmiInitError) return;
+    uint32_t count = 0;
+    const int counted =
+        started_ != 0 ? started_ : library_.Call("rsmi_num_monitor_devices", &count);
+    if (!Check(counted, "AMD's GPUs", survey) || count == 0) return;
+    const std::vector<RsmiProcess> processes = ListProcesses(survey);
+    for (uint32_t index = 0; index < count; ++index) {
+      Gpu& gpu = survey->gpus.emplace_back(Gpu{Concat("hip:", index), UuidOf(index)});
+      int code = library_.Call("rsmi_dev_memory_usage_get", index, kRsmiVram, &gpu.used_bytes);
+      if (code == 0)
+        code = library_.Call("rsmi_dev_memory_total_get", index, kRsmiVram, &gpu.total_bytes);
+      Check(code, "the total of " + gpu.name, survey);
+      for (const RsmiProcess& process : processes) {
+        RsmiProcess here{};
+        code = library_.Call("rsmi_compute_process_info_by_device_get", process.pid, index, &here);
+        if (code == 0 && here.bytes != 0)
+          gpu.bytes_by_pid[static_cast<int32_t>(process.pid)] = here.bytes;
+        if (code == VendorLibrary::kLacksFunction &&
+            !Check(code, "the private memory on " + gpu.name, survey))
+          break;
+      }
+    }
+  }
+
+ private:
+  static bool Check(int code, const std::string& what, GpuSurvey* survey) {
+    if (code != 0)
+      survey->unseen.push_back(Concat(
+          what, ", since ROCm SMI ",
+          code == VendorLibrary::kLacksFunction ? "is too old" : Concat("gives error ", code)));
+    return code == 0;
+  }
+
+  std::vector<RsmiProcess> ListProcesses(GpuSurvey* survey) const {
+    constexpr uint32_t kMostProcesses = 1 << 16;
+    std::vector<RsmiProcess> processes;
+    uint32_t count = 0;
+    int code = kRsmiInsufficientSize;
+    for (uint32_t room = 256; room <= kMostProcesses && code == kRsmiInsufficientSize; room *= 16) {
+      processes.resize(count = room);
+      code = library_.Call("rsmi_compute_process_info_get", processes.data(), &count);
+    }
+    processes.resize(Check(code, "the private memory on AMD's GPUs", survey) ? count : 0);
+    return processes;
+  }
+
+  // Spells the two numbers as HIP does.
+  std::string UuidOf(uint32_t index) const {
+    uint64_t id = 0;
+    uint64_t pci = 0;
+    library_.Call("rsmi_dev_unique_id_get", index, &id);
+    library_.Call("rsmi_dev_pci_id_get", index, &pci);
+    const std::string bus = Concat(Hex(pci >> 32U, 4), ":", Hex(pci >> 8U & 0xffU, 2), ":",
+                                   Hex(pci >> 3U & 0x1fU, 2), ".", pci & 7U);
+    return internal::UuidText(
+        internal::IdentifyHipDevice(PaddedUuid(id != 0 ? Hex(id, 16) : ""), PaddedUuid(bus)));
+  }
+
+  VendorLibrary library_{"librocm_smi64.so.1", "librocm_smi64.so.7", "librocm_smi64.so.5",
+                         "librocm_smi64.so", "/opt/rocm/lib/librocm_smi64.so"};
+  int started_ = -1;
+};
+
+}  // namespace
+
+void SurveyWithRocmSmi(GpuSurvey* survey) {
+  static RocmSmi smi;
+  smi.Survey(survey);
+}
+
+}  // namespace peermap::cli

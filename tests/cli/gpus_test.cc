@@ -1,0 +1,91 @@
+// What the command calls the GPUs, and what it reads from their vendors' libraries.
+#include <unistd.h>
+
+#include "tests/cli/scene.h"
+
+namespace peermap::testing {
+namespace {
+
+class GpusTest : public SceneTest {
+ protected:
+  // From a process that sees only that GPU, and so calls it number 0.
+  void PersistOn(peermap_backend backend, int gpu, const std::string& name,
+                 Environment more = {}) const {
+    more["CUDA_VISIBLE_DEVICES"] = more["HIP_VISIBLE_DEVICES"] = std::to_string(gpu);
+    const auto publish = [&] {
+      const Buffer buffer = Buffer::Alloc(size_t{2} << (20 + gpu), {backend, 0});
+      Connect("load").Publish(name, {{buffer.data(), 0}}, {.persistent = true});
+    };
+    RunAlone(publish, {.environment = more});
+    ASSERT_TRUE(Eventually([&] { return daemon_.Dump()["clients"].size() == 0; }));
+  }
+
+  std::string DevicesOfNames() const {
+    const Json listed = JsonOf({"ls"});
+    std::string devices;
+    for (const Json& name : listed["names"].items()) devices += name["device"].text() + " ";
+    return devices;
+  }
+};
+
+TEST_F(GpusTest, HaveTheNumbersOfNvidiaSmiWhateverTheirOwnersCallThem) {
+  Running watch = Start({"watch", "--device", "1"});
+  ASSERT_TRUE(watch.Await("TYPE"));
+  PersistOn(PEERMAP_BACKEND_CUDA, 0, "a");
+  PersistOn(PEERMAP_BACKEND_CUDA, 1, "b");
+  EXPECT_EQ(DevicesOfNames(), "cuda:0 cuda:1 ");
+  ASSERT_TRUE(watch.Await("exported"));
+  EXPECT_TRUE(Says(watch.Line(), "cuda:1 4.0M"));
+  for (const char* filter : {"cuda:1", "1", "GPU-f1f1"}) {
+    const Json dump = JsonOf({"dump", "--device", filter});
+    ASSERT_EQ(dump["allocations"].size(), 1U);
+    EXPECT_EQ(dump["allocations"][0]["device"].text(), "cuda:1");
+    const Json top = JsonOf({"top", "--once", "--device", filter});
+    ASSERT_EQ(top["devices"].size(), 1U);
+    EXPECT_EQ(top["devices"][0]["persistent_bytes"].integer(), 4 << 20);
+    EXPECT_EQ(top["devices"][0]["used_bytes"].integer(), 4 << 20);
+    EXPECT_FALSE(top["partial"].boolean());
+  }
+  EXPECT_TRUE(Exits(Peermap({"why", "--device", "7"}), 2));
+  environment_["FAKE_NVML_MIG"] = "1";
+  EXPECT_EQ(DevicesOfNames(), "cuda:0/0 cuda:0/1 ");
+}
+
+TEST_F(GpusTest, WithoutALibraryThatAnswersTheyGoByUuidAndTheViewIsPartial) {
+  PersistOn(PEERMAP_BACKEND_CUDA, 0, "a");
+  PersistOn(PEERMAP_BACKEND_CUDA, 1, "b");
+  const ProgramResult hung =
+      Peermap({"top", "--once", "--timeout", "2s"}, {{"FAKE_NVML_HANG", "1"}});
+  EXPECT_TRUE(
+      Says(hung.out, "partial. It lacks the GPUs' own figures, since their driver has not"));
+  environment_["FAKE_GPU_DEVICES"] = "0";
+  EXPECT_EQ(DevicesOfNames(), "GPU-f0f0f0f0 GPU-f1f1f1f1 ");
+  const Json top = JsonOf({"top", "--once", "--device", "GPU-f1f1f1f1"});
+  EXPECT_TRUE(top["partial"].boolean());
+  EXPECT_EQ(top["devices"][0]["persistent_bytes"].integer(), 4 << 20);
+  EXPECT_TRUE(top["devices"][0]["used_bytes"].is_null());
+}
+
+TEST_F(GpusTest, OfAmdHaveTheNumbersOfRocmSmi) {
+  environment_["LD_LIBRARY_PATH"] = "tests/fake_gpu/monitors";
+  for (const char* kind : {"FAKE_HIP_ORDINARY", "FAKE_HIP_PARTITIONS", "FAKE_HIP_NO_UUID"}) {
+    environment_[kind] = "1";
+    const auto own = [&] {
+      const Client client = Connect("train");
+      const Buffer shared = Buffer::Alloc(4 << 20, {PEERMAP_BACKEND_HIP, 0});
+      client.Export(shared);
+      const Json top = JsonOf({"top", "--once", "--device", "hip:1"});
+      ASSERT_EQ(top["devices"].size(), 1U) << kind;
+      const Json& gpu = top["devices"][0];
+      EXPECT_EQ(gpu["device"].text(), "hip:1");
+      EXPECT_EQ(gpu["live_bytes"].integer(), 4 << 20);
+      EXPECT_EQ(gpu["private_bytes"].integer(), gpu["used_bytes"].integer() - (4 << 20));
+    };
+    RunAlone(own, {.environment = {{"HIP_VISIBLE_DEVICES", "1"}, {kind, "1"}}});
+    ASSERT_TRUE(Eventually([&] { return daemon_.Dump()["allocations"].size() == 0; }));
+    environment_.erase(kind);
+  }
+}
+
+}  // namespace
+}  // namespace peermap::testing
