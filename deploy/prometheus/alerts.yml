@@ -37,8 +37,8 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: A user on {{ $labels.instance }} is near the quota of {{ $labels.resource }}
-          description: Look for a leak, or raise max-{{ $labels.resource }}-per-user.
+          summary: A user or tenant on {{ $labels.instance }} is near the quota of {{ $labels.resource }}
+          description: Look for a leak, or raise the setting max-{{ $labels.resource }}-per-*.
 
       - alert: PeermapQuotaRefusals
         expr: increase(peermap_quota_refusals_total[10m]) > 0
@@ -46,7 +46,7 @@ groups:
           severity: warning
         annotations:
           summary: Calls on {{ $labels.instance }} fail at the quota of {{ $labels.resource }}
-          description: Look for a leak, or raise max-{{ $labels.resource }}-per-user.
+          description: Look for a leak, or raise the setting max-{{ $labels.resource }}-per-*.
 
       - alert: PeermapPersistentMemoryUnstored
         expr: peermap_unstored_descriptors > 0

@@ -21,6 +21,7 @@ def cluster():
             metadata = {"name": level, "labels": labels}
             started.apply([{"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}])
         started.apply(build("node"))
+        started.wait_for_quota("peermap-system")
         yield started
 
 
@@ -46,7 +47,7 @@ def test_the_sidecar_is_restricted(cluster):
 
 def test_the_manuals_snippet_is_what_the_example_does():
     page = (workspace.ROOT / "docs" / "kubernetes.md").read_text()
-    (snippet,) = re.findall(r"^```yaml\n(.*?)^```", page, re.M | re.S)
+    (snippet,) = re.findall(r"^```yaml\n(# kustomization.*?)^```", page, re.M | re.S)
     overlay, shown = yaml.safe_load_all(snippet)
     (component,) = overlay["components"]
     assert workspace.ROOT / component.removeprefix("path/to/") == FOLDER / "sidecar"
@@ -96,7 +97,6 @@ def test_the_volume_binds_to_its_tenants_claim_alone(cluster, tenant):
     other = copy.deepcopy(find(tenant, "PersistentVolumeClaim"))
     other["metadata"]["namespace"] = "baseline"
     cluster.apply([other])
-    cluster.start_volume_binder()
 
     def get(namespace, *what):
         return cluster.kubectl("get", f"--namespace={namespace}", *what).stdout

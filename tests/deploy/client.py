@@ -23,6 +23,16 @@ def names(client):
     print(*(info.name for info in client.list_names()), end="")
 
 
+def gather(client, text):
+    """Prints every rank's text, in the group that the launcher describes."""
+    with client.join_group("world", device="host") as group, peermap.Stream("host") as stream:
+        own = bytearray(f"{text} ".encode())
+        everyones = bytearray(len(own) * group.size)
+        group.all_gather(own, everyones, stream=stream)
+        stream.synchronize()
+        os.write(1, f"{group.rank} of {group.size}: {everyones.decode()}\n".encode())
+
+
 def pin(client, *command):
     """Runs a command while it holds memory that its owner has freed."""
     ours, theirs = os.pipe(), os.pipe()
@@ -39,7 +49,7 @@ def pin(client, *command):
 
 
 if __name__ == "__main__":
-    with peermap.connect(autostart=False, timeout=60) as connected:
-        {"publish": publish, "read": read, "names": names, "pin": pin}[sys.argv[1]](
+    with peermap.connect(autostart="AUTOSTART" in os.environ, timeout=60) as connected:
+        {one.__name__: one for one in (publish, read, names, gather, pin)}[sys.argv[1]](
             connected, *sys.argv[2:]
         )

@@ -1,6 +1,7 @@
 """A real Kubernetes API server with its etcd, on the loopback of a network namespace."""
 
 import contextlib
+import os
 import secrets
 import subprocess
 
@@ -53,12 +54,13 @@ class Cluster:
             return self.kubectl("get", "--raw=/readyz", check=False).returncode == 0
 
         wait_until(is_ready, "the API server is ready")
+        self._start_controllers()
 
-    def start_volume_binder(self):
+    def _start_controllers(self):
         self._serve(
             "kube-controller-manager",
             f"--kubeconfig={self._config}",
-            "--controllers=persistentvolume-binder-controller",
+            "--controllers=persistentvolume-binder-controller,resourcequota-controller",
             # A first try may meet a stale cache, and by default the next comes 15 s later.
             "--pvclaimbinder-sync-period=1s",
             "--leader-elect=false",
@@ -77,6 +79,15 @@ class Cluster:
     def kubectl(self, *arguments, **options):
         own = (f"--kubeconfig={self._config}", f"--cache-dir={self._folder}/cache")
         return run(*self._enter, "kubectl", *own, *arguments, **options)
+
+    def helm(self, *arguments, **options):
+        variables = os.environ | {"KUBECONFIG": str(self._config), "HOME": str(self._folder)}
+        return run(*self._enter, "helm", *arguments, env=variables, **options)
+
+    def wait_for_quota(self, namespace):
+        """No pod that a quota covers is admitted before its controller has counted them."""
+        counted = ("get", "quota", f"--namespace={namespace}", "-o=jsonpath={..status.used}")
+        wait_until(lambda: self.kubectl(*counted).stdout, "the quota is counted")
 
     def apply(self, objects, *options, check=True):
         """An unknown field is an error, and so is a warning."""

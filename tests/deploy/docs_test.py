@@ -167,18 +167,6 @@ def test_a_newcomer_watches_a_job_from_another_shell(machine):
     assert "Processes: 4" in printed
 
 
-def test_a_batch_job_brings_its_own_daemon(installed):
-    machine = installed.machine
-    # All that the script needs of Slurm: tasks that inherit its variables.
-    machine.write("/usr/local/bin/srun", '#!/bin/sh\nfor _ in 1 2 3 4; do "$@" || exit; done\n')
-    machine.write("/tmp/reader/app", '#!/bin/sh\npeermap health && echo "at $PEERMAP_SOCKET"\n')
-    machine.write("/tmp/reader/job", snippet("operations.md", "#SBATCH"))
-    printed = shell(machine, "chmod +x app job /usr/local/bin/srun", "./job")
-    sockets = [line[3:] for line in printed.splitlines() if line.startswith("at ")]
-    assert sockets == 4 * sockets[:1] != []
-    assert not machine.path(sockets[0]).exists()
-
-
 def test_an_operator_reads_the_metrics_in_both_ways(machine):
     serve, save = snippet("metrics.md", "--metrics-listen").splitlines()
     get = "import urllib.request as r; print(r.urlopen('http://127.0.0.1:9464/metrics').read())"

@@ -14,3 +14,6 @@ dependencies:
   - kubernetes-client=1.34
   - kubernetes-server=1.34
   - etcd=3.4
+  - kubernetes-helm=4.2
+  - prometheus=2.34
+  - grpcio-tools=1.78

@@ -1,4 +1,4 @@
-"""The objects that kustomize makes of deploy/kubernetes/."""
+"""The objects that kustomize makes of deploy/kubernetes/, and Helm of its chart."""
 
 import copy
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from tests.deploy.sandbox import run
-from tools import workspace
+from tools import manifests, workspace
 
 FOLDER = workspace.ROOT / "deploy" / "kubernetes"
 
@@ -22,6 +22,12 @@ def build(name, *components):
         built = run("kustomize", "build", folder)
     assert built.stderr == ""
     return list(yaml.safe_load_all(built.stdout))
+
+
+def chart(values, check=True):
+    """Without `check`, why Helm refuses the values."""
+    built = run("helm", "template", manifests.CHART, "--values=-", input=values, check=check)
+    return list(yaml.safe_load_all(built.stdout)) if check else built.stderr
 
 
 def find(objects, kind, name=None):

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 import zipfile
 
 import pytest
@@ -107,6 +108,38 @@ def test_man_pages_have_every_word_of_the_help(tree):
         text = run(program, *arguments, "--help", env={"PATH": str(tree / "bin")}).stdout
         words = set(re.findall(r"[\w|-]+", shown.stdout.lower()))
         assert set(re.findall(r"[\w|-]+", text.lower())) <= words, page.name
+
+
+def test_the_page_of_the_settings_has_each_one_and_an_example_that_is_valid(tree, tmp_path):
+    sandbox.require("groff")
+    page = tree / "share" / "man" / "man5" / "peermapd.conf.5"
+    shown = run("groff", "-man", "-ww", "-Tascii", "-P-cbou", "-rLL=500n", page)
+    assert shown.stderr == ""
+    (tmp_path / "file").write_text(shown.stdout.partition("EXAMPLE\n")[2].partition("To check")[0])
+    check = (tree / "bin" / "peermapd", "--check-config", "--config", tmp_path / "file")
+    applied = run(*check, env={}).stdout
+    assert "[tenant team-a]" in applied
+    keys = set(re.findall(r"^(\S+) = ", applied, re.MULTILINE)) - {"format"}
+    assert [key for key in keys if f" {key} = " not in shown.stdout] == []
+
+
+STUBS = """
+import os, grpc, peermap
+from peermap.v1 import peermap_pb2, peermap_pb2_grpc
+channel = grpc.insecure_channel("unix://" + os.environ["PEERMAP_SOCKET"])
+info = peermap_pb2_grpc.PeermapServiceStub(channel).GetInfo(peermap_pb2.GetInfoRequest())
+print(info.version == peermap.__version__, peermap.connect().list_names())
+"""
+
+
+def test_stubs_from_the_shipped_protocol_work_beside_the_wheel(prefix, client, tmp_path):
+    proto = "peermap/v1/peermap.proto"
+    shipped = prefix / "share" / "peermap" / "proto"
+    assert (shipped / proto).read_text() == (client / proto).read_text()
+    outputs = (f"--python_out={tmp_path}", f"--grpc_python_out={tmp_path}")
+    run(sys.executable, "-m", "grpc_tools.protoc", f"-I{shipped}", *outputs, proto)
+    program = (prefix / "bin" / "peermap", "run", "--", sys.executable, "-c", STUBS)
+    assert run(*program, cwd=tmp_path, env={"PYTHONPATH": str(client)}).stdout == "True []\n"
 
 
 def test_completions_know_the_subcommands(prefix):

@@ -137,14 +137,15 @@ def test_a_tenants_pod_gets_its_socket_and_nothing_else(node):
     assert app.exec("ls", "-A", "/run/peermap").stdout == "peermap.sock\n"
     assert "Read-only" in app.exec("touch", "/run/peermap/file", check=False).stderr
     assert "weights" in daemon.exec("peermap", "ls", "--socket", TENANT).stdout
-    assert "weights" not in daemon.exec("peermap", "ls").stdout
+    assert "weights" not in daemon.exec("peermap", "ls", "--tenant", "").stdout
 
 
-def test_the_docs_command_dumps_a_tenant(node):
+def test_the_docs_command_shows_every_tenant(node):
     daemon = start_daemon(daemon_pod(node, "daemon"))
     run_client(node, "publish", "weights", "the bytes")
     (snippet,) = (one for one in pages.snippets("sh") if " exec POD -- " in one.text)
-    assert "persistent" in daemon.exec(*snippet.text.partition(" -- ")[2].split()).stdout
+    shown = daemon.exec(*snippet.text.partition(" -- ")[2].split()).stdout
+    assert "(python3 client.py) of user 1000 [tenant team-a" in " ".join(shown.split())
 
 
 def test_the_metrics_component_serves_on_its_port(node):

@@ -2,7 +2,7 @@ apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: peermap
-  namespace: peermap-system
+  namespace: "peermap-system"
 spec:
   selector:
     matchLabels:
@@ -15,13 +15,19 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: peermap
+      annotations:
+        # A change of the settings is rolled out as an upgrade.
+        checksum/settings: "88f9b7a398c899ad218af598c439640d465bef0fe37e8eed68beb2f0981bca97"
     spec:
+      priorityClassName: "system-node-critical"
       nodeSelector:
-        kubernetes.io/os: linux
         kubernetes.io/arch: amd64
+        kubernetes.io/os: linux
       tolerations:
-        - {key: nvidia.com/gpu, operator: Exists}
-        - {key: amd.com/gpu, operator: Exists}
+        - key: nvidia.com/gpu
+          operator: Exists
+        - key: amd.com/gpu
+          operator: Exists
       automountServiceAccountToken: false
       enableServiceLinks: false
       # The keeper waits 60 s for the daemon of the next pod.
@@ -80,8 +86,12 @@ spec:
             timeoutSeconds: 10
             failureThreshold: 3
           resources:
-            requests: {cpu: 50m, memory: 256Mi}
-            limits: {cpu: "2", memory: 1Gi}
+            limits:
+              cpu: "2"
+              memory: 1Gi
+            requests:
+              cpu: 50m
+              memory: 256Mi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

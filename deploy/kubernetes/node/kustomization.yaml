@@ -1,8 +1,10 @@
-# A daemon on every node, for sharing between pods.
+# A daemon on every node, for sharing between pods. `./dev manifests` makes the other files here
+# from the Helm chart.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - namespace.yaml
+  - quota.yaml
   - daemonset.yaml
   - volumes.yaml
   - read-only-policy.yaml

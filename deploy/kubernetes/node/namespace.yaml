@@ -1,7 +1,7 @@
 apiVersion: v1
 kind: Namespace
 metadata:
-  name: peermap-system
+  name: "peermap-system"
   labels:
     # No lower level allows a hostPath volume.
     pod-security.kubernetes.io/enforce: privileged

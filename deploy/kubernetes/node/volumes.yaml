@@ -4,7 +4,7 @@ kind: PersistentVolume
 metadata:
   name: peermap-team-a
 spec:
-  claimRef: {namespace: team-a, name: peermap}
+  claimRef: {namespace: "team-a", name: peermap}
   storageClassName: ""
   accessModes: [ReadOnlyMany]
   capacity: {storage: 1Mi}

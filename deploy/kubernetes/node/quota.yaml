@@ -1,0 +1,11 @@
+# Some clusters admit pods of a system class only to a namespace that has a quota for them.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: peermap-priority
+  namespace: "peermap-system"
+spec:
+  hard: {pods: "100000"}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-node-critical]}

@@ -1,0 +1,173 @@
+"""Jobs under a real Slurm, whose one node is a throwaway machine with only a loopback."""
+
+import json
+import re
+
+import pytest
+
+from python.tests import pages
+from tests.deploy import machine as machines
+from tests.deploy import sandbox
+from tests.deploy.machine import USER
+from tests.deploy.sandbox import wait_until
+
+(EPILOG,) = re.findall(r"Epilog=[\w/]+", (pages.ROOT / "docs" / "slurm.md").read_text())
+# Each step has a cgroup, and ends with all its processes, as on a real cluster.
+SETTINGS = f"""
+ClusterName=test
+SlurmctldHost=node(127.0.0.1)
+AuthType=auth/none
+CredType=cred/none
+SlurmUser=root
+StateSaveLocation=/run/slurm
+SlurmdSpoolDir=/run/slurm
+SlurmctldLogFile=/run/slurm/log
+SlurmdLogFile=/run/slurm/log
+ProctrackType=proctrack/cgroup
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SlurmdParameters=config_overrides
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
+CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
+{EPILOG}
+NodeName=node NodeAddr=127.0.0.1 CPUs=8
+PartitionName=all Nodes=node Default=YES
+"""
+CLIENT = "python3 /opt/client/client.py"
+MPI_PROGRAM = r"""
+#include <mpi.h>
+#include <stdio.h>
+
+int main(void) {
+  int rank, size, sum;
+  MPI_Init(NULL, NULL);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
+  MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+  printf("the sum of %d ranks is %d\n", size, sum);
+  return MPI_Finalize();
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def node(dist, client):
+    sandbox.require("/usr/sbin/slurmd", "/usr/sbin/slurmctld", "/usr/bin/srun")
+    with machines.boot(dist, client) as machine:
+        machine.run("dpkg", "--install", "/opt/dist/peermap.deb")
+        machine.run("useradd", "--uid", USER, "--user-group", "--home-dir=/tmp", "tester")
+        machine.run("hostname", "node")
+        machine.write("/etc/hosts", "127.0.0.1 localhost node\n")
+        machine.write("/etc/slurm/slurm.conf", SETTINGS)
+        machine.write("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v2\nIgnoreSystemd=yes\n")
+        machine.write("/run/slurm/log", "")
+        for server in ("slurmctld", "slurmd"):
+            machine.run(
+                "systemd-run", f"--unit=test-{server}", "--property=Delegate=yes", server, "-D"
+            )
+        try:
+            wait_until(lambda: "idle" in machine.run("sinfo", check=False).stdout, "it is idle")
+            yield machine
+        finally:
+            print(machine.path("/run/slurm/log").read_text()[-4000:])
+
+
+@pytest.fixture
+def with_service(node):
+    node.run("systemctl", "start", "peermap.socket")
+    return node
+
+
+@pytest.fixture
+def without_service(node):
+    node.run("systemctl", "stop", "peermap.socket", "peermap.service")
+    node.run("rm", "-f", "/run/peermap/peermap.sock")
+    return node
+
+
+class Job:
+    """A batch job. Its script may call `pause`, which returns after `finish`."""
+
+    def __init__(self, node, script, tasks=2):
+        self._node = node
+        pause = 'pause() { echo paused; until [ -e "/tmp/go$SLURM_JOB_ID" ]; do sleep 0.1; done; }'
+        node.write("/tmp/job", f"#!/bin/bash -e\n{pause}\n{script}\necho ended\n")
+        options = ("--parsable", f"--ntasks={tasks}", "--chdir=/tmp", "--output=/tmp/%j.out")
+        self.id = node.run("sbatch", *options, "/tmp/job", user=USER).stdout.strip()
+
+    def _output(self):
+        return self._node.run("cat", f"/tmp/{self.id}.out", check=False).stdout
+
+    def _is_listed(self):
+        return self.id in self._node.run("squeue", "--noheader", "--format=%i").stdout.split()
+
+    def wait_for_pause(self):
+        wait_until(lambda: "paused" in self._output() or not self._is_listed(), "it pauses")
+        assert self._output().endswith("paused\n"), self._output()
+
+    def finish(self):
+        """Returns what it has printed, once its epilog has run."""
+        self._node.write(f"/tmp/go{self.id}", "")
+        wait_until(lambda: not self._is_listed(), "it has ended")
+        assert self._output().endswith("ended\n"), self._output()
+        return self._output().removesuffix("ended\n").replace("paused\n", "")
+
+
+def listed(node, *arguments):
+    return json.loads(node.run("peermap", *arguments, "--json").stdout)
+
+
+def test_the_tasks_of_a_step_are_a_group_apart_from_other_steps_and_jobs(with_service):
+    # A wrapper gives each task its own parent.
+    step = f"srun --overlap bash -c '{CLIENT} gather $SLURM_JOB_ID.$SLURM_STEP_ID; true'"
+    jobs = [Job(with_service, f"{step} & {step}; wait", tasks=3) for _ in range(2)]
+    for job in jobs:
+        expected = [f"{rank} of 3: " + 3 * f"{job.id}.{n} " for rank in range(3) for n in (0, 1)]
+        assert sorted(job.finish().splitlines()) == expected
+
+
+def test_a_name_lasts_from_step_to_step_in_a_daemon_of_the_jobs_own(without_service):
+    node = without_service
+    script = f"""
+        export AUTOSTART=1
+        srun -n1 {CLIENT} publish weights "of job $SLURM_JOB_ID"
+        pause
+        srun -n2 {CLIENT} read weights
+        peermap ls --json | grep -c weights
+    """
+    jobs = [Job(node, script) for _ in range(2)]
+    for job in jobs:
+        job.wait_for_pause()
+    for job in jobs:
+        assert job.finish() == 2 * f"of job {job.id}" + "1\n"
+    assert node.run("pgrep", "peermap", check=False).stdout == ""
+    assert list(node.path(f"/tmp/peermap-{USER}").iterdir()) == []
+
+
+def test_the_epilog_removes_a_jobs_names_and_no_others(with_service):
+    node = with_service
+    node.client("publish", "outside", "the bytes")
+    # The kernel knows better than the variable.
+    publish = f"srun -n1 env SLURM_JOB_ID=1000 {CLIENT} publish of-$SLURM_JOB_ID bytes"
+    script = f"{publish}; pause; srun -n1 {CLIENT} read of-$SLURM_JOB_ID"
+    first, second = Job(node, script), Job(node, script)
+    first.wait_for_pause()
+    second.wait_for_pause()
+    (name,) = listed(node, "ls", "--job", first.id)["names"]
+    who = name["publisher"]["identity"]
+    assert (who["job"], who["step"], who["claimed"]) == (first.id, "0", ["script", "rank"])
+    assert first.finish() == "bytes"
+    assert node.client("names").stdout == f"of-{second.id} outside"
+    assert second.finish() == "bytes"
+    assert node.client("names").stdout == "outside"
+
+
+def test_the_mpi_layer_runs_under_srun(without_service):
+    sandbox.require("/usr/bin/mpicc")
+    node = without_service
+    node.write("/tmp/app.c", MPI_PROGRAM)
+    node.run("mpicc", "/tmp/app.c", "-o", "/tmp/app")
+    (snippet,) = (one for one in pages.snippets("sh") if "--mpi=pmix" in one.text)
+    printed = Job(node, f"export PEERMAP_MPI_REPORT=1\n{snippet.text}", tasks=4).finish()
+    assert printed.count("the sum of 4 ranks is 6") == 4
+    assert printed.count("bytes of GPU buffers") == 4
