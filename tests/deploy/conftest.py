@@ -50,6 +50,7 @@ def client(scratch, dist):
         wheel.extractall(folder)
     shutil.copy(sandbox.HERE / "client.py", folder)
     sandbox.run("chmod", "-R", "a+rX", folder)
+    sandbox.run("chmod", "-R", "a+x", folder / "peermap" / "bin")
     return folder
 
 

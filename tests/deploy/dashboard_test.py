@@ -68,8 +68,9 @@ def test_every_panel_has_data_with_the_labels_of_its_legend(query, dashboard):
         wanted = set(re.findall(r"{{(\w+)}}", target.get("legendFormat", "")))
         assert wanted - {"tenant", "device_uuid"} <= series[0]["metric"].keys(), panel["title"]
         values[panel["title"]] = sum(float(one["value"][1]) for one in series)
-    for title in ("Retained memory", "Persistent memory", "Who retains memory"):
+    for title in ("Retained memory", "Who retains memory"):
         assert values[title] == 4096, title
+    assert values["Persistent memory"] == len("the bytes")
     assert values["Clients"] == 1
 
 

@@ -15,12 +15,13 @@ USER = 61000
 
 
 @contextlib.contextmanager
-def _cgroup():
-    """A new one, below that of this process."""
-    mounts = run("findmnt", "-nr", "-t", "cgroup2", "-o", "TARGET", check=False).stdout.split()
+def _cgroup(controller=""):
+    """A new one, below that of this process. With a controller it is of version 1."""
+    kind = ("-t", "cgroup", "-O", controller) if controller else ("-t", "cgroup2")
+    mounts = run("findmnt", "-nr", *kind, "-o", "TARGET", check=False).stdout.split()
     if not mounts:
-        pytest.skip("no cgroup2 file system is mounted")
-    own = Path("/proc/self/cgroup").read_text().split("0::")[1].splitlines()[0]
+        pytest.skip(f"no {controller or 'cgroup2'} hierarchy is mounted")
+    own = Path("/proc/self/cgroup").read_text().split(f":{controller}:")[1].splitlines()[0]
     try:
         folder = Path(tempfile.mkdtemp(prefix="peermap-test-", dir=mounts[0] + own))
     except OSError as error:
@@ -30,9 +31,8 @@ def _cgroup():
         folder.chmod(0o755)
         yield folder
     finally:
-        wait_until(
-            lambda: "populated 0" in (folder / "cgroup.events").read_text(), "all have ended"
-        )
+        events = folder / "cgroup.events"
+        wait_until(lambda: controller or "populated 0" in events.read_text(), "all have ended")
         for below, _, _ in os.walk(folder, topdown=False):
             os.rmdir(below)
 
@@ -111,13 +111,17 @@ class Service:
 
 
 @contextlib.contextmanager
-def boot(dist, client):
+def boot(dist, client, controller=None):
+    """With a controller, it also has a cgroup of its own in that hierarchy of version 1."""
     sandbox.require_namespaces()
     sandbox.require("/usr/lib/systemd/systemd", "/usr/bin/python3", "dpkg", "ip")
     if "overlay" not in Path("/proc/filesystems").read_text():
         pytest.skip("the kernel has no overlay file system")
-    with _cgroup() as cgroup:
-        join = ("sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', cgroup)
+    with contextlib.ExitStack() as cgroups:
+        join = []
+        for hierarchy in (controller, "") if controller else ("",):
+            cgroup = cgroups.enter_context(_cgroup(hierarchy))
+            join += ("sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', cgroup)
         script = (sandbox.HERE / "boot.sh", dist, "/opt/dist", client, "/opt/client")
         box = sandbox.Sandbox(*join, "unshare", "-mpniuCf", "--kill-child", *script)
         with contextlib.closing(box):

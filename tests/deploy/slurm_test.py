@@ -53,18 +53,21 @@ int main(void) {
 @pytest.fixture(scope="module")
 def node(dist, client):
     sandbox.require("/usr/sbin/slurmd", "/usr/sbin/slurmctld", "/usr/bin/srun")
-    with machines.boot(dist, client) as machine:
+    with machines.boot(dist, client, "freezer") as machine:
         machine.run("dpkg", "--install", "/opt/dist/peermap.deb")
         machine.run("useradd", "--uid", USER, "--user-group", "--home-dir=/tmp", "tester")
         machine.run("hostname", "node")
+        # Slurm resolves no IPv4 address while 127.0.0.1 is the machine's only one.
+        machine.run("ip", "address", "add", "127.0.0.2/8", "dev", "lo")
         machine.write("/etc/hosts", "127.0.0.1 localhost node\n")
         machine.write("/etc/slurm/slurm.conf", SETTINGS)
-        machine.write("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v2\nIgnoreSystemd=yes\n")
+        # Slurm's plug-in for version 2 refuses a kernel that has any hierarchy of version 1.
+        mount = ("mount", "--mkdir", "-t", "cgroup", "-o", "freezer", "none", "/run/v1/freezer")
+        machine.run("nsenter", "--target=1", "--cgroup", *mount)
+        machine.write("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v1\nCgroupMountpoint=/run/v1")
         machine.write("/run/slurm/log", "")
         for server in ("slurmctld", "slurmd"):
-            machine.run(
-                "systemd-run", f"--unit=test-{server}", "--property=Delegate=yes", server, "-D"
-            )
+            machine.run("systemd-run", f"--unit=test-{server}", server, "-D")
         try:
             wait_until(lambda: "idle" in machine.run("sinfo", check=False).stdout, "it is idle")
             yield machine
