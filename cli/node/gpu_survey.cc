@@ -3,6 +3,8 @@
 #include <thread>
 #include <utility>
 
+#include "cli/node/processes.h"
+
 namespace peermap::cli {
 
 const GpuSurvey& GpuMonitor::Refresh() {
@@ -12,6 +14,14 @@ const GpuSurvey& GpuMonitor::Refresh() {
       GpuSurvey survey;
       SurveyWithNvml(&survey);
       SurveyWithRocmSmi(&survey);
+      size_t foreign = 0;
+      for (Gpu& gpu : survey.gpus) {
+        foreign += std::erase_if(gpu.bytes_by_pid,
+                                 [](const auto& one) { return !IsDriversPidLocal(one.first); });
+      }
+      if (foreign != 0)
+        survey.unseen.emplace_back(
+            "the private memory of processes whose PIDs mean nothing in this container");
       return survey;
     });
     pending_ = task.get_future();

@@ -23,7 +23,7 @@ struct NvmlMemory {
   uint64_t used = 0;
 };
 
-// nvmlProcessInfo_v2_t
+// nvmlProcessInfo_v2_t. The lists' _v3 functions write a longer struct on early 535 drivers.
 struct NvmlProcess {
   unsigned pid;
   uint64_t bytes;
@@ -86,11 +86,11 @@ class Nvml {
       return;
     gpu.total_bytes = memory.total;
     gpu.used_bytes = memory.used;
-    Check(AddProcesses("nvmlDeviceGetComputeRunningProcesses_v3", device, &gpu),
+    Check(AddProcesses("nvmlDeviceGetComputeRunningProcesses_v2", device, &gpu),
           "the private memory on " + name, survey);
     // Many GPUs have neither of these.
-    AddProcesses("nvmlDeviceGetGraphicsRunningProcesses_v3", device, &gpu);
-    AddProcesses("nvmlDeviceGetMPSComputeRunningProcesses_v3", device, &gpu);
+    AddProcesses("nvmlDeviceGetGraphicsRunningProcesses_v2", device, &gpu);
+    AddProcesses("nvmlDeviceGetMPSComputeRunningProcesses_v2", device, &gpu);
   }
 
   // A process may be in several lists, each time with all its memory.

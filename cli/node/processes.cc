@@ -2,10 +2,13 @@
 
 #include <glob.h>
 
+#include <algorithm>
+#include <array>
 #include <charconv>
 #include <filesystem>
 #include <span>
 #include <sstream>
+#include <utility>
 
 #include "common/os/process_facts.h"
 #include "console/output/text.h"
@@ -53,6 +56,17 @@ std::multimap<int32_t, int32_t> PidsByOwnPid() {
     pids.emplace(nested.empty() ? pid : static_cast<int32_t>(nested.back()), pid);
   }
   return pids;
+}
+
+bool IsDriversPidLocal(int32_t pid) {
+  constexpr uint64_t kFirstPidNamespace = 0xEFFFFFFC;
+  if (internal::OwnPidNamespace() == kFirstPidNamespace) return true;
+  const std::string maps = ReadProcFile(pid, "maps");
+  const auto is_mapped = [&](const char* file) { return maps.find(file) != std::string::npos; };
+  const std::vector<uint32_t> leader = StatusNumbers(ReadProcFile(pid, "status"), "Tgid");
+  return !leader.empty() && std::cmp_equal(leader[0], pid) &&
+         std::ranges::any_of(
+             std::array{"/dev/nvidia", "/dev/kfd", "/libcuda.so", "/libamdhip64.so"}, is_mapped);
 }
 
 Process LocalProcess(int32_t pid) {

@@ -19,6 +19,10 @@ std::set<uint32_t> ClientNumbersOf(int32_t pid);
 // For each PID that a process has in its own namespace, the PIDs of such processes in the caller's.
 std::multimap<int32_t, int32_t> PidsByOwnPid();
 
+// Whether a PID from a GPU's driver is that process's PID here. Some drivers give the node's PIDs
+// even inside a container, where the same number can be an unrelated process.
+bool IsDriversPidLocal(int32_t pid);
+
 // Describes any process. Its PID is 0 if there is no such process here.
 Process LocalProcess(int32_t pid);
 

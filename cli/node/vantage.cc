@@ -50,9 +50,16 @@ std::string Vantage::DeviceForDaemon(const std::string& device) {
   const bool is_number = !wanted.empty() && wanted.size() < 4 &&
                          wanted.find_first_not_of("0123456789/") == std::string::npos;
   if (!is_number && wanted.find(':') == std::string::npos) return device;
+  std::vector<std::string> known;
   for (const Gpu& gpu : monitor_.Latest().gpus) {
     if (gpu.name == wanted || gpu.name.substr(gpu.name.find(':') + 1) == wanted) return gpu.uuid;
+    known.push_back(gpu.name);
   }
+  if (!known.empty()) {
+    throw Failure(kExitUsage,
+                  Concat("there is no GPU ", Printable(wanted), " here, only ", Join(known, ", ")));
+  }
+  // Without a vendor's library, the owners' own numbers are all there is.
   if (!is_number) return device;
   throw Failure(kExitUsage, Concat("neither NVML nor ROCm SMI shows a GPU ", wanted,
                                    " here; give the start of its UUID, as `peermap top` shows it"));

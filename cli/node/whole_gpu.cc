@@ -11,6 +11,7 @@ namespace {
 // What one process has on one GPU.
 struct Occupant {
   uint64_t private_bytes = 0;
+  uint64_t revoked_bytes = 0;
   uint64_t pinned_bytes = 0;
   uint64_t mapped_bytes = 0;
 };
@@ -35,6 +36,13 @@ std::map<int32_t, Occupant> OccupantsOf(const Gpu& gpu, size_t device, const Usa
     occupant.pinned_bytes += share->pinned_bytes;
     occupant.mapped_bytes += share->open_bytes + share->idle_bytes;
   }
+  // The owner of revoked memory usually still has it.
+  for (const Object& object : usage.pinned) {
+    const auto owner = occupants.find(object.owner.pid);
+    if (object.state == "revoked" && object.device_uuid == gpu.uuid && owner != occupants.end()) {
+      owner->second.revoked_bytes += object.size;
+    }
+  }
   return occupants;
 }
 
@@ -42,10 +50,16 @@ std::map<int32_t, Occupant> OccupantsOf(const Gpu& gpu, size_t device, const Usa
 // memory. That shows as a sum above the used memory. Returns the sum, which is then at most `room`.
 uint64_t RemoveDoubleCounts(uint64_t room, std::map<int32_t, Occupant>& occupants) {
   uint64_t sum = 0;
-  for (const auto& [pid, occupant] : occupants) sum += occupant.private_bytes;
-  for (const auto suspect :
-       {&Occupant::pinned_bytes, &Occupant::mapped_bytes, &Occupant::private_bytes}) {
-    for (auto& [pid, occupant] : occupants) {
+  std::vector<std::reference_wrapper<Occupant>> largest_first;
+  for (auto& [pid, occupant] : occupants) {
+    sum += occupant.private_bytes;
+    largest_first.emplace_back(occupant);
+  }
+  std::ranges::stable_sort(largest_first, std::greater(),
+                           [](const Occupant& one) { return one.private_bytes; });
+  for (const auto suspect : {&Occupant::revoked_bytes, &Occupant::pinned_bytes,
+                             &Occupant::mapped_bytes, &Occupant::private_bytes}) {
+    for (Occupant& occupant : largest_first) {
       const uint64_t twice =
           std::min({sum - std::min(sum, room), occupant.*suspect, occupant.private_bytes});
       occupant.private_bytes -= twice;

@@ -35,6 +35,21 @@ TEST(WholeGpu, EachByteCountsOnceForWhomeverTheDriverCountsSharedMemory) {
   }
 }
 
+TEST(WholeGpu, RevokedMemoryIsTakenFromItsOwnersFigure) {
+  const Process owner{.client = 1, .pid = 2};
+  Usage usage{.devices = {{"cuda:0", "GPU-aaaa", 1, 0, 10}}};
+  Object& revoked = usage.pinned.emplace_back();
+  revoked.device_uuid = "GPU-aaaa";
+  revoked.state = "revoked";
+  revoked.owner = owner;
+  revoked.size = 10;
+  AddWholeGpus(
+      {{{"cuda:0", "GPU-aaaa", 100, 31, {{1, 20}, {2, 11}}}}}, "",
+      [](int32_t pid) { return Process{.pid = pid}; }, &usage);
+  EXPECT_EQ(usage.clients.at(0).Sum(&Share::private_bytes), 20U);
+  EXPECT_EQ(usage.clients.at(1).Sum(&Share::private_bytes), 1U);
+}
+
 TEST(WholeGpu, WhatNoProcessHasIsOther) {
   EXPECT_EQ(Accounted({{1, 33}}).devices[0].whole.value_or(WholeGpu()).other_bytes, 9U);
 }

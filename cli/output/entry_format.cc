@@ -29,13 +29,20 @@ Json IdentityJson(const Identity& identity) {
   return json.Set("claimed", claimed);
 }
 
-// Whether a shell takes the text as one word, and the command does not take that as an option.
-bool IsInert(const std::string& text) {
-  const auto inert = [](unsigned char c) {
+// One word that a shell turns back into the text.
+std::string ShellWord(const std::string& text) {
+  const auto is_inert = [](unsigned char c) {
     return (c <= '~' && std::isalnum(c) != 0) ||
            std::string_view("-_./:@#").find(static_cast<char>(c)) != std::string_view::npos;
   };
-  return !text.starts_with('-') && !text.starts_with('#') && std::ranges::all_of(text, inert);
+  if (!text.starts_with('#') && std::ranges::all_of(text, is_inert)) return text;
+  if (Printable(text) == text && text.find('\'') == std::string::npos) return "'" + text + "'";
+  std::string word = "$'";
+  for (const unsigned char c : text) {
+    word +=
+        is_inert(c) ? std::string(1, static_cast<char>(c)) : Concat("\\", c / 64, c / 8 % 8, c % 8);
+  }
+  return word + "'";
 }
 
 Json PolicyJson(const PolicyEntry& policy) {
@@ -101,10 +108,10 @@ std::string FullProcessText(const Process& process) {
 
 std::string RemovalCommand(const NameKey& name, const std::optional<std::string>& socket) {
   std::string command = "peermap rm";
-  if (socket) command += " --socket " + (IsInert(*socket) ? *socket : "SOCKET");
-  if (!name.tenant.empty())
-    command += " --tenant=" + (IsInert("x" + name.tenant) ? name.tenant : "TENANT");
-  return Concat(command, " --user ", name.uid, " ", IsInert(name.text) ? name.text : "-- NAME");
+  if (socket) command += " --socket " + ShellWord(*socket);
+  if (!name.tenant.empty()) command += " --tenant=" + ShellWord(name.tenant);
+  return Concat(command, " --user ", name.uid, name.text.starts_with('-') ? " -- " : " ",
+                ShellWord(name.text));
 }
 
 std::string PartialText(const std::vector<std::string>& unseen) {

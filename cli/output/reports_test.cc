@@ -131,9 +131,14 @@ TEST(Why, ADisconnectedHolderBlocksThoughItsMappingIsIdle) {
 }
 
 TEST(Why, NoCommandToPasteHasANameThatAShellWouldActOn) {
-  for (const std::string name : {"a;b", "$(x)", "two words", "-f"}) {
+  for (const auto& [name, word] :
+       std::map<std::string, std::string>{{"a;b", "'a;b'"},
+                                          {"$(x)", "'$(x)'"},
+                                          {"two words", "'two words'"},
+                                          {"-f", "-- -f"},
+                                          {"it's\n", R"($'it\047s\012')"}}) {
     const Evidence evidence{.object = {.names = {name}}, .persistent_names = {name}};
-    EXPECT_EQ(FindReasons(evidence).at(0).advice, "Remove it: peermap rm --user 0 -- NAME");
+    EXPECT_EQ(FindReasons(evidence).at(0).advice, "Remove it: peermap rm --user 0 " + word);
   }
 }
 

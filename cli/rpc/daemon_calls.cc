@@ -204,6 +204,7 @@ DaemonInfo DaemonConnection::GetInfo() const {
                                         info.tenant(),
                                         info.admin(),
                                         {info.tenants().begin(), info.tenants().end()}});
+  made.explains = info.explains();
   if (info.hides_users())
     made.unseen.emplace_back("other users, whom only the socket's admins see");
   if (info.hides_sockets())
@@ -212,8 +213,15 @@ DaemonInfo DaemonConnection::GetInfo() const {
   return made;
 }
 
+void DaemonConnection::RequireRecent(const std::string& what) const {
+  if (channel_->info ? channel_->info->explains : GetInfo().explains) return;
+  throw Failure(kExitFailed,
+                Concat(channel_->daemon, " is too old for ", what, "; upgrade and restart it"));
+}
+
 Vantage& DaemonConnection::Orient() const {
   if (!channel_->info) GetInfo();
+  if (!channel_->tenant.value_or("").empty()) RequireRecent("--tenant");
   channel_->vantage.ForgetProcesses();
   return channel_->vantage;
 }
@@ -221,6 +229,7 @@ Vantage& DaemonConnection::Orient() const {
 Usage DaemonConnection::GetUsage(const UsageQuery& query) const {
   const DaemonInfo info = GetInfo();
   Vantage& vantage = Orient();
+  if (query.explain) RequireRecent("`why` with a name or a device");
   const bool is_whole = query.filter.pid == 0 && query.name.empty();
   if (is_whole) vantage.monitor().Refresh();
   const v1::GetUsageRequest request = ToWire(query, vantage);
@@ -228,7 +237,15 @@ Usage DaemonConnection::GetUsage(const UsageQuery& query) const {
       FromWire(Call(*channel_).Ask<v1::GetUsageResponse>(&Stub::AsyncGetUsage, request), vantage);
   usage.viewer = geteuid();
   usage.unseen = info.unseen;
-  if (is_whole) AddWholeGpus(vantage.monitor().Latest(), request.device(), LocalProcess, &usage);
+  if (is_whole) {
+    GpuSurvey survey = vantage.monitor().Latest();
+    // Other tenants' shared memory would pass for their processes' private memory.
+    if (channel_->tenant && !info.tenants.empty() && !survey.gpus.empty()) {
+      for (Gpu& gpu : survey.gpus) gpu.bytes_by_pid.clear();
+      survey.unseen.emplace_back("private memory, which is shown only without --tenant");
+    }
+    AddWholeGpus(survey, request.device(), LocalProcess, &usage);
+  }
   SortUsage(&usage);
   return usage;
 }
@@ -255,7 +272,9 @@ std::vector<NameEntry> DaemonConnection::ListNames() const {
 }
 
 void DaemonConnection::RemoveName(const NameKey& name) const {
+  Orient();
   v1::SessionRequest request;
+  request.mutable_remove_name()->set_edition(name.edition);
   request.mutable_remove_name()->mutable_name()->set_text(name.text);
   request.mutable_remove_name()->mutable_name()->set_user(name.uid);
   Call(*channel_, name.tenant).Converse([&](const Call::Asker& ask) { ask(request); });

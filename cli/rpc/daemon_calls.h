@@ -29,6 +29,7 @@ struct DaemonInfo {
   std::vector<std::string> tenants;
   // What the daemon hides from the caller, each as a phrase.
   std::vector<std::string> unseen;
+  bool explains = false;
 };
 
 struct DaemonAddress {
@@ -49,6 +50,8 @@ class DaemonConnection {
   ~DaemonConnection();
 
   DaemonInfo GetInfo() const;
+  // Fails if the daemon is of the first release, which would silently ignore what `what` asks for.
+  void RequireRecent(const std::string& what) const;
   // The result is sorted. Unless the query is for one process or name, it covers the whole GPUs.
   Usage GetUsage(const UsageQuery& query) const;
   // Sorted by tenant, user and text.

@@ -15,8 +15,12 @@ struct NameKey {
   std::string tenant;
   uint32_t uid = 0;
   std::string text;
+  // For a removal, the edition that was listed; 0 for any.
+  uint64_t edition = 0;
 
-  bool operator==(const NameKey&) const = default;
+  bool operator==(const NameKey& other) const {
+    return tenant == other.tenant && uid == other.uid && text == other.text;
+  }
 };
 
 struct NameEntry {

@@ -145,7 +145,7 @@ std::vector<NameEntry> FromWire(const v1::Named& wire, const std::string& tenant
   for (int i = 0; i < wire.names_size(); ++i) {
     const v1::NameInfo& info = wire.names(i);
     NameEntry& name = names.emplace_back(
-        NameEntry{.key = {tenant, info.name().user(), info.name().text()},
+        NameEntry{.key = {tenant, info.name().user(), info.name().text(), info.edition()},
                   .state = EnumWord(v1::NameInfo::State_Name(info.state())),
                   .generation = info.generation(),
                   .size = info.size(),

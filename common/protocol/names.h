@@ -123,6 +123,8 @@ struct Publish {
 struct RemoveName {
   Name name;
   uint64_t id = 0;
+  // 0 for whichever edition the name has.
+  uint64_t edition = 0;
 };
 enum class StakeKind : uint8_t { kNone, kAttachment, kFill, kUpdate, kWatch, kPause };
 enum class Readers : uint8_t { kNone, kGuarded, kAll };

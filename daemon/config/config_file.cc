@@ -6,6 +6,7 @@
 #include <fstream>
 #include <functional>
 #include <map>
+#include <set>
 
 #include "daemon/config/values.h"
 
@@ -161,7 +162,15 @@ Result<std::vector<Assignment>> ReadConfig(const std::string& path) {
 }
 
 std::string ConfigText(Settings settings) {
-  return TextOf(std::move(settings), [](const std::string&, const std::string&) { return true; });
+  // If the main section said "none", a tenant that is added to this text would lose its defaults.
+  std::set<std::string> unlimited;
+  for (size_t i = 0; i < kQuotas.size(); ++i) {
+    if (!settings.tenants[0].policy.totals.limits.at(i))
+      unlimited.insert(Concat("max-", kQuotas.at(i).name, "-per-tenant"));
+  }
+  return TextOf(std::move(settings), [&](const std::string& tenant, const std::string& key) {
+    return !tenant.empty() || !unlimited.contains(key);
+  });
 }
 
 std::string AssignedText(Settings settings, const std::vector<Assignment>& assignments) {

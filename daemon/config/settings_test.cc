@@ -35,15 +35,7 @@ max-reports-per-user = 6
 max-persistent-bytes-per-user = 4GiB
 max-persistent-host-bytes-per-user = 2GiB
 max-metadata-bytes-per-user = 1000
-max-connections-per-tenant = none
-max-objects-per-tenant = none
-max-holds-per-tenant = none
-max-descriptors-per-tenant = none
-max-notices-per-tenant = none
-max-reports-per-tenant = none
 max-persistent-bytes-per-tenant = 8GiB
-max-persistent-host-bytes-per-tenant = none
-max-metadata-bytes-per-tenant = none
 max-persistent-bytes-per-gpu = none
 max-name-idle-time = never
 max-name-lifetime = 3600s
@@ -114,7 +106,7 @@ TEST(Settings, ATenantsTotalIsItsQuotaForOneUserUnlessItIsSet) {
       ConfigText(ValueOf(Read("max-holds-per-tenant = none\nmax-name-idle-time = 1h\n[tenant "
                               "a]\nsocket = /a\nmax-objects-per-user = 9\n")));
   const size_t tenant = text.find("[tenant a]");
-  EXPECT_LT(text.find("max-objects-per-tenant = none"), tenant);
+  EXPECT_GT(text.find("max-objects-per-tenant"), tenant);
   for (const char* line : {"max-objects-per-tenant = 9\n", "max-holds-per-tenant = none\n",
                            "max-name-idle-time = 3600s\n"}) {
     EXPECT_NE(text.find(line, tenant), std::string::npos) << line;

@@ -55,16 +55,17 @@ Status StartSlurmStep(const std::string& main_socket, const std::function<bool()
   PEERMAP_LET(const pid_t srun, Spawn("/usr/bin/env", command,
                                       {{STDIN_FILENO, null.get()}, {STDOUT_FILENO, null.get()}}));
 
-  for (const Deadline limit = Deadline::In(kStepStartTime); !keeper_listens();) {
+  Status outcome;
+  for (const Deadline limit = Deadline::In(kStepStartTime); outcome.ok() && !keeper_listens();) {
     if (kill(srun, 0) != 0) return Fail(Code::kUnavailable, "srun has failed");
-    if (limit.passed()) return Fail(Code::kTimeout, "srun has not started it in time");
+    if (limit.passed()) outcome = Fail(Code::kTimeout, "srun has not started it in time");
     std::this_thread::sleep_for(kStepPollInterval);
   }
   // srun has a child that cancels the step when srun dies, as it will with this step. So both go
   // now, and the child is stopped first so that it cannot notice.
   kill(-srun, SIGSTOP);
   kill(-srun, SIGKILL);
-  return {};
+  return outcome;
 }
 
 }  // namespace peermap::internal

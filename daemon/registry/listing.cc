@@ -58,6 +58,7 @@ std::vector<ClientListing> Registry::ListClients(const Credentials& viewer,
   std::vector<ClientListing> listings;
   if (filter.id() != 0) return listings;
   for (const auto& [id, client] : clients_.all()) {
+    if (client.is_node_admin) continue;
     if ((!clients_.IsAdmin(viewer) && viewer.uid != client.process->uid) ||
         !filter.Matches(*client.process))
       continue;
@@ -107,7 +108,8 @@ std::optional<ObjectListing> Registry::List(const Credentials& viewer, const Fil
   ObjectListing listing{.object = entry.object.Outline(),
                         .state = entry.state,
                         .ended_at = entry.ended_at,
-                        .owner = entry.owner};
+                        .owner = entry.owner,
+                        .owner_lives = clients_.Find(OwnerOf(id)) != nullptr};
   listing.object.secret = {};
   listing.object.parts = entry.object.parts;
   // A holder from another user sees only the holders of its own user.

@@ -73,6 +73,7 @@ struct ObjectListing {
   // When the object ended, on the registry's clock. 0 while the object lives.
   int64_t ended_at = 0;
   std::shared_ptr<const Process> owner;
+  bool owner_lives = false;
   std::vector<Holder> holders;
   std::vector<std::shared_ptr<const Process>> absent;
   std::vector<std::string> names;

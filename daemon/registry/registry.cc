@@ -38,8 +38,13 @@ Result<uint32_t> Registry::Join(ClientId id, const Credentials& credentials, con
                                       .own_pid = hello.own_pid,
                                       .facts = hello.facts ? *hello.facts : Facts()});
   client.as_owner = {.client = id, .own_pid = hello.own_pid, .shm_id = hello.shm_id};
-  changes_.Note(Change::Type::kJoined, client.process);
+  NoteChange(Change::Type::kJoined, client);
   return version;
+}
+
+void Registry::NoteChange(Change::Type type, const ClientEntry& client) {
+  // A tenant learns nothing about the node's admin.
+  if (!client.is_node_admin) changes_.Note(type, client.process);
 }
 
 void Registry::SetFile(ClientId id, ClientFile which, SharedDescriptor file) {
@@ -51,7 +56,7 @@ void Registry::SetFile(ClientId id, ClientFile which, SharedDescriptor file) {
 void Registry::Disconnect(ClientId id) {
   ClientEntry& client = clients_.at(id);
   if (std::exchange(client.connected, false)) {
-    changes_.Note(Change::Type::kDisconnected, client.process);
+    NoteChange(Change::Type::kDisconnected, client);
   }
   client.staged.clear();
   names_.StageMetadata(id, {});
@@ -64,7 +69,7 @@ void Registry::Leave(ClientId id) {
   names_.DropAllStakes(id);
   objects_.OnLeaving(id);
   StopAwaiting(id);
-  changes_.Note(Change::Type::kLeft, client.process);
+  NoteChange(Change::Type::kLeft, client);
   clients_.Remove(id);
   names_.AdoptPiecesOf(id);
   names_.ReviewPublishedBy(id);
@@ -101,7 +106,7 @@ void Registry::Resumed(ClientId id) {
   objects_.DropDoubted(id);
   names_.DropDoubted(id);
   client.resuming = false;
-  changes_.Note(Change::Type::kResumed, client.process);
+  NoteChange(Change::Type::kResumed, client);
   names_.ReviewPublishedBy(id);
   objects_.OnResumed(id);
   StopAwaiting(id);

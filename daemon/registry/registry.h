@@ -134,6 +134,7 @@ class Registry {
  private:
   // Whether the caller's user owns or holds the object, or the caller is an admin.
   bool Sees(const Credentials& caller, const ObjectEntry& entry) const;
+  void NoteChange(Change::Type type, const ClientEntry& client);
   void StopAwaiting(ClientId id);
 
   std::optional<ObjectListing> List(const Credentials& viewer, const Filter& filter,

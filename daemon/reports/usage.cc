@@ -66,7 +66,10 @@ class Tally {
 
   void Explain(const ObjectListing& listing, size_t device, bool pinned) {
     std::map<ClientId, std::shared_ptr<const Process>> processes;
-    if (listing.state == State::kLive) processes[listing.owner->client] = listing.owner;
+    // A revocation leaves the owner its memory.
+    const bool owned =
+        listing.state == State::kLive || (listing.state == State::kRevoked && listing.owner_lives);
+    if (owned) processes[listing.owner->client] = listing.owner;
     // A holder closes an idle mapping by itself, unless it has been told to already and has not.
     for (const Holder& holder : listing.holders) {
       if (holder.views > 0 || pinned) processes[holder.process->client] = holder.process;

@@ -118,6 +118,7 @@ class Server final : public GrpcConnection, public v1::PeermapService::CallbackS
     // IsAdmin takes the broker's lock, so an answer shows that clients' requests can be served too.
     response->set_admin(broker_.IsAdmin(credentials_));
     response->set_pid_namespace(OwnPidNamespace());
+    response->set_explains(true);
     for (const Endpoint* tenant : endpoint_.tenants) {
       if (response->admin()) response->add_tenants(tenant->tenant);
     }

@@ -25,6 +25,10 @@ grpc::ServerWriteReactor<v1::WatchChangesResponse>* StartWatch(
 // For the fields that all three kinds of request have.
 template <typename Request>
 Result<Filter> FilterOf(const Request& request, ObjectId id = 0, std::vector<Kind> kinds = {}) {
+  constexpr int kMostClients = 1024;
+  if (request.clients_size() > kMostClients) {
+    return Fail(Code::kInvalidArgument, "a filter may have at most ", kMostClients, " clients");
+  }
   return Filter::Parse(request.device(), request.pid(), id, std::move(kinds),
                        {request.clients().begin(), request.clients().end()});
 }

@@ -87,7 +87,8 @@ Result<Request> NameRequestFromWire(const v1::SessionRequest& wire) {
     case v1::SessionRequest::kPublish:
       return Read(wire.publish());
     case v1::SessionRequest::kRemoveName:
-      return NameRequest(RemoveName{Read(wire.remove_name().name()), wire.remove_name().id()});
+      return NameRequest(RemoveName{Read(wire.remove_name().name()), wire.remove_name().id(),
+                                    wire.remove_name().edition()});
     case v1::SessionRequest::kTakeStake:
       return NameRequest(Read(wire.take_stake()));
     case v1::SessionRequest::kCommit: {

@@ -138,7 +138,7 @@ TEST_F(DumpTest, FiltersByDeviceAndProcess) {
       return daemon_.Dump(filters)["allocations"].size();
     };
     EXPECT_EQ(count({"--device", "host"}), 1U);
-    EXPECT_EQ(count({"--device", "cuda:0"}), 0U);
+    EXPECT_EQ(count({"--device", "cuda"}), 0U);
     EXPECT_EQ(count({"--pid", std::to_string(owner.pid())}), 1U);
     EXPECT_EQ(count({"--pid", std::to_string(getpid())}), 1U);
     EXPECT_EQ(count({"--pid", std::to_string(daemon_.pid())}), 0U);

@@ -98,6 +98,8 @@ TEST_F(NodeTest, RmSaysWhichOptionsSelectAnotherUsersName) {
 }
 
 TEST_F(NodeTest, WhoAProcessIsAndWhoPublishedSurviveATakeover) {
+  if (ReadFile("/proc/self/cgroup").find("/job_") != std::string::npos)
+    GTEST_SKIP() << "in a real Slurm job, the kernel overrules the variables";
   const RankOptions task{
       .environment = {{"SLURM_JOB_ID", "42"}, {"SLURM_STEP_ID", "3"}, {"SLURM_PROCID", "7"}}};
   Persist(tenant_, "ours", 1, task);

@@ -83,7 +83,7 @@ TEST_F(TopTest, HitsAreCountedOverallAndSinceTheReportBefore) {
 }
 
 TEST_F(TopTest, OnAPipeItIsPlainOutlastsTheDaemonAndEndsWithItsReader) {
-  Running top = Start({"top", "--interval", "20ms"});
+  Running top = Start({"top", "--interval", "20ms", "--device", "host"});
   ASSERT_TRUE(top.Await("Processes: 0"));
   daemon_.Restart();
   EXPECT_TRUE(top.Await("the daemon is back"));
@@ -134,7 +134,8 @@ TEST_F(TopTest, AResizeRedrawsAtOnce) {
 }
 
 TEST_F(TopTest, TheScreenRidesOutARestartAndQuitsWhileTheDaemonIsPaused) {
-  Running top = Start({"top", "--interval", "20ms", "--timeout", "1h"}, TerminalSize{});
+  Running top =
+      Start({"top", "--interval", "20ms", "--timeout", "1h", "--device", "host"}, TerminalSize{});
   ASSERT_TRUE(top.Await("Processes: 0"));
   daemon_.Kill();
   EXPECT_TRUE(top.Await("Waiting for the daemon"));

@@ -16,6 +16,7 @@ namespace {
 
 std::vector<NameEntry> ListSelected(const DaemonConnection& daemon,
                                     const NameSelection& selection) {
+  if (selection.job) daemon.RequireRecent("--job");
   std::vector<NameEntry> names = daemon.ListNames();
   std::erase_if(names, [&](const NameEntry& name) {
     const std::string job =

@@ -31,7 +31,7 @@ int StatusCommand(const CommonOptions& options) {
         .Set("live_bytes", live)
         .Set("pinned_bytes", pinned)
         .Set("persistent_bytes", persistent);
-    SetPartial(info.unseen, &json);
+    SetPartial(usage.unseen, &json);
     Print(json.text() + "\n");
     return kExitOk;
   }
@@ -48,7 +48,7 @@ int StatusCommand(const CommonOptions& options) {
                            HumanSize(device.whole->total_bytes), " used"));
   }
   for (const std::string& line : lines) Print(Paragraph(Printable(line)));
-  Print(PartialParagraph(info.unseen, Palette::ForOutput()));
+  Print(PartialParagraph(usage.unseen, Palette::ForOutput()));
   return kExitOk;
 }
 

@@ -61,6 +61,7 @@ Result<Named> NameTable::Answer(ClientId client, const ListNames& request) {
 
 Result<Named> NameTable::Answer(ClientId client, const RemoveName& request) {
   PEERMAP_LET(Edition * edition, FindVisible(client, request.name));
+  if (request.edition != 0 && request.edition != edition->id) return NoSuchName(request.name);
   const ClientEntry& caller = clients_.at(client);
   if (caller.process->uid != edition->user() && !clients_.IsAdmin(caller)) {
     return Fail(Code::kDenied, Describe(edition->name), " belongs to user ", edition->user(),

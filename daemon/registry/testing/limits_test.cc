@@ -118,6 +118,23 @@ TEST_F(OperatorsLimits, ALifetimeEndsANameEvenInUseAndStartsAgainAtAPublish) {
   EXPECT_TRUE(registry_->names().TakeReports().back().text.ends_with("max-name-lifetime"));
 }
 
+TEST_F(OperatorsLimits, ARemovalOfOneEditionSparesItsSuccessor) {
+  Start({});
+  EXPECT_TRUE(Ok(Persist(kFirst, "a")));
+  const uint64_t old = MakeObjectId(kFirst, serial_);
+  EXPECT_TRUE(Ok(Persist(kFirst, "a")));
+  EXPECT_EQ(Serve(kFirst, RemoveName{{.text = "a"}, 0, old}).status().code(), Code::kNotFound);
+  ValueOf(Serve(kFirst, RemoveName{{.text = "a"}, 0, MakeObjectId(kFirst, serial_)}));
+  EXPECT_EQ(registry_->names().size(), 0U);
+}
+
+TEST_F(OperatorsLimits, TheNodesAdminIsNoClientThatATenantCanSee) {
+  Start({});
+  ValueOf(registry_->Join(3, {.uid = kFirst, .is_node_admin = true},
+                          {.min_version = 1, .max_version = 1}));
+  EXPECT_EQ(registry_->ListClients({.uid = kFirst}, {}).size(), 1U);
+}
+
 TEST_F(OperatorsLimits, EachGpuHasItsOwnQuotaForAllUsersTogether) {
   Start({.totals = {.persistent_bytes_per_gpu = 2 * kChunk}});
   EXPECT_TRUE(Ok(Persist(kFirst, "a")));

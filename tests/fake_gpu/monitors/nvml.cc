@@ -1,5 +1,6 @@
 // The part of NVML that the command uses. With FAKE_NVML_MIG the fake GPUs are the instances of one
 // GPU, and with FAKE_NVML_HANG the library never answers.
+#define NVML_NO_UNVERSIONED_FUNC_DEFS
 #include <nvml.h>
 #include <unistd.h>
 
@@ -74,8 +75,8 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t* me
   return NVML_SUCCESS;
 }
 
-nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned* count,
-                                                     nvmlProcessInfo_t* processes) {
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v2(nvmlDevice_t device, unsigned* count,
+                                                     nvmlProcessInfo_v2_t* processes) {
   const Census census = TakeCensus(IndexOf(device));
   const bool fits = census.bytes_by_pid.size() <= *count;
   *count = census.bytes_by_pid.size();
