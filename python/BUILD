@@ -64,6 +64,7 @@ filegroup(
 # It downloads small models from the Hugging Face hub.
 pytest(
     name = "transformers_test",
+    data = glob(["bench/*.py"]),
     env_inherit = [
         "HF_ENDPOINT",
         "HF_HUB_DISABLE_XET",

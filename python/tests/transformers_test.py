@@ -3,6 +3,8 @@
 import json
 import os
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from peers import here, keep
@@ -262,3 +264,11 @@ def test_a_class_that_loads_itself_follows_files_that_only_it_knows(tmp_path):
         model = from_pretrained("short-name", model_class=Wrapper)
         assert is_shared(model)
         assert torch.equal(logits_of(model.inner), logits_of(ordinary(tmp_path)))
+
+
+@pytest.mark.skipif(REAL_GPU, reason="is for the host backend")
+def test_the_benchmark_measures_each_kind_of_work():
+    command = [sys.executable, "-m", "bench.store", "--device=cpu", "--rounds=1"]
+    printed = subprocess.check_output(command, cwd=Path(__file__).parents[1], text=True)
+    for work in ("first load", "sleep", "wake", "a later process", "a guard"):
+        assert f"\n{work}" in printed
