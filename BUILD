@@ -1,6 +1,7 @@
 exports_files([
     "dev",
     "environment.yml",
+    "pyproject.toml",
 ])
 
 exports_files([

@@ -84,6 +84,11 @@ python_environment(
 )
 
 python_environment(
+    name = "python_vllm",
+    file = "//python:environments/vllm.yml",
+)
+
+python_environment(
     name = "python_newest",
     file = "//python:environments/newest.yml",
 )

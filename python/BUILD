@@ -5,7 +5,7 @@ exports_files(glob(["environments/*.yml"]) + ["tests/run_pytest.sh"])
 
 site(
     name = "site",
-    srcs = glob(
+    srcs = ["_peermap_vllm.py"] + glob(
         ["peermap/**"],
         exclude = ["**/__pycache__/**"],
     ),
@@ -75,6 +75,15 @@ pytest(
     ],
     environment = "python_models",
     files = ["python/tests/transformers_test.py"],
+)
+
+pytest(
+    name = "vllm_test",
+    timeout = "long",
+    data = ["//:pyproject.toml"],
+    environment = "python_vllm",
+    files = ["python/tests/vllm_test.py"],
+    tags = ["full"],
 )
 
 # The ends of the range that docs/python.md says is supported.

@@ -25,7 +25,8 @@ def _daemon():
         )
         if support.DEVICE == "host":
             os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
-        wanted = [name for name in ("numpy", "peermap.torch") if name in sys.modules]
+        slow = ("numpy", "peermap.torch", "vllm_engine")
+        wanted = [name for name in slow if name in sys.modules]
         peers.context.set_forkserver_preload(["support", *wanted])
         with support.daemon(os.environ["PEERMAP_SOCKET"]):
             yield

@@ -26,6 +26,8 @@ queue = multiprocessing.SimpleQueue()
 def test_it_runs(snippet, client):
     compile(snippet.text, str(snippet), "exec")
     need("torch")
+    if "vllm" in snippet.text:
+        pytest.skip("a vLLM server is not installed")
     # What comes before is PyTorch's own way, which one process cannot show.
     text = snippet.text.rpartition("# After\n")[2]
     if any(word in text for word in ("cupy", "mem_pool", "device_map")):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import peermap
 import peermap.torch
+import peermap.vllm
 from tests.surface import c_api, commands
 
 pytest_plugins = ["conftest"]
@@ -71,7 +72,7 @@ def test_python_names_and_parameters():
         "python.txt",
         (
             fact
-            for module in (peermap, peermap.torch)
+            for module in (peermap, peermap.torch, peermap.vllm)
             for name in module.__all__
             for fact in python_facts(f"{module.__name__}.{name}", getattr(module, name))
         ),

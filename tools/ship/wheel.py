@@ -16,6 +16,7 @@ from tools import workspace
 from tools.ship import licences
 from tools.ship.tree import Tree, copy_extension
 
+_VLLM_ENTRY = "_peermap_vllm.py"
 _EXTENSION = "//python/native:_native.so"
 _TAG = "cp310-abi3-manylinux_2_28_x86_64"
 _EXTENSIONS = {
@@ -32,6 +33,7 @@ def install_package(package: Path) -> None:
     shutil.copytree(
         sources, package, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__")
     )
+    shutil.copy(sources.with_name(_VLLM_ENTRY), package.parent)
     shutil.copytree(workspace.ROOT / "proto" / "peermap" / "v1", package / "v1")
     for python, name in _EXTENSIONS.items():
         options = [f"--define=python={python}"] if python else []
@@ -51,11 +53,16 @@ def _describe() -> dict[str, str]:
         *(f"Classifier: {classifier}" for classifier in project["classifiers"]),
         "Description-Content-Type: text/markdown",
     ]
-    scripts = "".join(f"{name} = {function}\n" for name, function in project["scripts"].items())
+    entry_points = "".join(
+        f"[{group}]\n" + "".join(f"{name} = {function}\n" for name, function in entries.items())
+        for group, entries in (
+            {"console_scripts": project["scripts"]} | project["entry-points"]
+        ).items()
+    )
     return {
         "METADATA": "\n".join(fields) + "\n\n" + (workspace.ROOT / project["readme"]).read_text(),
         "WHEEL": f"Wheel-Version: 1.0\nGenerator: peermap\nRoot-Is-Purelib: false\nTag: {_TAG}\n",
-        "entry_points.txt": f"[console_scripts]\n{scripts}",
+        "entry_points.txt": entry_points,
     }
 
 
@@ -82,7 +89,12 @@ def build(programs: Tree, included: set[licences.Package], folder: Path) -> Path
         folder.mkdir(parents=True, exist_ok=True)
         with zipfile.ZipFile(wheel, "w") as archive:
             record = []
-            for file in filter(Path.is_file, sorted(package.rglob("*")) + sorted(texts.rglob("*"))):
+            files = [
+                package.with_name(_VLLM_ENTRY),
+                *sorted(package.rglob("*")),
+                *sorted(texts.rglob("*")),
+            ]
+            for file in filter(Path.is_file, files):
                 mode = 0o755 if file.stat().st_mode & 0o100 else 0o644
                 record.append(
                     _add(archive, str(file.relative_to(staging)), file.read_bytes(), mode)

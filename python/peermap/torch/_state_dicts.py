@@ -170,7 +170,7 @@ def _publish(
     return _native.publish_dict(client._native, name, tensors, *terms, _pooled.keep, notes, timeout)
 
 
-def _has_source(attachment: Attachment, source: bytes) -> bool:
+def has_source(attachment: Attachment, source: bytes) -> bool:
     try:
         return _native.notes_of(attachment.metadata)[0] == source
     except Error:
@@ -224,7 +224,7 @@ def attach_state_dict(
         if isinstance(found, Claim):
             with found:
                 _publish(client, name, create(), described)
-        elif source is None or _has_source(found, described):
+        elif source is None or has_source(found, described):
             return AttachedStateDict(found, private=private, **terms)
         else:
             outdated = found.info.generation

@@ -1,0 +1,198 @@
+"""The load format `peermap`."""
+
+import dataclasses
+import gc
+import logging
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from vllm.config import set_current_vllm_config
+from vllm.model_executor.model_loader import DefaultModelLoader, bind_model_loader
+from vllm.model_executor.model_loader.utils import process_weights_after_loading
+from vllm.model_executor.model_loader.weight_utils import finalize_model_weights
+from vllm.model_executor.utils import weights_already_processed
+from vllm.preload.protocol import UnsupportedQuantForIPCError, check_ipc_quant_support
+from vllm.preload.utils import record_external_weight_charge
+from vllm.utils.torch_utils import set_default_torch_dtype
+
+import peermap.torch
+from peermap import _native
+from peermap.torch._sources import describe
+from peermap.vllm import _naming, _placing, _state
+from peermap.vllm._shared import SharedWeights
+
+_logger = logging.getLogger("vllm.peermap")
+
+
+class _UnshareableError(Exception):
+    """Another engine could not make this model from its tensors."""
+
+
+def _obstacle_in(config: Any) -> str | None:
+    offload, transfer = config.offload_config, config.weight_transfer_config
+    obstacles = {
+        "expert load balancing moves them": config.parallel_config.enable_eplb,
+        "offloading moves them": offload.uva.cpu_offload_gb or offload.prefetch.offload_group_size,
+        "another transfer backend writes to them": transfer and transfer.backend != "peermap",
+    }
+    return next(filter(obstacles.get, obstacles), None)
+
+
+def _check_shareable(model: torch.nn.Module) -> None:
+    try:
+        check_ipc_quant_support(model)
+    except UnsupportedQuantForIPCError as error:
+        raise _UnshareableError(error) from None
+    if any(one.is_cpu and one.numel() == 0 for one in model.parameters()):
+        raise _UnshareableError("vLLM's CPU kernels have packed them outside the model")
+
+
+class Loader(DefaultModelLoader):  # type: ignore[misc]
+    def __init__(self, load_config: Any) -> None:
+        super().__init__(dataclasses.replace(load_config, load_format="auto"))
+        self.weights: SharedWeights | None = None
+        # Whether the model's own `load_weights` may run.
+        self.is_updating = False
+        self._is_publishing = False
+        self._computed: dict[str, torch.Tensor] = {}
+        self._files: list[str] = []
+        self._source = b""
+        self._config: Any = None
+        self._model: Callable[[], Any] = lambda: None
+
+    def _find_files(self, model_config: Any) -> list[str]:
+        found = self._prepare_weights(model_config.model, None, model_config.revision, True, None)
+        return sorted(found[1])
+
+    def get_external_weight_memory(self, vllm_config: Any) -> int:
+        if _obstacle_in(vllm_config):
+            return 0
+        name = _naming.name_for(vllm_config)
+        size = _naming.make_room(name, self._find_files(vllm_config.model_config))
+        record_external_weight_charge(name, size)
+        return size
+
+    def create_model(self, vllm_config: Any, model_config: Any, prefix: str = "") -> Any:
+        if not self._is_publishing:
+            return super().create_model(vllm_config, model_config, prefix)
+        with _placing.for_each_new_parameter(_placing.make_publishable):
+            model = super().create_model(vllm_config, model_config, prefix)
+        self._computed = _state.copy_computed_buffers(model)
+        return model
+
+    def _build_on(self, state: Any, config: Any, device: torch.device) -> Any:
+        with set_default_torch_dtype(config.model_config.dtype):
+            with device, _placing.for_each_new_parameter(_placing.make_hollow):
+                model = self.create_model(config, config.model_config)
+            _state.install(model, state)
+            shared = [one for one in model.parameters() if not one.is_meta]
+            with weights_already_processed(), _placing.CopyOnWrite(shared):
+                process_weights_after_loading(model, config.model_config, device)
+        _state.drop_hollow_parameters(model)
+        return model.eval()
+
+    def _load_shared(self, config: Any, loaded: list[Any]) -> Any:
+        """`loaded` gets the model if this process has read the checkpoint."""
+        load = super().load_model
+
+        def create() -> dict[str, Any]:
+            if not loaded:
+                self._is_publishing = True
+                loaded.append(load(config, config.model_config))
+            _check_shareable(loaded[0])
+            return _state.state_of(loaded[0], self._computed)
+
+        name, self._files = _naming.name_for(config), self._find_files(config.model_config)
+        self._source = describe(self._files)
+        _naming.make_room(name, self._files)
+        is_trained = config.weight_transfer_config is not None
+        state = peermap.torch.attach_state_dict(
+            name, create=create, source=self._files, guarded=True, writable=is_trained
+        )
+        device = torch.device(self.load_config.device or config.device_config.device)
+        self.weights = SharedWeights(state, device)
+        if loaded:
+            # A name can sleep only after its publisher has let go of its own mapping.
+            model = loaded[0]
+            _state.install(model, state)
+        else:
+            model = self._build_on(state, config, device)
+        self.weights.copies = _state.private_copies(model, state)
+        _logger.info(
+            "%s the weights as %s, generation %d",
+            "Published" if loaded else "Attached",
+            name,
+            state.attachment.info.generation,
+        )
+        return model
+
+    def _refuse_other_writes(self, model: Any) -> None:
+        load_weights = model.load_weights
+
+        def checked(*arguments: Any, **options: Any) -> Any:
+            if not self.is_updating:
+                raise RuntimeError(
+                    "these weights are shared; change them with the transfer backend `peermap`"
+                )
+            return load_weights(*arguments, **options)
+
+        model.load_weights = checked
+
+    def load_model(self, vllm_config: Any, model_config: Any, prefix: str = "") -> Any:
+        speculation = vllm_config.speculative_config
+        is_draft = speculation is not None and model_config is speculation.draft_model_config
+        if is_draft or prefix or model_config is not vllm_config.model_config:
+            return super().load_model(vllm_config, model_config, prefix)
+        if obstacle := _obstacle_in(vllm_config):
+            _logger.warning("The weights are not shared, since %s", obstacle)
+            return super().load_model(vllm_config, model_config, prefix)
+        loaded: list[Any] = []
+        try:
+            model = self._load_shared(vllm_config, loaded)
+            self._refuse_other_writes(model)
+        except _UnshareableError as error:
+            _logger.warning("The weights are not shared: %s", error)
+            (model,) = loaded
+            # vLLM's own sleep frees only memory from PyTorch's allocator.
+            for parameter in model.parameters():
+                if _native.holds(parameter.data_ptr()):
+                    parameter.data = parameter.data.clone()
+        self._is_publishing, self._computed = False, {}
+        gc.collect()
+        torch.cuda.empty_cache()
+        self._config, self._model = vllm_config, weakref.ref(model)
+        bind_model_loader(model, self)
+        return model
+
+    def reload_model(self, vllm_config: Any, model_config: Any, model: Any, **options: Any) -> None:
+        """Shared weights outlast a sleep of level 2 too, so there is nothing to read again."""
+        if self.weights is None:
+            super().reload_model(vllm_config, model_config, model, **options)
+        elif (
+            vllm_config.weight_transfer_config
+            or describe(self._find_files(model_config)) != self._source
+        ):
+            raise RuntimeError(
+                "shared weights are not reloaded from files; send them with the transfer backend "
+                f"`peermap`, or run `peermap rm {self.weights.name}` and restart the engine"
+            )
+
+    def catch_up(self) -> None:
+        """Renews the private tensors, after another replica may have written an update."""
+        assert self.weights is not None
+        self.weights.refresh_copies()
+        if self._config.weight_transfer_config is not None:
+            # Layers derive tensors of their own from the weights.
+            with set_current_vllm_config(self._config), weights_already_processed():
+                finalize_model_weights(self._model())
+
+    def on_sleep(self, level: int) -> None:
+        if self.weights is not None:
+            self.weights.sleep()
+
+    def on_wake_up(self, tags: list[str] | None) -> None:
+        if self.weights is not None and (tags is None or "weights" in tags):
+            self.weights.wake()
+            self.catch_up()

@@ -1,0 +1,340 @@
+"""The plug-in inside the real vLLM on the CPU, beside vLLM's ordinary loading."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tomllib
+from peers import here, keep
+from support import need
+
+need("vllm")
+
+import torch  # noqa: E402
+import vllm_engine  # noqa: E402
+from vllm_engine import tiny  # noqa: E402
+
+import peermap.torch  # noqa: E402
+from peermap import _native  # noqa: E402
+from peermap.vllm import send_weights  # noqa: E402
+
+pytestmark = [
+    pytest.mark.skipif(os.geteuid() != 0, reason="needs root, for a network namespace"),
+    pytest.mark.timeout(300),
+]
+TRAINED = {"weight_transfer_config": {"backend": "peermap"}}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _entry_points(tmp_path_factory):
+    """As the wheel declares them."""
+    folder = tmp_path_factory.mktemp("site") / "peermap-0.dist-info"
+    folder.mkdir()
+    (folder / "METADATA").write_text("Name: peermap\nVersion: 0\n")
+    groups = tomllib.loads(Path("pyproject.toml").read_text())["project"]["entry-points"]
+    lines = (f"[{group}]\n{key} = {to}\n" for group in groups for key, to in groups[group].items())
+    (folder / "entry_points.txt").write_text("".join(lines))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder.parent)
+        patch.setenv("PYTHONPATH", f"{folder.parent}:{os.environ['PYTHONPATH']}")
+        patch.setenv("VLLM_CACHE_ROOT", str(folder.parent))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _no_names(client):
+    yield
+    for info in client.list_names():
+        if info.persistent:
+            client.remove_name(info.name)
+
+
+@pytest.fixture(scope="module")
+def checkpoints(tmp_path_factory):
+    folders = [tmp_path_factory.mktemp("tiny") for _ in range(2)]
+    for seed, folder in enumerate(folders):
+        tiny(seed).save_pretrained(folder)
+    return folders
+
+
+class Engine:
+    def __init__(self, spawn, folder, **options):
+        self.peer = spawn()
+        options = {"load_format": "peermap"} | options
+        self.peer(lambda: keep(worker=vllm_engine.start(folder, **options)))
+
+    def digests(self):
+        return self.peer(lambda: vllm_engine.digests(here.worker))
+
+    def is_shared(self):
+        return self.peer(
+            lambda: all(
+                _native.holds(one.data_ptr()) for one in here.worker.get_model().parameters()
+            )
+        )
+
+    def sleep(self):
+        self.peer(lambda: vllm_engine.loader_of(here.worker).on_sleep(1))
+
+    def wake(self):
+        self.peer(lambda: vllm_engine.loader_of(here.worker).on_wake_up(None))
+
+    def start_weight_update(self):
+        self.peer(lambda: here.worker.start_weight_update())
+
+    def update_weights(self, update_info):
+        text = json.dumps(update_info)
+        self.peer(lambda: here.worker.update_weights(json.loads(text)))
+
+    def finish_weight_update(self):
+        self.peer(lambda: here.worker.finish_weight_update())
+
+
+def ordinary(spawn, folder, **options):
+    engine = Engine(spawn, folder, load_format="auto", **options)
+    digests = engine.digests()
+    engine.peer.kill()
+    return digests
+
+
+@pytest.fixture(scope="module")
+def _known():
+    return []
+
+
+@pytest.fixture
+def expected(spawn, checkpoints, _known):
+    _known[:] = _known or [ordinary(spawn, folder) for folder in checkpoints]
+    assert _known[0]["computed"] != _known[1]["computed"]
+    return _known
+
+
+def only_name(client):
+    (info,) = (one for one in client.list_names() if one.persistent)
+    return info
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape", "options"),
+    [
+        ("Llama", {"tie_word_embeddings": True}, {}),
+        ("Qwen3", {}, {"model_impl": "vllm", "dtype": "float32"}),
+    ],
+)
+def test_a_restart_attaches_what_ordinary_loading_gives(
+    spawn, client, tmp_path, kind, shape, options
+):
+    tiny(0, kind, **shape).save_pretrained(tmp_path)
+    wanted = ordinary(spawn, tmp_path, **options)
+    first = Engine(spawn, tmp_path, **options)
+    assert first.is_shared()
+    assert first.digests() == wanted
+    first.peer.kill()
+    published = only_name(client)
+    assert published.name.startswith(f"vllm{tmp_path}:{options.get('dtype', 'bfloat16')}#")
+    second = Engine(spawn, tmp_path, max_model_len=128, **options)
+    assert second.is_shared()
+    assert second.digests() == wanted
+    assert only_name(client).generation == published.generation
+
+
+def test_the_large_weights_are_loaded_straight_into_the_name(spawn, client, checkpoints):
+    peer, folder = spawn(), checkpoints[0]
+
+    def start():
+        from peermap.vllm import _state
+
+        state_of, sizes = _state.state_of, []
+
+        def spy(model, computed):
+            sizes.extend(one.nbytes for one in model.parameters() if _native.holds(one.data_ptr()))
+            return state_of(model, computed)
+
+        _state.state_of = spy
+        keep(worker=vllm_engine.start(folder, load_format="peermap"))
+        return sizes
+
+    sizes = peer(start)
+    assert sorted(sizes) == [2 << 20] * 2 + [4 << 20] * 2
+    dump = json.loads(subprocess.check_output([peermap._programs.CLI, "dump", "--json"]))
+    assert sorted(one["size"] for one in dump["allocations"])[:-1] == sorted(sizes)
+
+
+def test_changed_files_or_options_replace_the_name(spawn, client, tmp_path, expected):
+    tiny(0).save_pretrained(tmp_path)
+    Engine(spawn, tmp_path).peer.kill()
+    tiny(1).save_pretrained(tmp_path)
+    engine = Engine(spawn, tmp_path)
+    assert engine.digests() == expected[1]
+    engine.peer.kill()
+    before = only_name(client).name
+    Engine(spawn, tmp_path, hf_overrides={"rms_norm_eps": 0.1})
+    assert only_name(client).name != before
+
+
+def test_replicas_get_an_update_once_and_a_restart_keeps_it(spawn, client, checkpoints, expected):
+    replicas = [Engine(spawn, checkpoints[0], **TRAINED) for _ in range(2)]
+    start = only_name(client).generation
+    for updates, seed in enumerate((1, 0, 1), 1):
+        send_weights(tiny(seed), *replicas)
+        assert [one.digests() for one in replicas] == [expected[seed]] * 2
+        assert only_name(client).generation == start + updates
+        assert peermap.torch.default_client().outstanding() == []
+    for one in replicas:
+        one.peer.kill()
+    restarted = Engine(spawn, checkpoints[0], **TRAINED)
+    assert restarted.digests() == expected[1]
+    send_weights(tiny(0).state_dict(), restarted)
+    assert restarted.digests() == expected[0]
+    send_weights(tiny(1), restarted)
+    assert Engine(spawn, checkpoints[0]).digests() == expected[0]
+
+
+def test_a_refused_update_changes_nothing(spawn, checkpoints, expected):
+    replicas = [Engine(spawn, checkpoints[0], **TRAINED) for _ in range(2)]
+    good = tiny(1).state_dict()
+    for key, cause in (("model.norm.weight", "Size"), ("model.absent.weight", "absent")):
+        with pytest.raises(Exception, match=cause):
+            send_weights(good | {key: torch.ones(3)}, *replicas)
+    with pytest.raises(peermap.Error, match=str(replicas[1].peer.pid)):
+        send_weights(good, replicas[0], timeout=0.2)
+    with pytest.raises(RuntimeError, match="are shared"):
+        replicas[0].peer(lambda: here.worker.get_model().load_weights([]))
+    assert [one.digests() for one in replicas] == [expected[0]] * 2
+    # As after a trainer that was killed.
+    replicas[0].start_weight_update()
+    send_weights(good, *replicas)
+    assert [one.digests() for one in replicas] == [expected[1]] * 2
+
+
+def interrupt_the_write(engine, marker, pid=None):
+    """Kills the process, or else the engine, after the first layer of the first write of any."""
+
+    def prepare():
+        from vllm.model_executor.model_loader.reload import layerwise
+
+        process = layerwise._layerwise_process
+
+        def interrupted(*arguments):
+            process(*arguments)
+            if not marker.exists():
+                marker.touch()
+                os.kill(pid or os.getpid(), 9)
+
+        layerwise._layerwise_process = interrupted
+
+    engine.peer(prepare)
+
+
+def test_an_update_outlives_its_trainer(spawn, client, checkpoints, expected, tmp_path):
+    engine, trainer = Engine(spawn, checkpoints[0], **TRAINED), spawn()
+
+    def lend():
+        import base64
+
+        state = tiny(1).state_dict()
+        return base64.b64encode(peermap.torch.share_state_dict(state, copy=True)).decode()
+
+    interrupt_the_write(engine, tmp_path / "killed", trainer.pid)
+    engine.start_weight_update()
+    engine.update_weights({"id": "1", "envelope": trainer(lend)})
+    assert (tmp_path / "killed").exists()
+    assert engine.digests() == expected[1]
+    assert only_name(client).state == "ready"
+
+
+def test_a_replica_finishes_the_update_of_one_that_is_killed(
+    spawn, client, checkpoints, expected, tmp_path
+):
+    replicas = [Engine(spawn, checkpoints[0], **TRAINED) for _ in range(2)]
+    for one in replicas:
+        interrupt_the_write(one, tmp_path / "killed")
+    with pytest.raises(EOFError):
+        send_weights(tiny(1), *replicas)
+    (survivor,) = (one for one in replicas if one.peer._process.is_alive())
+    assert survivor.digests() == expected[1]
+
+    # With no replica left to finish it, the next engine reads the checkpoint again.
+    (tmp_path / "killed").unlink()
+    with pytest.raises(EOFError):
+        send_weights(tiny(1), survivor)
+    assert Engine(spawn, checkpoints[0], **TRAINED).digests() == expected[0]
+    assert only_name(client).state == "ready"
+
+
+def test_the_weights_sleep_with_their_last_replica(spawn, client, checkpoints, expected):
+    replicas = [Engine(spawn, checkpoints[0], **TRAINED) for _ in range(2)]
+    replicas[0].sleep()
+    assert only_name(client).state == "ready"
+    assert replicas[1].digests() == expected[0]
+    replicas[1].sleep()
+    assert only_name(client).state == "asleep"
+    replicas[0].wake()
+    send_weights(tiny(1), replicas[0])
+    replicas[1].wake()
+    assert [one.digests() for one in replicas] == [expected[1]] * 2
+
+
+def test_either_half_works_without_the_other(spawn, client, checkpoints, expected):
+    private = Engine(spawn, checkpoints[0], load_format="auto", **TRAINED)
+    send_weights(tiny(1), private)
+    assert private.digests() == expected[1]
+    other = Engine(spawn, checkpoints[0], weight_transfer_config={"backend": "ipc"})
+    assert other.digests() == expected[0]
+    assert client.list_names() == []
+
+
+def test_a_sharded_trainer_sends_through_vllms_factory(spawn, checkpoints, expected, tmp_path):
+    engine, trainers = Engine(spawn, checkpoints[0], **TRAINED), [spawn(), spawn()]
+    store = f"file://{tmp_path}/store"
+    for rank, trainer in enumerate(trainers):
+        trainer.start(lambda: vllm_engine.train_sharded(store, rank, tmp_path))  # noqa: B023
+    engine.start_weight_update()
+    engine.update_weights(vllm_engine.await_update(tmp_path))
+    (tmp_path / "done").touch()
+    for trainer in trainers:
+        trainer.finish()
+    assert engine.digests() == expected[1]
+
+
+def test_a_write_while_building_goes_to_a_private_copy(name):
+    from peermap.vllm._placing import CopyOnWrite
+
+    peermap.torch.publish_state_dict(name, {"a": torch.zeros(4), "b": torch.zeros(4)})
+    state = peermap.torch.attach_state_dict(name)
+    written, other = (torch.nn.Parameter(one, requires_grad=False) for one in state.values())
+    with CopyOnWrite([written, other]):
+        written.data[1:3].add_(other[:2] + 1)
+    assert (written.tolist(), state["a"].tolist()) == ([0, 1, 1, 0], [0] * 4)
+    assert other.data_ptr() == state["b"].data_ptr()
+
+
+UNASKED = """
+import sys, vllm.plugins
+vllm.plugins.load_general_plugins()
+print("peermap" in sys.modules)
+from vllm.config.load import LoadConfig
+from vllm.model_executor.model_loader import get_model_loader
+vllm.__version__ = "0.37.0"
+try:
+    get_model_loader(LoadConfig(load_format="peermap"))
+except RuntimeError as error:
+    print(error)
+"""
+
+
+def test_it_is_idle_until_it_is_asked_for_and_then_names_the_release_that_fits():
+    printed = subprocess.check_output(["unshare", "-n", sys.executable, "-c", UNASKED], text=True)
+    unasked, asked = (line for line in printed.splitlines() if line[:4] not in ("INFO", "WARN"))
+    assert unasked == "False"
+    assert "fits vLLM 0.36, and this is vLLM 0.37.0" in asked
+    assert "Registered" not in printed
+
+
+def test_a_vllm_without_its_hooks_still_starts(tmp_path):
+    (tmp_path / "vllm.py").write_text("__version__ = '0.1.0'")
+    script = "import _peermap_vllm, vllm; _peermap_vllm.register(); print(vllm.__version__)"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path) == b"0.1.0\n"
