@@ -41,6 +41,7 @@ def tiny(seed, kind="Llama", **options):
     """Its embeddings and its first projections are large enough for allocations of their own."""
     torch.manual_seed(seed)
     sizes = {"hidden_size": 512, "intermediate_size": 1024, "vocab_size": 4096}
+    options = {"attention_bias": True} | options
     config = getattr(transformers, f"{kind}Config")(
         num_hidden_layers=2, num_attention_heads=8, num_key_value_heads=8, **sizes, **options
     )
@@ -51,18 +52,21 @@ def tiny(seed, kind="Llama", **options):
 
 
 def _keep_only_loopback():
+    """The peers that are forked from this process share its namespace."""
     os.unshare(os.CLONE_NEWNET)
     with socket.socket() as handle:
         fcntl.ioctl(handle, 0x8914, struct.pack("16sH14x", b"lo", 0x41))
 
 
-def start(folder, **options):
-    _keep_only_loopback()
+_keep_only_loopback()
+
+
+def start(folder, rank=0, meeting=None, **options):
     options = {"skip_tokenizer_init": True, "enforce_eager": True, "max_model_len": 64} | options
     config = EngineArgs(model=str(folder), **options).create_engine_config()
     with set_current_vllm_config(config):
-        meeting = f"file://{tempfile.mkdtemp(dir=folder.parent)}/store"
-        worker = CPUWorker(config, 0, 0, meeting, is_driver_worker=True)
+        store = f"file://{meeting or tempfile.mkdtemp(dir=folder.parent)}/store"
+        worker = CPUWorker(config, rank, rank, store, is_driver_worker=rank == 0)
         worker.init_device()
         worker.load_model()
     return worker
@@ -77,8 +81,9 @@ def digests(worker):
     model = worker.get_model()
     tensors = dict([*model.named_parameters(remove_duplicate=False), *model.named_buffers()])
     with torch.no_grad():
-        hidden = model.embed_input_ids(torch.tensor([5, 17, 29]))
-        tensors["computed"] = model.model.layers[0].self_attn.qkv_proj(hidden)[0]
+        for path, layer in model.named_modules():
+            if path.endswith("qkv_proj"):
+                tensors["computed"] = layer(torch.ones(3, 512, dtype=layer.weight.dtype))[0]
     return {
         key: hashlib.sha256(one.detach().double().numpy().tobytes()).hexdigest()
         for key, one in tensors.items()

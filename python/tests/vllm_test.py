@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,8 @@ from peers import here, keep
 from support import need
 
 need("vllm")
+if os.geteuid() != 0:
+    pytest.skip("needs root, for a network namespace", allow_module_level=True)
 
 import torch  # noqa: E402
 import vllm_engine  # noqa: E402
@@ -21,10 +24,7 @@ import peermap.torch  # noqa: E402
 from peermap import _native  # noqa: E402
 from peermap.vllm import send_weights  # noqa: E402
 
-pytestmark = [
-    pytest.mark.skipif(os.geteuid() != 0, reason="needs root, for a network namespace"),
-    pytest.mark.timeout(300),
-]
+pytestmark = pytest.mark.timeout(300)
 TRAINED = {"weight_transfer_config": {"backend": "peermap"}}
 
 
@@ -278,6 +278,62 @@ def test_the_weights_sleep_with_their_last_replica(spawn, client, checkpoints, e
     assert [one.digests() for one in replicas] == [expected[1]] * 2
 
 
+def test_a_reload_reads_nothing_and_refuses_other_weights(spawn, checkpoints, expected):
+    engine, other = Engine(spawn, checkpoints[0]), str(checkpoints[1])
+    engine.sleep()
+    engine.wake()
+    engine.peer(lambda: here.worker.reload_weights())
+    with pytest.raises(RuntimeError, match="are shared"):
+        engine.peer(lambda: here.worker.reload_weights(iter(tiny(1).state_dict().items())))
+    with pytest.raises(RuntimeError, match="not reloaded from files"):
+        engine.peer(lambda: here.worker.reload_weights(weights_path=other))
+    assert engine.digests() == expected[0]
+
+
+def test_a_buffer_that_is_a_view_of_a_parameter_stays_one(name):
+    from peermap.vllm import _state
+
+    def convolution():
+        layer = torch.nn.Conv1d(2, 2, 3, groups=2).requires_grad_(False)
+        layer.register_buffer("flat", layer.weight.view(2, 3), persistent=False)
+        return layer
+
+    first, second = convolution(), convolution()
+    peermap.torch.publish_state_dict(name, _state.state_of(first, {}))
+    _state.install(second, peermap.torch.attach_state_dict(name, writable=True))
+    second.weight.add_(1)
+    assert second.flat.equal(first.flat + 1)
+
+
+def test_ranks_never_restart_on_different_updates(spawn, client, checkpoints, tmp_path_factory):
+    def start():
+        options = TRAINED | {
+            "pipeline_parallel_size": 2,
+            "meeting": tmp_path_factory.mktemp("meet"),
+        }
+        with ThreadPoolExecutor() as pool:
+            return list(
+                pool.map(lambda rank: Engine(spawn, checkpoints[0], rank=rank, **options), (0, 1))
+            )
+
+    def stop(ranks):
+        digests = [one.digests() for one in ranks]
+        for one in ranks:
+            one.peer.kill()
+        return digests
+
+    ranks = start()
+    untrained = [one.digests() for one in ranks]
+    send_weights(tiny(1), *ranks)
+    trained = stop(ranks)
+    assert all(
+        new["computed"] != old["computed"] for new, old in zip(trained, untrained, strict=True)
+    )
+    assert stop(start()) == trained
+    client.remove_name(next(one.name for one in client.list_names() if ":pp1of2:" in one.name))
+    assert stop(start()) == untrained
+
+
 def test_either_half_works_without_the_other(spawn, client, checkpoints, expected):
     private = Engine(spawn, checkpoints[0], load_format="auto", **TRAINED)
     send_weights(tiny(1), private)
@@ -327,7 +383,7 @@ except RuntimeError as error:
 
 
 def test_it_is_idle_until_it_is_asked_for_and_then_names_the_release_that_fits():
-    printed = subprocess.check_output(["unshare", "-n", sys.executable, "-c", UNASKED], text=True)
+    printed = subprocess.check_output([sys.executable, "-c", UNASKED], text=True)
     unasked, asked = (line for line in printed.splitlines() if line[:4] not in ("INFO", "WARN"))
     assert unasked == "False"
     assert "fits vLLM 0.36, and this is vLLM 0.37.0" in asked

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from vllm.config import set_current_vllm_config
 from vllm.model_executor.model_loader import DefaultModelLoader, bind_model_loader
+from vllm.model_executor.model_loader.base_loader import get_bound_model_loader
 from vllm.model_executor.model_loader.utils import process_weights_after_loading
-from vllm.model_executor.model_loader.weight_utils import finalize_model_weights
 from vllm.model_executor.utils import weights_already_processed
 from vllm.preload.protocol import UnsupportedQuantForIPCError, check_ipc_quant_support
 from vllm.preload.utils import record_external_weight_charge
@@ -20,7 +20,7 @@ from vllm.utils.torch_utils import set_default_torch_dtype
 import peermap.torch
 from peermap import _native
 from peermap.torch._sources import describe
-from peermap.vllm import _naming, _placing, _state
+from peermap.vllm import _naming, _placing, _ranks, _reloading, _state
 from peermap.vllm._shared import SharedWeights
 
 _logger = logging.getLogger("vllm.peermap")
@@ -32,7 +32,12 @@ class _UnshareableError(Exception):
 
 def _obstacle_in(config: Any) -> str | None:
     offload, transfer = config.offload_config, config.weight_transfer_config
+    model = config.model_config
+    quantizes = model.quantization and not getattr(model.hf_config, "quantization_config", None)
     obstacles = {
+        "quantizing them in sleep mode's pool would need room for two copies": (
+            quantizes and model.enable_cumem_allocator
+        ),
         "expert load balancing moves them": config.parallel_config.enable_eplb,
         "offloading moves them": offload.uva.cpu_offload_gb or offload.prefetch.offload_group_size,
         "another transfer backend writes to them": transfer and transfer.backend != "peermap",
@@ -54,7 +59,7 @@ class Loader(DefaultModelLoader):  # type: ignore[misc]
         super().__init__(dataclasses.replace(load_config, load_format="auto"))
         self.weights: SharedWeights | None = None
         # Whether the model's own `load_weights` may run.
-        self.is_updating = False
+        self._is_updating = False
         self._is_publishing = False
         self._computed: dict[str, torch.Tensor] = {}
         self._files: list[str] = []
@@ -108,6 +113,8 @@ class Loader(DefaultModelLoader):  # type: ignore[misc]
         self._source = describe(self._files)
         _naming.make_room(name, self._files)
         is_trained = config.weight_transfer_config is not None
+        if is_trained:
+            _ranks.drop_unless_all_agree(name)
         state = peermap.torch.attach_state_dict(
             name, create=create, source=self._files, guarded=True, writable=is_trained
         )
@@ -117,8 +124,13 @@ class Loader(DefaultModelLoader):  # type: ignore[misc]
             # A name can sleep only after its publisher has let go of its own mapping.
             model = loaded[0]
             _state.install(model, state)
+            # This marks a model for vLLM's direct reload, which expects the old addresses.
+            vars(model).pop("_ckpt_param_names", None)
         else:
             model = self._build_on(state, config, device)
+        if not _state.has_same_kernels(model, state):
+            peermap.torch.default_client().remove_name(name)
+            raise RuntimeError(f"{name} was for other kernels, and is now removed; start again")
         self.weights.copies = _state.private_copies(model, state)
         _logger.info(
             "%s the weights as %s, generation %d",
@@ -132,7 +144,8 @@ class Loader(DefaultModelLoader):  # type: ignore[misc]
         load_weights = model.load_weights
 
         def checked(*arguments: Any, **options: Any) -> Any:
-            if not self.is_updating:
+            if not self._is_updating:
+                _reloading.abandon(model, self._config.model_config)
                 raise RuntimeError(
                     "these weights are shared; change them with the transfer backend `peermap`"
                 )
@@ -168,25 +181,38 @@ class Loader(DefaultModelLoader):  # type: ignore[misc]
 
     def reload_model(self, vllm_config: Any, model_config: Any, model: Any, **options: Any) -> None:
         """Shared weights outlast a sleep of level 2 too, so there is nothing to read again."""
-        if self.weights is None:
+        # vLLM makes a new loader for this call.
+        first = get_bound_model_loader(model)
+        if not any(_native.holds(one.data_ptr()) for one in model.parameters()):
             super().reload_model(vllm_config, model_config, model, **options)
         elif (
-            vllm_config.weight_transfer_config
-            or describe(self._find_files(model_config)) != self._source
+            getattr(first, "weights", None) is None
+            or vllm_config.weight_transfer_config
+            or describe(self._find_files(model_config)) != first._source
         ):
             raise RuntimeError(
                 "shared weights are not reloaded from files; send them with the transfer backend "
-                f"`peermap`, or run `peermap rm {self.weights.name}` and restart the engine"
+                "`peermap`, or remove their name with `peermap rm` and restart the engine"
             )
 
-    def catch_up(self) -> None:
+    def _catch_up(self) -> None:
         """Renews the private tensors, after another replica may have written an update."""
         assert self.weights is not None
         self.weights.refresh_copies()
         if self._config.weight_transfer_config is not None:
-            # Layers derive tensors of their own from the weights.
-            with set_current_vllm_config(self._config), weights_already_processed():
-                finalize_model_weights(self._model())
+            with set_current_vllm_config(self._config):
+                _reloading.derive_again(self._model())
+
+    def update(
+        self, identity: str, prepare: Callable[[], Callable[[], None]], timeout: float
+    ) -> None:
+        assert self.weights is not None
+        self._is_updating = True
+        try:
+            if not self.weights.update(identity, prepare, timeout):
+                self._catch_up()
+        finally:
+            self._is_updating = False
 
     def on_sleep(self, level: int) -> None:
         if self.weights is not None:
@@ -195,4 +221,4 @@ class Loader(DefaultModelLoader):  # type: ignore[misc]
     def on_wake_up(self, tags: list[str] | None) -> None:
         if self.weights is not None and (tags is None or "weights" in tags):
             self.weights.wake()
-            self.catch_up()
+            self._catch_up()

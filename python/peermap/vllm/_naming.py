@@ -18,6 +18,7 @@ from peermap.torch._sources import describe
 from peermap.torch._state_dicts import current_gpu, has_source
 
 _MOST_MODEL_BYTES = 120
+_KERNEL_SWITCHES = ("VLLM_USE_", "VLLM_ROCM_USE_", "VLLM_MOE_")
 # The keeper closes its copy of the memory just after a removal has returned.
 _FREEING_SECONDS = 0.2
 
@@ -42,6 +43,9 @@ def name_for(config: Any) -> str:
         key,
         words,
         model.hf_config.to_json_string(),
+        config.parallel_config.all2all_backend,
+        getattr(model.multimodal_config, "mm_encoder_tp_mode", None),
+        sorted(item for item in os.environ.items() if item[0].startswith(_KERNEL_SWITCHES)),
         (model.runner_type, model.convert_type, model.model_impl, config.lora_config is None),
         (vllm.__version__, torch.__version__, on_gpu and torch.cuda.get_device_capability()),
     )

@@ -7,6 +7,7 @@ that brings an update, when it cannot serve anyway.
 
 import contextlib
 import logging
+import zlib
 from collections.abc import Callable
 
 import torch
@@ -15,6 +16,7 @@ import peermap.torch
 from peermap._errors import Error
 from peermap._names import Claim, Update
 from peermap.vllm._placing import synchronize
+from peermap.vllm._state import STAMP
 
 _logger = logging.getLogger("vllm.peermap")
 # How long a sleep waits for replicas that are falling asleep too.
@@ -79,7 +81,9 @@ class SharedWeights:
         for own, shared in self.copies:
             own.copy_(shared)
 
-    def _write(self, update: Update, prepare: Callable[[], Callable[[], None]]) -> None:
+    def _write(
+        self, update: Update, identity: str, prepare: Callable[[], Callable[[], None]]
+    ) -> None:
         try:
             write = prepare()
         except BaseException:
@@ -88,6 +92,7 @@ class SharedWeights:
         write()
         for own, shared in self.copies:
             shared.copy_(own)
+        self._state[STAMP].fill_(1 + zlib.crc32(identity.encode()))
         synchronize(self._device)
         # The name can be torn only by this same update, in a replica that has died since.
         update.whole = True
@@ -106,7 +111,7 @@ class SharedWeights:
             outcome = b""
             try:
                 with self._client.update(self.name, timeout=timeout) as update:
-                    self._write(update, prepare)
+                    self._write(update, identity, prepare)
             except Exception as error:
                 outcome = repr(error).encode()
                 raise

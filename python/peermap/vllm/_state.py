@@ -5,13 +5,16 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from vllm.model_inspection import collect_layer_backends
 from vllm.preload.utils import collect_tensors, export_model_attrs
 
 from peermap.vllm._placing import make_publishable, replace_data
 
-# No tensor's key has a space. The entry is JSON, with each key's kind, the keys that are aliases,
-# and the flags that loading sets on the model.
+# No key of a model has a space. The layout is JSON, with each key's kind, the keys that are aliases
+# or views of others, the flags that loading sets on the model, and the layers' kernels.
 _LAYOUT = "peermap layout"
+# A number that stands for the latest update, and is 0 for the checkpoint.
+STAMP = "peermap stamp"
 
 
 def _owner(model: torch.nn.Module, key: str) -> tuple[torch.nn.Module, str]:
@@ -31,12 +34,38 @@ def copy_computed_buffers(model: torch.nn.Module) -> dict[str, torch.Tensor]:
     }
 
 
+def _kernels_of(model: torch.nn.Module) -> list[str]:
+    """Each may lay the same weights out differently."""
+    used = collect_layer_backends(model)
+    return sorted(f"{one.backend} {one.details}" for one in used if one.kind != "attention")
+
+
+def has_same_kernels(model: torch.nn.Module, state: Mapping[str, Any]) -> bool:
+    return bool(json.loads(state[_LAYOUT])["kernels"] == _kernels_of(model))
+
+
+def _find_views(tensors: Mapping[str, torch.Tensor], kinds: Mapping[str, str]) -> dict[str, Any]:
+    """The buffers that lie in a parameter's memory, and so must follow its updates."""
+    filled = {key: one.untyped_storage().data_ptr() for key, one in tensors.items() if one.numel()}
+    bases = {address: key for key, address in filled.items() if kinds[key] == "param"}
+    views = {}
+    for key, address in filled.items():
+        view, base = tensors[key], bases.get(address)
+        if kinds[key] == "buffer" and base is not None and view.dtype == tensors[base].dtype:
+            offset = view.storage_offset() - tensors[base].storage_offset()
+            views[key] = base, view.shape, view.stride(), offset
+    return views
+
+
 def state_of(model: torch.nn.Module, computed: Mapping[str, torch.Tensor]) -> dict[str, Any]:
     """Leaves out the buffers that are still as they were `computed` when the model was built.
 
     Each engine computes those for itself, since their sizes depend on its options.
     """
     tensors, kinds, aliases = collect_tensors(model)
+    views = _find_views(tensors, kinds)
+    for key in views:
+        del tensors[key]
     for key, before in computed.items():
         if key in tensors and before.dtype == tensors[key].dtype and before.equal(tensors[key]):
             del tensors[key]
@@ -46,9 +75,13 @@ def state_of(model: torch.nn.Module, computed: Mapping[str, torch.Tensor]) -> di
     layout = {
         "kinds": {key: kinds[key] for key in tensors},
         "aliases": {alias: key for alias, key in aliases.items() if key in tensors},
+        "views": views,
+        "kernels": _kernels_of(model),
         "flags": export_model_attrs(model),
     }
-    return {key: one.detach() for key, one in tensors.items()} | {_LAYOUT: json.dumps(layout)}
+    stamp = torch.zeros((), dtype=torch.int64, device=next(iter(tensors.values())).device)
+    state = {key: one.detach() for key, one in tensors.items()}
+    return state | {STAMP: stamp, _LAYOUT: json.dumps(layout)}
 
 
 def _install_buffer(module: torch.nn.Module, leaf: str, published: torch.Tensor) -> None:
@@ -87,6 +120,10 @@ def install(model: torch.nn.Module, state: Mapping[str, Any]) -> None:
         module, leaf = _owner(model, alias)
         table: Any = module._parameters if layout["kinds"][key] == "param" else module._buffers
         table[leaf] = tensor
+    for key, (base, shape, stride, offset) in layout["views"].items():
+        module, leaf = _owner(model, key)
+        start = state[base].storage_offset() + offset
+        module._buffers[leaf] = state[base].as_strided(shape, stride, start)
     for flag, value in layout["flags"].items():
         setattr(model, flag, value)
 

@@ -5,18 +5,17 @@ dies during that call, so an engine gets all of an update or none of it.
 """
 
 import base64
-import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
 from vllm.distributed.weight_transfer import base
-from vllm.model_executor.model_loader import reload
 from vllm.model_executor.model_loader.base_loader import get_bound_model_loader
-from vllm.model_executor.model_loader.reload.layerwise import get_layerwise_info
 
 import peermap.torch
+from peermap.vllm import _ranks, _reloading
 from peermap.vllm._loader import Loader
 from peermap.vllm._placing import synchronize
 from peermap.vllm._sending import send_weights
@@ -32,6 +31,8 @@ class _UpdateInfo(base.WeightTransferUpdateInfo):  # type: ignore[misc]
 class TransferEngine(base.WeightTransferEngine):  # type: ignore[misc]
     init_info_cls = base.WeightTransferInitInfo
     update_info_cls = _UpdateInfo
+    # A draft model may use the shared embeddings.
+    supports_draft_weight_update = False
 
     def init_transfer_engine(self, init_info: object) -> None:
         """No state lasts from one update to the next, so either side may restart."""
@@ -45,27 +46,15 @@ class TransferEngine(base.WeightTransferEngine):  # type: ignore[misc]
     def shutdown(self) -> None:
         """Nothing is held between updates."""
 
-    def _abandon(self) -> None:
-        """Gives each layer its parameters back, unchanged."""
-        for layer in self.model.modules():
-            info = get_layerwise_info(layer)
-            info.loaded_weights.clear()
-            if info.can_load():
-                info.load_numel = info.load_numel_total = 0
-        reload.finalize_layerwise_processing(self.model, self.model_config)
-
     def _prepare(self, envelope: bytes) -> Callable[[], None]:
-        """Checks every key and shape, and returns the function that writes."""
         state = peermap.torch.receive_state_dict(envelope)
-        reload.initialize_layerwise_reload(self.model, defer_processing=True)
         try:
-            self.model.load_weights(state.items())
-        except BaseException:
-            self._abandon()
-            raise
+            finish = _reloading.prepare(self.model, self.model_config, state)
+        finally:
+            synchronize(self.device)
 
         def write() -> None:
-            reload.finalize_layerwise_reload(self.model, self.model_config)
+            finish()
             # The trainer's tensors are in use until then.
             synchronize(self.device)
             state.clear()
@@ -75,34 +64,23 @@ class TransferEngine(base.WeightTransferEngine):  # type: ignore[misc]
     def update_weights(self, update_info: dict[str, Any]) -> None:
         self.receive_weights(self.parse_update_info(update_info))
 
+    def _apply(self, update: _UpdateInfo) -> None:
+        prepare = functools.partial(self._prepare, base64.b64decode(update.envelope, validate=True))
+        loader = get_bound_model_loader(self.model)
+        if isinstance(loader, Loader) and loader.weights is not None:
+            loader.update(update.id, prepare, update.timeout)
+        else:
+            prepare()()
+
     @torch.no_grad()
     def receive_weights(self, update_info: _UpdateInfo) -> None:
-        envelope = base64.b64decode(update_info.envelope, validate=True)
-        loader = _loader_of(self.model)
-        if loader is None or loader.weights is None:
-            self._prepare(envelope)()
-            return
-        with _updating(loader):
-            wrote = loader.weights.update(
-                update_info.id, lambda: self._prepare(envelope), update_info.timeout
-            )
-        if not wrote:
-            loader.catch_up()
-        synchronize(self.device)
-
-
-def _loader_of(model: torch.nn.Module) -> Loader | None:
-    loader = get_bound_model_loader(model)
-    return loader if isinstance(loader, Loader) else None
-
-
-@contextlib.contextmanager
-def _updating(loader: Loader) -> Iterator[None]:
-    loader.is_updating = True
-    try:
-        yield
-    finally:
-        loader.is_updating = False
+        was_applied = False
+        try:
+            self._apply(update_info)
+            synchronize(self.device)
+            was_applied = True
+        finally:
+            _ranks.stop_unless_all_agree(was_applied)
 
 
 @dataclasses.dataclass

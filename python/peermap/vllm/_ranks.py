@@ -1,0 +1,49 @@
+"""Keeps the ranks of one engine, each with a name of its own, on the same update."""
+
+import contextlib
+import logging
+from typing import Any
+
+import torch
+from vllm.distributed import get_pp_group, get_tp_group, get_world_group
+
+import peermap.torch
+from peermap._errors import Error
+from peermap.vllm._state import STAMP
+
+_logger = logging.getLogger("vllm.peermap")
+
+
+def _gather(value: object, group: Any) -> list[Any]:
+    values = [value] * group.world_size
+    if group.world_size > 1:
+        torch.distributed.all_gather_object(values, value, group.cpu_group)
+    return values
+
+
+def _stamp_of(name: str) -> int:
+    try:
+        peermap.torch.default_client().wake(name, timeout=None)
+        state = peermap.torch.attach_state_dict(name, guarded=True)
+        with state.guard():
+            return int(state[STAMP])
+    except Error as error:
+        if error.code not in ("NOT_FOUND", "PEER_LOST"):
+            raise
+    return 0
+
+
+def drop_unless_all_agree(name: str) -> None:
+    """A rank whose name is lost reads the checkpoint, so the others must do that too."""
+    world = get_world_group()
+    stamp = _stamp_of(name) if world.world_size > 1 else 0
+    if len(set(_gather(stamp, world))) > 1 and stamp != 0:
+        _logger.warning("The ranks have different updates, so all read the checkpoint again")
+        with contextlib.suppress(Error):
+            peermap.torch.default_client().remove_name(name)
+
+
+def stop_unless_all_agree(was_applied: bool) -> None:
+    stages = _gather(set(_gather(was_applied, get_tp_group())), get_pp_group())
+    if len(set().union(*stages)) > 1:
+        raise SystemExit("peermap: the engine stops, since only some of its ranks have the update")
