@@ -9,6 +9,7 @@ namespace peermap::cli {
 
 const GpuSurvey& GpuMonitor::Refresh() {
   const bool is_stuck = pending_.valid();
+  std::thread surveyor;
   if (!is_stuck) {
     std::packaged_task task([] {
       GpuSurvey survey;
@@ -25,12 +26,13 @@ const GpuSurvey& GpuMonitor::Refresh() {
       return survey;
     });
     pending_ = task.get_future();
-    std::thread(std::move(task)).detach();
+    surveyor = std::thread(std::move(task));
   }
-  if (pending_.wait_for(is_stuck ? std::chrono::nanoseconds() : timeout_) ==
-      std::future_status::ready) {
-    return latest_.emplace(pending_.get());
-  }
+  const bool is_ready = pending_.wait_for(is_stuck ? std::chrono::nanoseconds() : timeout_) ==
+                        std::future_status::ready;
+  // Only a thread that hangs may outlast this call, and run while the process exits.
+  if (surveyor.joinable()) is_ready ? surveyor.join() : surveyor.detach();
+  if (is_ready) return latest_.emplace(pending_.get());
   return latest_.emplace(
       GpuSurvey{.unseen = {"the GPUs' own figures, since their driver has not answered in time"}});
 }

@@ -1,4 +1,5 @@
 // Several sockets of one daemon, all of whose callers are the same user.
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -142,7 +143,12 @@ TEST(IdleExit, WaitsForEveryTenant) {
         Eventually([&] { return !std::filesystem::exists(tenant); }, std::chrono::seconds(4)));
     client.Ping();
   });
-  EXPECT_TRUE(Eventually([&] { return !std::filesystem::exists(tenant); }));
+  // The daemon must have exited before it is destroyed, or a signal could disturb LeakSanitizer.
+  EXPECT_TRUE(Eventually([&] {
+    siginfo_t end{};
+    return waitid(P_PID, daemon.pid(), &end, WEXITED | WNOHANG | WNOWAIT) == 0 && end.si_pid != 0;
+  }));
+  EXPECT_FALSE(std::filesystem::exists(tenant));
 }
 
 }  // namespace
