@@ -9,7 +9,6 @@
 
 #include "tests/chaos/memory.h"
 #include "tests/chaos/worker.h"
-#include "tests/support/process.h"
 
 namespace peermap::chaos {
 namespace {
@@ -211,11 +210,6 @@ class Owner {
     if (allocation.by_callback) dice_.SleepUpTo(2ms);
     if (Clock::now() - *allocation.retiring > kHang) {
       worker_.Check(Retire(allocation, PEERMAP_SECONDS(1)), "hang: a retire");
-      // It may have become safe only now, and a callback waits its turn on the library's thread.
-      const auto has_said_so = [&] {
-        return !allocation.by_callback || allocation.called_back.exchange(false);
-      };
-      if (testing::Eventually(has_said_so, kHang / 4)) return OnSafe(allocation);
       board_.Fail("hang: a retire was safe, but did not say so");
     }
   }
