@@ -86,6 +86,16 @@ std::string WhereText(const Process& process) {
   return Join(parts, ", ");
 }
 
+std::string WhereSuffix(const Process& process) {
+  const std::string where = WhereText(process);
+  return where.empty() ? "" : " [" + where + "]";
+}
+
+std::string NameAndWhereText(const Process& process) {
+  const std::string where = WhereText(process);
+  return NameText(process) + (where.empty() ? "" : ", " + where);
+}
+
 std::string UserText(const Process& process) {
   if (process.uid == kUnknownUser) return "?";
   // A container's users are not the machine's.
@@ -101,9 +111,7 @@ std::string UserText(const Process& process) {
 }
 
 std::string FullProcessText(const Process& process) {
-  const std::string where = WhereText(process);
-  return Concat("PID ", ProcessText(process), " of user ", UserText(process),
-                where.empty() ? "" : " [" + where + "]");
+  return Concat("PID ", ProcessText(process), " of user ", UserText(process), WhereSuffix(process));
 }
 
 std::string RemovalCommand(const NameKey& name, const std::optional<std::string>& socket) {

@@ -29,6 +29,10 @@ std::string ProcessText(const Process& process);
 
 // "tenant team-a, job 42, claims rank 3". It may be empty.
 std::string WhereText(const Process& process);
+// The same in brackets after a space, or nothing.
+std::string WhereSuffix(const Process& process);
+// "python3 train.py, job 42", for a table's last column.
+std::string NameAndWhereText(const Process& process);
 // "alice", or a number.
 std::string UserText(const Process& process);
 // "PID 4242 (python3 train.py) of user alice [tenant team-a, job 42, claims rank 3]"

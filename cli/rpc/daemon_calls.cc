@@ -251,7 +251,8 @@ Usage DaemonConnection::GetUsage(const UsageQuery& query) const {
 }
 
 std::vector<NameEntry> DaemonConnection::ListNames() const {
-  const DaemonInfo info = GetInfo();
+  // A daemon's tenants never change, so an earlier answer will do.
+  const DaemonInfo info = channel_->info ? *channel_->info : GetInfo();
   Vantage& vantage = Orient();
   std::vector<std::string> tenants = info.tenants;
   tenants.push_back(info.tenant);

@@ -95,9 +95,8 @@ std::string GroupText(const Objects& objects, bool continued, const Palette& pal
                  object->pinned() ? Style::kAlert : Style::kPlain);
   }
   const Object& first = *objects.front();
-  std::string heading = Printable(first.device) + ", owner " + ProcessText(first.owner);
-  if (const std::string where = WhereText(first.owner); !where.empty())
-    heading += " [" + where + "]";
+  std::string heading =
+      Printable(first.device) + ", owner " + ProcessText(first.owner) + WhereSuffix(first.owner);
   if (totals.allocations > 0) {
     heading += Concat(": ", Count(totals.allocations, continued ? "more allocation" : "allocation"),
                       ", ", HumanSize(totals.bytes));
@@ -135,11 +134,9 @@ std::string ClientsText(const std::vector<ClientEntry>& clients, const Palette& 
                {"CONNECTED"},
                {"NAME"}});
   for (const ClientEntry& client : clients) {
-    const std::string where = WhereText(client.process);
     table.AddRow({ShortId(client.process), std::to_string(client.process.uid),
                   std::to_string(client.exports), std::to_string(client.holds),
-                  client.connected ? "yes" : "no",
-                  NameText(client.process) + (where.empty() ? "" : ", " + where)},
+                  client.connected ? "yes" : "no", NameAndWhereText(client.process)},
                  client.connected ? Style::kPlain : Style::kWarning);
   }
   return Section("clients", table, palette) + "\n";

@@ -13,9 +13,7 @@ std::string AsText(uint64_t id, const std::vector<Process>& holders) {
   if (holders.empty()) return Paragraph(done + "Nobody holds it.");
   Table table({{"PID", Table::kRight}, {"UID", Table::kRight}, {"NAME"}});
   for (const Process& holder : holders) {
-    const std::string where = WhereText(holder);
-    table.AddRow({PidText(holder), std::to_string(holder.uid),
-                  NameText(holder) + (where.empty() ? "" : ", " + where)});
+    table.AddRow({PidText(holder), std::to_string(holder.uid), NameAndWhereText(holder)});
   }
   return Paragraph(done + "It is still held by:") + table.Render(2) +
          Paragraph(

@@ -31,8 +31,7 @@ Style StyleOf(const std::string& type) {
 std::string ChangeText(const Change& change) {
   const std::string start = Start(TimeOfDay(change.time, 3), change.type);
   const std::string size = change.size > 0 ? ShortSize(change.size) : "-";
-  std::string where = WhereText(change.process);
-  if (!where.empty()) where = " [" + where + "]";
+  const std::string where = WhereSuffix(change.process);
   if (!change.name.empty()) {
     return Concat(start, Middle("-", "-", "-", size), change.name, " (uid ", change.process.uid,
                   ", gen ", change.generation, ")", where);
