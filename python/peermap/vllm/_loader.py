@@ -62,7 +62,6 @@ class Loader(DefaultModelLoader):  # type: ignore[misc]
         self._is_updating = False
         self._is_publishing = False
         self._computed: dict[str, torch.Tensor] = {}
-        self._files: list[str] = []
         self._source = b""
         self._config: Any = None
         self._model: Callable[[], Any] = lambda: None
@@ -109,14 +108,14 @@ class Loader(DefaultModelLoader):  # type: ignore[misc]
             _check_shareable(loaded[0])
             return _state.state_of(loaded[0], self._computed)
 
-        name, self._files = _naming.name_for(config), self._find_files(config.model_config)
-        self._source = describe(self._files)
-        _naming.make_room(name, self._files)
+        name, files = _naming.name_for(config), self._find_files(config.model_config)
+        self._source = describe(files)
+        _naming.make_room(name, files)
         is_trained = config.weight_transfer_config is not None
         if is_trained:
             _ranks.drop_unless_all_agree(name)
         state = peermap.torch.attach_state_dict(
-            name, create=create, source=self._files, guarded=True, writable=is_trained
+            name, create=create, source=files, guarded=True, writable=is_trained
         )
         device = torch.device(self.load_config.device or config.device_config.device)
         self.weights = SharedWeights(state, device)

@@ -110,5 +110,6 @@ class TrainerEngine(base.TrainerWeightTransferEngine):  # type: ignore[misc]
 
     def send_weights(self) -> None:
         engines = [self.client] if self.is_sender else []
-        options: dict[str, Any] = {"dtype": self._info.dtype, "timeout": self._info.timeout}
-        send_weights(self.source.iter_full(), *engines, **options)
+        send_weights(
+            self.source.iter_full(), *engines, dtype=self._info.dtype, timeout=self._info.timeout
+        )
