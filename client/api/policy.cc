@@ -6,14 +6,14 @@
 #include "client/api/boundary.h"
 #include "client/api/handles.h"
 #include "client/channels/copier.h"
+#include "common/os/environment.h"
 
 namespace peermap::internal {
 namespace {
 
 // In lower case, without white space or quotes round it. Empty if it is not set.
-std::string Variable(const char* name) {
-  const char* value = secure_getenv(name);
-  std::string word(Strip(value != nullptr ? value : "", " \t\r\n\"'"));
+std::string WordIn(const char* name) {
+  std::string word(Strip(Variable(name), " \t\r\n\"'"));
   for (char& c : word) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
   return word;
 }
@@ -25,7 +25,7 @@ Status Choose(int option, const char* variable, std::initializer_list<std::strin
   if (option < 0 || std::cmp_greater(option, words.size())) {
     return Fail(Code::kInvalidArgument, "the policy's field for ", variable, " cannot be ", option);
   }
-  std::string word = option == 0 ? Variable(variable) : "";
+  std::string word = option == 0 ? WordIn(variable) : "";
   if (option != 0) *value = static_cast<Enum>(option);
   if (word.empty()) return {};
   const std::string given = word;
@@ -88,7 +88,7 @@ Result<HandlePolicy> ReadPolicy(const peermap_policy* options) {
                      &policy.small_copies));
   if (given.small_copy_limit != 0) {
     policy.small_copy_limit = given.small_copy_limit;
-  } else if (const std::string text = Variable("PEERMAP_SMALL_COPY_LIMIT"); !text.empty()) {
+  } else if (const std::string text = WordIn("PEERMAP_SMALL_COPY_LIMIT"); !text.empty()) {
     const std::optional<uint64_t> limit = ParseSize(text);
     if (!limit) {
       return Fail(Code::kInvalidArgument, "PEERMAP_SMALL_COPY_LIMIT is \"", Printable(text),

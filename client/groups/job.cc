@@ -9,13 +9,10 @@
 #include <cstdlib>
 #include <vector>
 
+#include "common/os/environment.h"
+
 namespace peermap::internal {
 namespace {
-
-std::string Variable(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): the library sets none
-  return value != nullptr ? value : "";
-}
 
 ino_t Namespace(const char* kind) {
   struct stat space{};

@@ -11,6 +11,7 @@
 
 #include "common/base/text.h"
 #include "common/os/descriptor.h"
+#include "common/os/environment.h"
 
 namespace peermap::internal {
 namespace {
@@ -92,10 +93,9 @@ void ReadMounts(std::string_view mounts, Facts* facts) {
   }
 }
 
-std::string_view FirstVariable(std::initializer_list<const char*> names) {
+std::string FirstVariable(std::initializer_list<const char*> names) {
   for (const char* name : names) {
-    const char* value = secure_getenv(name);
-    if (value != nullptr && *value != '\0') return value;
+    if (std::string value = Variable(name); !value.empty()) return value;
   }
   return "";
 }
@@ -153,17 +153,16 @@ Facts OwnFacts() {
     facts.Set(word, fact.value, true);
   });
   ReadMounts(ReadWhole("/proc/self/mountinfo"), &facts);
-  if (!FirstVariable({"KUBERNETES_SERVICE_HOST"}).empty()) {
+  if (!Variable("KUBERNETES_SERVICE_HOST").empty()) {
     const std::string space = ReadWhole("/var/run/secrets/kubernetes.io/serviceaccount/namespace");
     claim(FactKey::kNamespace, Strip(space, "\n"));
-    claim(FactKey::kNamespace, FirstVariable({"POD_NAMESPACE"}));
+    claim(FactKey::kNamespace, Variable("POD_NAMESPACE"));
     claim(FactKey::kPod, FirstVariable({"POD_NAME", "HOSTNAME"}));
   }
-  claim(FactKey::kJob, FirstVariable({"SLURM_JOB_ID"}));
-  claim(FactKey::kStep, FirstVariable({"SLURM_STEP_ID"}));
+  claim(FactKey::kJob, Variable("SLURM_JOB_ID"));
+  claim(FactKey::kStep, Variable("SLURM_STEP_ID"));
   // The innermost launcher comes first. A batch script has a SLURM_PROCID too, but no step.
-  if (!FirstVariable({"SLURM_STEP_ID"}).empty())
-    claim(FactKey::kRank, FirstVariable({"SLURM_PROCID"}));
+  if (!Variable("SLURM_STEP_ID").empty()) claim(FactKey::kRank, Variable("SLURM_PROCID"));
   claim(FactKey::kRank, FirstVariable({"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK"}));
   return facts;
 }

@@ -9,14 +9,10 @@
 #include <filesystem>
 #include <optional>
 
+#include "common/os/environment.h"
+
 namespace peermap::internal {
 namespace {
-
-std::optional<std::string> Variable(const char* name) {
-  const char* value = secure_getenv(name);
-  if (value == nullptr || *value == '\0') return std::nullopt;
-  return value;
-}
 
 bool Exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
@@ -38,10 +34,10 @@ Descriptor Probe(const std::string& socket) {
 std::string UserFolder() {
   std::string lasting = LastingUserFolder();
   // A batch job inherits the variable from a login on another node.
-  const std::optional<std::string> runtime = Variable("XDG_RUNTIME_DIR");
-  if (!runtime || !Exists(*runtime)) return lasting;
-  std::string folder = *runtime + "/peermap/";
-  if (!runtime->starts_with("/run/user/")) return folder;
+  const std::string runtime = Variable("XDG_RUNTIME_DIR");
+  if (!Exists(runtime)) return lasting;
+  std::string folder = runtime + "/peermap/";
+  if (!runtime.starts_with("/run/user/")) return folder;
 
   // A logout removes /run/user/UID. That folder is used only if a daemon or its keeper is there
   // already, as the user's systemd unit is, or if another user has taken the lasting folder's path.
@@ -58,9 +54,9 @@ std::string UserFolder() {
 
 // Slurm ends a job's processes with it, so jobs do not share a daemon that one of them started.
 std::optional<std::string> JobSocketPath() {
-  const std::optional<std::string> job = Variable("SLURM_JOB_ID");
-  if (!job || job->find_first_not_of("0123456789") != std::string::npos) return std::nullopt;
-  return Concat(UserFolder(), "job-", *job, ".sock");
+  const std::string job = Variable("SLURM_JOB_ID");
+  if (job.empty() || job.find_first_not_of("0123456789") != std::string::npos) return std::nullopt;
+  return Concat(UserFolder(), "job-", job, ".sock");
 }
 
 Status NoDaemon(const std::string& path, int error) {
@@ -86,7 +82,7 @@ bool InUserFolder(const std::string& path) {
 }
 
 std::string DefaultSocketPath() {
-  if (const auto path = Variable("PEERMAP_SOCKET")) return *path;
+  if (std::string path = Variable("PEERMAP_SOCKET"); !path.empty()) return path;
   if (Exists(kNodeSocketPath)) return kNodeSocketPath;
   if (const auto job = JobSocketPath(); job && Exists(*job)) return *job;
   // With none there, name the one on which this user's daemon would listen.
@@ -94,13 +90,14 @@ std::string DefaultSocketPath() {
 }
 
 std::optional<std::string> AutostartSocketPath() {
-  if (Variable("PEERMAP_SOCKET") || Exists(kNodeSocketPath)) return std::nullopt;
+  if (!Variable("PEERMAP_SOCKET").empty() || Exists(kNodeSocketPath)) return std::nullopt;
   const std::optional<std::string> job = JobSocketPath();
   return job && (Exists(*job) || !ConnectSocket(UserSocketPath()).ok()) ? job : UserSocketPath();
 }
 
 std::string DefaultListenPath() {
-  return Variable("PEERMAP_SOCKET").value_or(geteuid() == 0 ? kNodeSocketPath : UserSocketPath());
+  if (std::string path = Variable("PEERMAP_SOCKET"); !path.empty()) return path;
+  return geteuid() == 0 ? kNodeSocketPath : UserSocketPath();
 }
 
 Result<sockaddr_un> SocketAddress(const std::string& path) {

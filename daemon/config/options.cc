@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "common/base/version.h"
+#include "common/os/environment.h"
 #include "daemon/config/config_file.h"
 #include "daemon/config/values.h"
 
@@ -35,11 +36,6 @@ struct Said {
   std::vector<Assignment> flags;
   std::vector<std::string> tenants;
 };
-
-std::string Variable(const std::string& name) {
-  const char* value = secure_getenv(name.c_str());
-  return value == nullptr ? "" : value;
-}
 
 // An environment file may have left spaces or a carriage return.
 std::string_view Trimmed(std::string_view value) { return Strip(value, " \t\r\n"); }

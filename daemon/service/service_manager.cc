@@ -6,6 +6,7 @@
 #include <array>
 #include <charconv>
 
+#include "common/os/environment.h"
 #include "common/os/rights.h"
 #include "common/os/socket_path.h"
 #include "daemon/runtime/log.h"
@@ -16,16 +17,11 @@ namespace {
 constexpr auto kRetry = std::chrono::milliseconds(2);
 constexpr auto kLastWait = std::chrono::seconds(20);
 
-std::string_view Variable(const char* name) {
-  const char* value = secure_getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 // Returns 0 if the variable is not set.
 uint64_t Number(const char* variable) {
-  const std::string_view text = Variable(variable);
+  const std::string text = Variable(variable);
   uint64_t number = 0;
-  std::from_chars(text.begin(), text.end(), number);
+  std::from_chars(text.data(), text.data() + text.size(), number);
   return number;
 }
 
@@ -39,7 +35,8 @@ bool NamesAnotherProcess(const char* variable) {
 Result<std::vector<PassedDescriptor>> TakePassedDescriptors() {
   std::vector<PassedDescriptor> passed;
   if (std::cmp_not_equal(Number("LISTEN_PID"), getpid())) return passed;
-  std::string_view names = Variable("LISTEN_FDNAMES");
+  const std::string all_names = Variable("LISTEN_FDNAMES");
+  std::string_view names = all_names;
   for (uint64_t count = Number("LISTEN_FDS"); passed.size() < count;) {
     const int number = STDERR_FILENO + 1 + static_cast<int>(passed.size());
     if (fcntl(number, F_SETFD, FD_CLOEXEC) != 0) {
@@ -53,7 +50,7 @@ Result<std::vector<PassedDescriptor>> TakePassedDescriptors() {
 }
 
 Result<std::unique_ptr<ServiceManager>> ServiceManager::Find() {
-  const std::string path(Variable("NOTIFY_SOCKET"));
+  const std::string path = Variable("NOTIFY_SOCKET");
   if (path.empty() || NamesAnotherProcess("SYSTEMD_EXEC_PID")) return nullptr;
   if (path[0] != '/' && path[0] != '@') {
     return Fail(Code::kUnsupported, "NOTIFY_SOCKET is ", Printable(path),
