@@ -288,6 +288,7 @@ void Daemon::AnswerTakeover(const Descriptor& socket, const Credentials& caller,
   const Status status = HandOver(socket, first, inheritance);
   if (status.ok()) {
     Log(Level::kInfo, "PID ", caller.pid, " has taken over");
+    store_.WithKeepers([](Keepers& keepers) { keepers.StopAskingSlurm(); });
     leave_();
   }
   Log(Level::kWarning, "PID ", caller.pid,

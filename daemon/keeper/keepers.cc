@@ -12,7 +12,6 @@
 #include "common/os/socket_path.h"
 #include "common/protocol/frame.h"
 #include "daemon/keeper/keeper_socket.h"
-#include "daemon/keeper/slurm_step.h"
 #include "daemon/keeper/spawn.h"
 #include "daemon/runtime/log.h"
 #include "daemon/service/takeover.h"
@@ -141,6 +140,7 @@ Status Keepers::Adopt(const std::string& name, Descriptor connection, bool is_ne
     }
     return Fail(Code::kExhausted, "no second process can keep the memory: ", filled.message());
   }
+  if (!link.spawned) StopAskingSlurm();
   links_.push_back(std::move(link));
   return {};
 }
@@ -159,7 +159,8 @@ Status Keepers::StartKeeperInSlurmStep() {
     }
     return false;
   };
-  PEERMAP_TRY(StartSlurmStep(terms_.main_socket, listens));
+  PEERMAP_LET(slurm_step_, SlurmStepRequest::Start(terms_.main_socket));
+  PEERMAP_TRY(slurm_step_->Await(listens));
   return Adopt(name, std::move(connection), true);
 }
 
@@ -168,8 +169,8 @@ Status Keepers::StartKeeper() {
     const Status moved = StartKeeperInSlurmStep();
     if (moved.ok()) return {};
     Log(Level::kWarning,
-        "persistent memory will end with this Slurm step, since the daemon cannot ",
-        "get a step of its own: ", moved.message());
+        "persistent memory lasts only as long as this Slurm step, until Slurm grants the daemon ",
+        "a step of its own: ", moved.message());
   }
   PEERMAP_LET(KeeperSocket socket, KeeperSocket::Listen(folder_));
   Result<Descriptor> connection = KeeperSocket::Connect(folder_, socket.name);

@@ -12,6 +12,7 @@
 #include <string>
 
 #include "daemon/keeper/protocol.h"
+#include "daemon/keeper/slurm_step.h"
 #include "daemon/runtime/event_loop.h"
 #include "daemon/store/folder.h"
 #include "daemon/store/inheritance.h"
@@ -62,6 +63,8 @@ class Keepers {
   bool Stop(std::optional<Deadline::Duration> wait);
   // Dismisses the keepers that were started for a takeover which has then failed.
   void DismissAll();
+  // A daemon that exits without running its destructors calls this first.
+  void StopAskingSlurm() { slurm_step_ = nullptr; }
 
  private:
   struct Link {
@@ -88,6 +91,8 @@ class Keepers {
   Folder folder_;
   bool active_ = false;
   bool tried_slurm_step_ = false;
+  // Set until the keeper of that step has the memory.
+  std::unique_ptr<SlurmStepRequest> slurm_step_;
   std::map<KeptKey, SharedDescriptor> wanted_;
   std::list<Link> links_;
   // Keepers that have failed to answer. They still hold most of the memory, so they are dismissed

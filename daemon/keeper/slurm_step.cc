@@ -1,14 +1,14 @@
 #include "daemon/keeper/slurm_step.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
-#include <cstdlib>
 #include <filesystem>
-#include <thread>
 
-#include "common/os/descriptor.h"
+#include "common/os/environment.h"
 #include "daemon/keeper/spawn.h"
 
 namespace peermap::internal {
@@ -25,47 +25,59 @@ constexpr const char* kStepScript = R"(unset SLURM_STEP_ID
 for _ in 1 2 3; do "$0" --take-over --detach --idle-exit never --socket "$1" && break; sleep 1; done
 exec sleep infinity)";
 
-std::string SlurmVariable(const char* name) {
-  const char* value = secure_getenv(name);
-  return value != nullptr ? value : "";
-}
+// Its arguments are srun's command. It prints a line after each refusal. The status 127 means that
+// there is no srun, as in a container.
+constexpr const char* kAskerScript = R"(pause=1
+while "$@" >/dev/null; [ $? != 127 ]; do echo; sleep $pause; pause=$((pause < 60 ? 2 * pause : pause)); done)";
 
 }  // namespace
 
 bool EndsWithSlurmStep(const std::string& main_socket) {
-  return !SlurmVariable("SLURM_STEP_ID").empty() &&
-         main_socket.ends_with(Concat("/job-", SlurmVariable("SLURM_JOB_ID"), ".sock"));
+  return !Variable("SLURM_STEP_ID").empty() &&
+         main_socket.ends_with(Concat("/job-", Variable("SLURM_JOB_ID"), ".sock"));
 }
 
-Status StartSlurmStep(const std::string& main_socket, const std::function<bool()>& keeper_listens) {
+Result<std::unique_ptr<SlurmStepRequest>> SlurmStepRequest::Start(const std::string& main_socket) {
   // srun would take this step's other variables as options.
-  std::vector<std::string> command{"env", "-i"};
+  std::vector<std::string> command{"sh", "-c", kAskerScript, "peermap-step", "env", "-i"};
   for (const char* name : {"PATH", "SLURM_CONF", "SLURM_CONF_SERVER"}) {
-    if (!SlurmVariable(name).empty()) command.push_back(Concat(name, "=", SlurmVariable(name)));
+    if (!Variable(name).empty()) command.push_back(Concat(name, "=", Variable(name)));
   }
   std::error_code error;
-  command.insert(command.end(),
-                 {"srun", "--jobid=" + SlurmVariable("SLURM_JOB_ID"),
-                  "--nodelist=" + SlurmVariable("SLURMD_NODENAME"), "--nodes=1", "--ntasks=1",
-                  "--overlap", "--cpu-bind=none", "--gres=none", "--mpi=none", "--job-name=peermap",
-                  "--input=none", "--output=none", "--error=none", "/bin/sh", "-c", kStepScript,
-                  std::filesystem::read_symlink("/proc/self/exe", error), main_socket});
+  command.insert(
+      command.end(),
+      {"srun", "--jobid=" + Variable("SLURM_JOB_ID"), "--nodelist=" + Variable("SLURMD_NODENAME"),
+       "--nodes=1", "--ntasks=1", "--overlap", "--cpu-bind=none", "--gres=none", "--mpi=none",
+       "--job-name=peermap", "--input=none", "--output=none", "--error=none", "/bin/sh", "-c",
+       kStepScript, std::filesystem::read_symlink("/proc/self/exe", error), main_socket});
   const Descriptor null = Descriptor::From([] { return open("/dev/null", O_RDWR | O_CLOEXEC); });
-  // Its errors go to the daemon's log.
-  PEERMAP_LET(const pid_t srun, Spawn("/usr/bin/env", command,
-                                      {{STDIN_FILENO, null.get()}, {STDOUT_FILENO, null.get()}}));
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return SystemFailure("cannot make a pipe");
+  Descriptor refusals = Descriptor::From([&] { return ends[0]; });
+  const Descriptor output = Descriptor::From([&] { return ends[1]; });
+  // srun's errors go to the daemon's log.
+  PEERMAP_LET(
+      const pid_t asker,
+      Spawn("/bin/sh", command, {{STDIN_FILENO, null.get()}, {STDOUT_FILENO, output.get()}}));
+  return std::make_unique<SlurmStepRequest>(asker, std::move(refusals));
+}
 
-  Status outcome;
-  for (const Deadline limit = Deadline::In(kStepStartTime); outcome.ok() && !keeper_listens();) {
-    if (kill(srun, 0) != 0) return Fail(Code::kUnavailable, "srun has failed");
-    if (limit.passed()) outcome = Fail(Code::kTimeout, "srun has not started it in time");
-    std::this_thread::sleep_for(kStepPollInterval);
-  }
+SlurmStepRequest::~SlurmStepRequest() {
+  // The number of a group that has ended may be another's by now.
+  if (refusals_.Await(POLLHUP, Deadline::In({}))) return;
   // srun has a child that cancels the step when srun dies, as it will with this step. So both go
   // now, and the child is stopped first so that it cannot notice.
-  kill(-srun, SIGSTOP);
-  kill(-srun, SIGKILL);
-  return outcome;
+  kill(-asker_, SIGSTOP);
+  kill(-asker_, SIGKILL);
+}
+
+Status SlurmStepRequest::Await(const std::function<bool()>& keeper_listens) const {
+  for (const Deadline limit = Deadline::In(kStepStartTime); !keeper_listens();) {
+    if (refusals_.Await(POLLIN, Deadline::In(kStepPollInterval)))
+      return Fail(Code::kUnavailable, "srun has failed");
+    if (limit.passed()) return Fail(Code::kTimeout, "srun is still waiting");
+  }
+  return {};
 }
 
 }  // namespace peermap::internal

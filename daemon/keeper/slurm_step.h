@@ -5,19 +5,41 @@
 #ifndef PEERMAP_DAEMON_KEEPER_SLURM_STEP_H_
 #define PEERMAP_DAEMON_KEEPER_SLURM_STEP_H_
 
+#include <sys/types.h>
+
 #include <functional>
+#include <memory>
 #include <string>
 
 #include "common/base/status.h"
+#include "common/os/descriptor.h"
 
 namespace peermap::internal {
 
 // Whether this process runs in a step of `srun`, and the socket is that job's.
 bool EndsWithSlurmStep(const std::string& main_socket);
 
-// Starts a step that runs a keeper, and then a daemon that takes over from this one. It returns
-// once `keeper_listens` is true.
-Status StartSlurmStep(const std::string& main_socket, const std::function<bool()>& keeper_listens);
+// Asks Slurm for a step that runs a keeper, and then a daemon that takes over from this one. It
+// asks again and again while Slurm refuses.
+class SlurmStepRequest {
+ public:
+  static Result<std::unique_ptr<SlurmStepRequest>> Start(const std::string& main_socket);
+
+  SlurmStepRequest(pid_t asker, Descriptor refusals)
+      : asker_(asker), refusals_(std::move(refusals)) {}
+  SlurmStepRequest(const SlurmStepRequest&) = delete;
+  SlurmStepRequest& operator=(const SlurmStepRequest&) = delete;
+  // Stops asking. A step that has started then outlasts the current step.
+  ~SlurmStepRequest();
+
+  // Waits briefly until `keeper_listens` is true. After a failure the request goes on.
+  Status Await(const std::function<bool()>& keeper_listens) const;
+
+ private:
+  // It leads a process group, of which one member always holds the other end of `refusals_`.
+  const pid_t asker_;
+  const Descriptor refusals_;
+};
 
 }  // namespace peermap::internal
 
