@@ -23,6 +23,7 @@ PEERMAP_1.1 {
     peermap_guard_take;
     peermap_load;
     peermap_loan_get_info;
+    peermap_name_read_metadata;
     peermap_name_sleep;
     peermap_name_wake;
     peermap_receive_strided;

@@ -63,3 +63,20 @@ peermap_status peermap_name_wake(peermap_client client, const char* name,
                                  const peermap_move_options* options, peermap_timeout timeout) {
   return MoveName(client, name, options, timeout, false);
 }
+
+peermap_status peermap_name_read_metadata(peermap_client client, const char* name, void* metadata,
+                                          size_t capacity, peermap_timeout timeout,
+                                          peermap_name_info* info) {
+  return Guarded([&]() -> Status {
+    PEERMAP_LET(const Errand errand, ReadErrand(client, {}, timeout));
+    PEERMAP_LET(const Name own, ReadName(name));
+    PEERMAP_TRY(CheckGiven(info, "the output"));
+    if (capacity != 0) PEERMAP_TRY(CheckGiven(metadata, "the buffer"));
+    Result<Sleeper> found = LookAtSleeper(errand, own);
+    PEERMAP_TRY(found.status().While("cannot read the metadata of ", Describe(own)));
+    found->info.metadata_size = found->metadata.size();
+    PEERMAP_TRY(WriteSized(ToC(found->info), info));
+    found->metadata.copy(static_cast<char*>(metadata), capacity);
+    return {};
+  });
+}

@@ -288,6 +288,18 @@ class Client : public detail::Owner<detail::Connection, detail::Close> {
     const peermap_move_options plain{sizeof plain, detail::Plain(options.on_progress)};
     detail::Check(peermap_name_wake(get(), detail::Plain(name), &plain, options.timeout.count()));
   }
+  std::string ReadMetadata(const std::string& name, NameInfo* info = nullptr,
+                           Timeout timeout = kDefaultTimeout) const {
+    auto found = detail::Sized<NameInfo>();
+    std::string metadata;
+    do {
+      metadata.resize(found.metadata_size);
+      detail::Check(peermap_name_read_metadata(get(), detail::Plain(name), metadata.data(),
+                                               metadata.size(), timeout.count(), &found));
+    } while (found.metadata_size != metadata.size());
+    if (info != nullptr) *info = found;
+    return metadata;
+  }
 
   Tracked CreateTracked(size_t size, const Access& access = {}) const {
     auto plain = detail::Sized<peermap_tracked_options>();

@@ -121,7 +121,7 @@ Result<std::shared_ptr<HeldStake>> ClaimUnlessCurrent(const Errand& errand, cons
     const Result<Grant> grant = errand.client->names().Take(looking, false, errand.deadline);
     if (grant.status().code() == Code::kUnreachable) {
       PEERMAP_LET(const Sleeper sleeper, LookAtSleeper(errand, name));
-      outdated = format::HasSource(sleeper.metadata, source) ? 0 : sleeper.generation;
+      outdated = format::HasSource(sleeper.metadata, source) ? 0 : sleeper.info.generation;
       if (outdated == 0) PEERMAP_TRY(WakeUp(errand, name));
       continue;
     }

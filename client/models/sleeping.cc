@@ -176,9 +176,9 @@ Result<Sleeper> LookAtSleeper(const Errand& errand, const Name& name) {
   const Stake looking{.kind = StakeKind::kAttachment, .name = name, .guarded = true, .moves = true};
   PEERMAP_LET(const Grant grant, errand.client->names().Take(looking, false, errand.deadline));
   const NameInfo& info = grant.named.names[0];
-  if (info.state != NameState::kAsleep) return Sleeper{info.generation, *grant.named.metadata};
+  if (info.state != NameState::kAsleep) return Sleeper{info, *grant.named.metadata};
   PEERMAP_LET(const Bedding bedding, Bedding::Decode(*grant.named.metadata));
-  return Sleeper{info.generation, std::string(bedding.metadata)};
+  return Sleeper{info, std::string(bedding.metadata)};
 }
 
 }  // namespace peermap::internal

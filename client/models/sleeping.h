@@ -16,7 +16,7 @@ Status PutToSleep(const Errand& errand, const Name& name);
 Status WakeUp(const Errand& errand, const Name& name);
 
 struct Sleeper {
-  uint64_t generation = 0;
+  NameInfo info;
   // What the name has while it is awake.
   std::string metadata;
 };

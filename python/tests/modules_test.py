@@ -1,6 +1,7 @@
 """Whole modules on shared state: what travels, guards, private copies and sources."""
 
 import copy
+import gc
 import io
 import os
 import pickle
@@ -283,6 +284,25 @@ def test_a_model_sleeps_and_wakes_under_its_reader(chain, client, peer):
     assert peer(lambda: here.model().tolist()) == [1] * 8
     client.sleep(chain)
     assert attached(chain, create=Chain)().tolist() == [1] * 8
+
+
+def test_a_sleeping_name_is_woken_only_for_its_own_source(client, name):
+    def get(source, value):
+        def create():
+            # The old version would take room on the GPU.
+            states.append(client.name_info(name).state)
+            return {"weight": torch.full((4,), value, device=WHERE)}
+
+        return peermap.torch.attach_state_dict(name, create=create, source=[source])[
+            "weight"
+        ].tolist()
+
+    states = []
+    for source, value, expected in (("one", 1, 1), ("one", 2, 1), ("two", 3, 3)):
+        assert get(source, value) == [expected] * 4
+        gc.collect()
+        client.sleep(name)
+    assert states == ["filling", "asleep"]
 
 
 @pytest.mark.skipif(REAL_GPU, reason="is for the host backend")

@@ -262,6 +262,25 @@ TEST_F(Sleep, NoMemoryIsUnmappedUnderAUserWithoutGuards) {
   });
 }
 
+TEST_F(Sleep, TheMetadataCanBeReadWithoutAWake) {
+  RunAlone([] {
+    const Client client = Attach();
+    client.BeginUpdate("w", kPatience).Commit("made from revision 7");
+    EXPECT_EQ(client.ReadMetadata("w"), "made from revision 7");
+    client.Sleep("w");
+    NameInfo info{};
+    EXPECT_EQ(client.ReadMetadata("w", &info), "made from revision 7");
+    EXPECT_EQ(info.state, PEERMAP_NAME_ASLEEP);
+    EXPECT_EQ(info.generation, client.GetNameInfo("w").generation);
+    std::string start = "12345";
+    ASSERT_EQ(
+        peermap_name_read_metadata(client.get(), "w", start.data(), 4, PEERMAP_FOREVER, &info),
+        PEERMAP_OK);
+    EXPECT_EQ(start, "made5");
+    EXPECT_REFUSED(NOT_FOUND, "absent", client.ReadMetadata("absent"));
+  });
+}
+
 TEST_F(Sleep, TheReadersFindTheBytesAtTheirAddressesEvenAfterARestart) {
   RunPair(
       [](Peer& other) {

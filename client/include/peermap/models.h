@@ -58,6 +58,15 @@ PEERMAP_API peermap_status peermap_name_wake(peermap_client client, const char* 
                                              const peermap_move_options* options,
                                              peermap_timeout timeout);
 
+/* Copies up to `capacity` bytes of a name's metadata, without mapping its memory or waking it. So a
+ * caller can tell whether a sleeping name is worth waking. `info` describes the name at that
+ * moment, and its `metadata_size` is the size of the whole metadata. It waits and fails like an
+ * attach. */
+PEERMAP_API peermap_status peermap_name_read_metadata(peermap_client client, const char* name,
+                                                      void* metadata, size_t capacity,
+                                                      peermap_timeout timeout,
+                                                      peermap_name_info* info);
+
 #ifdef __cplusplus
 }
 #endif

@@ -42,11 +42,26 @@ void MoveName(const Client& client, const std::string& name, bool sleeps, Second
       });
 }
 
+// The generation and the metadata.
+nb::tuple ReadMetadata(const Client& client, const std::string& name, Seconds timeout) {
+  peermap_name_info info{.struct_size = sizeof info};
+  std::string metadata;
+  do {
+    metadata.resize(info.metadata_size);
+    AwaitInterruptibly(timeout, [&, id = client.id(), text = ToCString(name, "a name")](
+                                    auto /*progress*/, auto slice) {
+      return peermap_name_read_metadata(id, text, metadata.data(), metadata.size(), slice, &info);
+    });
+  } while (info.metadata_size != metadata.size());
+  return nb::make_tuple(info.generation, nb::bytes(metadata.data(), metadata.size()));
+}
+
 }  // namespace
 
 void BindModels(nb::module_& module) {
   Define(module, "load", Load);
   Define(module, "name_move", MoveName);
+  Define(module, "name_read_metadata", ReadMetadata);
 }
 
 }  // namespace peermap::python

@@ -170,11 +170,17 @@ def _publish(
     return _native.publish_dict(client._native, name, tensors, *terms, _pooled.keep, notes, timeout)
 
 
-def has_source(attachment: Attachment, source: bytes) -> bool:
+def _has_source(metadata: bytes, source: bytes) -> bool:
     try:
-        return _native.notes_of(attachment.metadata)[0] == source
+        return _native.notes_of(metadata)[0] == source
     except Error:
         return False
+
+
+def outdated_generation(client: Client, name: str, source: bytes, timeout: float | None) -> int:
+    """The name's generation if it was made from another source, or 0. It does not wake the name."""
+    generation, metadata = _native.name_read_metadata(client._native, name, timeout)
+    return 0 if _has_source(metadata, source) else generation
 
 
 def attach_state_dict(
@@ -219,12 +225,15 @@ def attach_state_dict(
         except Error as error:
             if error.code != "UNREACHABLE" or client.name_info(name).state != "asleep":
                 raise
-            client.wake(name, timeout=timeout)
+            # The GPU may have no room for the old version beside the new one.
+            outdated = outdated_generation(client, name, described, timeout) if described else 0
+            if outdated == 0:
+                client.wake(name, timeout=timeout)
             continue
         if isinstance(found, Claim):
             with found:
                 _publish(client, name, create(), described)
-        elif source is None or has_source(found, described):
+        elif source is None or _has_source(found.metadata, described):
             return AttachedStateDict(found, private=private, **terms)
         else:
             outdated = found.info.generation

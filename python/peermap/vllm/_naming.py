@@ -15,7 +15,7 @@ from vllm.preload.utils import build_weight_cache_key
 import peermap.torch
 from peermap._errors import Error
 from peermap.torch._sources import describe
-from peermap.torch._state_dicts import current_gpu, has_source
+from peermap.torch._state_dicts import outdated_generation
 
 _MOST_MODEL_BYTES = 120
 _KERNEL_SWITCHES = ("VLLM_USE_", "VLLM_ROCM_USE_", "VLLM_MOE_")
@@ -54,12 +54,6 @@ def name_for(config: Any) -> str:
     return f"vllm/{':'.join(filter(None, [text, *words]))}{place}#{digest}"
 
 
-def _is_current(name: str, files: list[str]) -> bool:
-    client = peermap.torch.default_client()
-    with client.attach(name, unready=True, guarded=True, device=current_gpu()) as attachment:
-        return has_source(attachment, describe(files))
-
-
 def make_room(name: str, files: list[str]) -> int:
     """Removes what `name` would replace, and returns the bytes that it already has on a GPU.
 
@@ -78,7 +72,7 @@ def make_room(name: str, files: list[str]) -> int:
                 is_stale = info.attachments == 0
             else:
                 is_stale = info.state == "torn" or (
-                    info.state == "ready" and not _is_current(name, files)
+                    outdated_generation(client, name, describe(files), None) != 0
                 )
             if is_stale:
                 client.remove_name(info.name)
