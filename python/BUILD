@@ -77,14 +77,21 @@ pytest(
     files = ["python/tests/transformers_test.py"],
 )
 
-pytest(
-    name = "vllm_test",
+[pytest(
+    name = name,
     timeout = "long",
-    data = ["//:pyproject.toml"],
+    data = glob(["bench/*.py"]) + [
+        "//:pyproject.toml",
+        "//examples:python",
+    ],
     environment = "python_vllm",
-    files = ["python/tests/vllm_test.py"],
+    files = ["python/tests/%s.py" % name],
     tags = ["full"],
-)
+) for name in [
+    "vllm_test",
+    "vllm_server_test",
+    "vllm_tokens_test",
+]]
 
 # The ends of the range that docs/python.md says is supported.
 [pytest(

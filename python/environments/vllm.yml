@@ -1,5 +1,5 @@
 # The interpreter of the vLLM plug-in's tests. vLLM's own requirements would bring PyTorch for CUDA,
-# so this lists only what loading a model on the CPU imports.
+# so this lists only what serving a model on the CPU imports.
 name: peermap-python-vllm
 channels:
   - conda-forge
@@ -39,15 +39,18 @@ dependencies:
       - huggingface_hub==2.9.0
       - idna==3.22
       - jiter==0.21.0
+      - jmespath==1.1.0
       - llguidance==1.7.6
       - loguru==0.8.0
       - meteorjson==3.13.0
+      - model-hosting-container-standards==0.1.16
       - msgspec==0.23.0
       - multidict==7.3.0
       - openai==3.76.1
       - oss-harmony==0.0.12
       - partial-json-parser==0.2.1.1.post7
       - pillow==13.0.0
+      - prometheus-fastapi-instrumentator==8.1.1
       - prometheus_client==0.27.0
       - propcache==0.5.4
       - psutil==7.2.2

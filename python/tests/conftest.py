@@ -25,7 +25,7 @@ def _daemon():
         )
         if support.DEVICE == "host":
             os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
-        slow = ("numpy", "peermap.torch", "vllm_engine")
+        slow = ("numpy", "peermap.torch", "vllm_support", "vllm_engine", "vllm.entrypoints.llm")
         wanted = [name for name in slow if name in sys.modules]
         peers.context.set_forkserver_preload(["support", *wanted])
         with support.daemon(os.environ["PEERMAP_SOCKET"]):

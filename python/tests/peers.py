@@ -70,12 +70,13 @@ class Peer:
         self._process.start()
         far.close()
         self.pid = self._process.pid
+        self.patience = PATIENCE
 
     def start(self, function):
         self._pipe.send_bytes(_pack(function))
 
     def finish(self):
-        if not self._pipe.poll(PATIENCE):
+        if not self._pipe.poll(self.patience):
             raise TimeoutError("the peer has not answered")
         result, error = pickle.loads(self._pipe.recv_bytes())
         if error is not None:

@@ -1,63 +1,29 @@
 """The plug-in inside the real vLLM on the CPU, beside vLLM's ordinary loading."""
 
+import functools
 import json
 import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
-import tomllib
 from peers import here, keep
-from support import need
+from vllm_support import TRAINED, only_name, tiny
 
-need("vllm")
-if os.geteuid() != 0:
-    pytest.skip("needs root, for a network namespace", allow_module_level=True)
+# isort: split
+import safetensors.torch
+import torch
+import vllm_engine
 
-import torch  # noqa: E402
-import vllm_engine  # noqa: E402
-from vllm_engine import tiny  # noqa: E402
+import peermap.torch
+import peermap.vllm
+from peermap import _native
 
-import peermap.torch  # noqa: E402
-from peermap import _native  # noqa: E402
-from peermap.vllm import send_weights  # noqa: E402
-
-pytestmark = pytest.mark.timeout(300)
-TRAINED = {"weight_transfer_config": {"backend": "peermap"}}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _entry_points(tmp_path_factory):
-    """As the wheel declares them."""
-    folder = tmp_path_factory.mktemp("site") / "peermap-0.dist-info"
-    folder.mkdir()
-    (folder / "METADATA").write_text("Name: peermap\nVersion: 0\n")
-    groups = tomllib.loads(Path("pyproject.toml").read_text())["project"]["entry-points"]
-    lines = (f"[{group}]\n{key} = {to}\n" for group in groups for key, to in groups[group].items())
-    (folder / "entry_points.txt").write_text("".join(lines))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(folder.parent)
-        patch.setenv("PYTHONPATH", f"{folder.parent}:{os.environ['PYTHONPATH']}")
-        patch.setenv("VLLM_CACHE_ROOT", str(folder.parent))
-        yield
-
-
-@pytest.fixture(autouse=True)
-def _no_names(client):
-    yield
-    for info in client.list_names():
-        if info.persistent:
-            client.remove_name(info.name)
-
-
-@pytest.fixture(scope="module")
-def checkpoints(tmp_path_factory):
-    folders = [tmp_path_factory.mktemp("tiny") for _ in range(2)]
-    for seed, folder in enumerate(folders):
-        tiny(seed).save_pretrained(folder)
-    return folders
+pytest_plugins = ["vllm_support"]
+pytestmark = [pytest.mark.timeout(300), pytest.mark.usefixtures("_no_names")]
+# These engines are bare workers, which have no requests.
+send_weights = functools.partial(peermap.vllm.send_weights, paused=True)
 
 
 class Engine:
@@ -77,10 +43,10 @@ class Engine:
         )
 
     def sleep(self):
-        self.peer(lambda: vllm_engine.loader_of(here.worker).on_sleep(1))
+        self.peer(lambda: here.worker.sleep())
 
     def wake(self):
-        self.peer(lambda: vllm_engine.loader_of(here.worker).on_wake_up(None))
+        self.peer(lambda: here.worker.wake_up())
 
     def start_weight_update(self):
         self.peer(lambda: here.worker.start_weight_update())
@@ -110,11 +76,6 @@ def expected(spawn, checkpoints, _known):
     _known[:] = _known or [ordinary(spawn, folder) for folder in checkpoints]
     assert _known[0]["computed"] != _known[1]["computed"]
     return _known
-
-
-def only_name(client):
-    (info,) = (one for one in client.list_names() if one.persistent)
-    return info
 
 
 @pytest.mark.parametrize(
@@ -175,6 +136,17 @@ def test_changed_files_or_options_replace_the_name(spawn, client, tmp_path, expe
     assert only_name(client).name != before
 
 
+def test_a_sleeping_name_of_changed_files_is_removed_unwoken(spawn, client, tmp_path, expected):
+    tiny(0).save_pretrained(tmp_path)
+    Engine(spawn, tmp_path).peer.kill()
+    name, states = only_name(client).name, []
+    client.sleep(name)
+    tiny(1).save_pretrained(tmp_path)
+    with client.watch_name(name, lambda info: states.append(info.state)):
+        assert Engine(spawn, tmp_path).digests() == expected[1]
+    assert next(state for state in states if state != "asleep") in ("absent", "filling")
+
+
 def test_replicas_get_an_update_once_and_a_restart_keeps_it(spawn, client, checkpoints, expected):
     replicas = [Engine(spawn, checkpoints[0], **TRAINED) for _ in range(2)]
     start = only_name(client).generation
@@ -203,11 +175,38 @@ def test_a_refused_update_changes_nothing(spawn, checkpoints, expected):
         send_weights(good, replicas[0], timeout=0.2)
     with pytest.raises(RuntimeError, match="are shared"):
         replicas[0].peer(lambda: here.worker.get_model().load_weights([]))
+    with pytest.raises(TypeError, match="cannot pause"):
+        peermap.vllm.send_weights(good, *replicas)
     assert [one.digests() for one in replicas] == [expected[0]] * 2
     # As after a trainer that was killed.
     replicas[0].start_weight_update()
     send_weights(good, *replicas)
     assert [one.digests() for one in replicas] == [expected[1]] * 2
+
+
+@pytest.mark.parametrize("load_format", ["peermap", "auto"])
+def test_an_update_keeps_what_it_leaves_out_of_a_layer(spawn, checkpoints, tmp_path, load_format):
+    state, merged = tiny(1).state_dict(), tiny(0)
+    changed = {
+        key: one
+        for key, one in state.items()
+        if key.endswith(("q_proj.weight", "o_proj.bias", "up_proj.weight"))
+    }
+    merged.load_state_dict(changed, strict=False)
+    merged.save_pretrained(tmp_path)
+    engine = Engine(spawn, checkpoints[0], load_format=load_format, **TRAINED)
+    send_weights(changed, engine)
+    assert engine.digests() == ordinary(spawn, tmp_path)
+
+
+def test_a_part_of_a_layer_that_is_repacked_is_refused(spawn, tmp_path):
+    tiny(0, "Mixtral", num_local_experts=4).save_pretrained(tmp_path)
+    engine = Engine(spawn, tmp_path, **TRAINED)
+    before, state = engine.digests(), safetensors.torch.load_file(tmp_path / "model.safetensors")
+    del state["model.layers.1.block_sparse_moe.experts.3.w2.weight"]
+    with pytest.raises(ValueError, match=r"only a part of model\.layers\.1\."):
+        send_weights({key: one + 1 for key, one in state.items()}, engine)
+    assert engine.digests() == before
 
 
 def interrupt_the_write(engine, marker, pid=None):

@@ -3,12 +3,9 @@
 import dataclasses
 import gc
 import logging
-import weakref
-from collections.abc import Callable
 from typing import Any
 
 import torch
-from vllm.config import set_current_vllm_config
 from vllm.model_executor.model_loader import DefaultModelLoader, bind_model_loader
 from vllm.model_executor.model_loader.base_loader import get_bound_model_loader
 from vllm.model_executor.model_loader.utils import process_weights_after_loading
@@ -20,7 +17,8 @@ from vllm.utils.torch_utils import set_default_torch_dtype
 import peermap.torch
 from peermap import _native
 from peermap.torch._sources import describe
-from peermap.vllm import _naming, _placing, _ranks, _reloading, _state
+from peermap.vllm import _naming, _placing, _ranks, _state
+from peermap.vllm._model import SharedModel
 from peermap.vllm._shared import SharedWeights
 
 _logger = logging.getLogger("vllm.peermap")
@@ -57,14 +55,10 @@ def _check_shareable(model: torch.nn.Module) -> None:
 class Loader(DefaultModelLoader):  # type: ignore[misc]
     def __init__(self, load_config: Any) -> None:
         super().__init__(dataclasses.replace(load_config, load_format="auto"))
-        self.weights: SharedWeights | None = None
-        # Whether the model's own `load_weights` may run.
-        self._is_updating = False
+        self.shared: SharedModel | None = None
         self._is_publishing = False
         self._computed: dict[str, torch.Tensor] = {}
         self._source = b""
-        self._config: Any = None
-        self._model: Callable[[], Any] = lambda: None
 
     def _find_files(self, model_config: Any) -> list[str]:
         found = self._prepare_weights(model_config.model, None, model_config.revision, True, None)
@@ -118,7 +112,7 @@ class Loader(DefaultModelLoader):  # type: ignore[misc]
             name, create=create, source=files, guarded=True, writable=is_trained
         )
         device = torch.device(self.load_config.device or config.device_config.device)
-        self.weights = SharedWeights(state, device)
+        weights = SharedWeights(state, device)
         if loaded:
             # A name can sleep only after its publisher has let go of its own mapping.
             model = loaded[0]
@@ -130,7 +124,8 @@ class Loader(DefaultModelLoader):  # type: ignore[misc]
         if not _state.has_same_kernels(model, state):
             peermap.torch.default_client().remove_name(name)
             raise RuntimeError(f"{name} was for other kernels, and is now removed; start again")
-        self.weights.copies = _state.private_copies(model, state)
+        weights.copies = _state.private_copies(model, state)
+        self.shared = SharedModel(model, config, weights)
         _logger.info(
             "%s the weights as %s, generation %d",
             "Published" if loaded else "Attached",
@@ -138,19 +133,6 @@ class Loader(DefaultModelLoader):  # type: ignore[misc]
             state.attachment.info.generation,
         )
         return model
-
-    def _refuse_other_writes(self, model: Any) -> None:
-        load_weights = model.load_weights
-
-        def checked(*arguments: Any, **options: Any) -> Any:
-            if not self._is_updating:
-                _reloading.abandon(model, self._config.model_config)
-                raise RuntimeError(
-                    "these weights are shared; change them with the transfer backend `peermap`"
-                )
-            return load_weights(*arguments, **options)
-
-        model.load_weights = checked
 
     def load_model(self, vllm_config: Any, model_config: Any, prefix: str = "") -> Any:
         speculation = vllm_config.speculative_config
@@ -163,7 +145,6 @@ class Loader(DefaultModelLoader):  # type: ignore[misc]
         loaded: list[Any] = []
         try:
             model = self._load_shared(vllm_config, loaded)
-            self._refuse_other_writes(model)
         except _UnshareableError as error:
             _logger.warning("The weights are not shared: %s", error)
             (model,) = loaded
@@ -174,7 +155,6 @@ class Loader(DefaultModelLoader):  # type: ignore[misc]
         self._is_publishing, self._computed = False, {}
         gc.collect()
         torch.cuda.empty_cache()
-        self._config, self._model = vllm_config, weakref.ref(model)
         bind_model_loader(model, self)
         return model
 
@@ -185,7 +165,7 @@ class Loader(DefaultModelLoader):  # type: ignore[misc]
         if not any(_native.holds(one.data_ptr()) for one in model.parameters()):
             super().reload_model(vllm_config, model_config, model, **options)
         elif (
-            getattr(first, "weights", None) is None
+            getattr(first, "shared", None) is None
             or vllm_config.weight_transfer_config
             or describe(self._find_files(model_config)) != first._source
         ):
@@ -194,30 +174,10 @@ class Loader(DefaultModelLoader):  # type: ignore[misc]
                 "`peermap`, or remove their name with `peermap rm` and restart the engine"
             )
 
-    def _catch_up(self) -> None:
-        """Renews the private tensors, after another replica may have written an update."""
-        assert self.weights is not None
-        self.weights.refresh_copies()
-        if self._config.weight_transfer_config is not None:
-            with set_current_vllm_config(self._config):
-                _reloading.derive_again(self._model())
-
-    def update(
-        self, identity: str, prepare: Callable[[], Callable[[], None]], timeout: float
-    ) -> None:
-        assert self.weights is not None
-        self._is_updating = True
-        try:
-            if not self.weights.update(identity, prepare, timeout):
-                self._catch_up()
-        finally:
-            self._is_updating = False
-
     def on_sleep(self, level: int) -> None:
-        if self.weights is not None:
-            self.weights.sleep()
+        if self.shared is not None:
+            self.shared.sleep()
 
     def on_wake_up(self, tags: list[str] | None) -> None:
-        if self.weights is not None and (tags is None or "weights" in tags):
-            self.weights.wake()
-            self._catch_up()
+        if self.shared is not None and (tags is None or "weights" in tags):
+            self.shared.wake()

@@ -11,6 +11,8 @@ from vllm.model_executor.model_loader.reload.layerwise import get_layerwise_info
 from vllm.model_executor.model_loader.weight_utils import finalize_model_weights
 from vllm.model_executor.utils import weights_already_processed
 
+from peermap.vllm import _layers
+
 
 def abandon(model: torch.nn.Module, model_config: Any) -> None:
     """Ends a reload that has begun, and gives each layer its parameters back."""
@@ -30,12 +32,31 @@ def prepare(model: Any, model_config: Any, state: Mapping[str, torch.Tensor]) ->
     undeferred = [(one.data, one.data.clone()) for one in tensors if not one.is_meta]
     try:
         model.load_weights(state.items())
+        sent = {
+            path: one
+            for path, one in model.named_modules()
+            if get_layerwise_info(one).loaded_weights
+        }
+        for path, layer in sent.items():
+            if not _layers.is_plain(layer) and not _layers.is_whole(layer):
+                raise ValueError(
+                    f"the update has only a part of {path}, which vLLM repacks; "
+                    "send all of its tensors or none"
+                )
     except BaseException:
         for tensor, before in undeferred:
             tensor.copy_(before)
         abandon(model, model_config)
         raise
-    return lambda: reload.finalize_layerwise_reload(model, model_config)
+
+    def write() -> None:
+        for layer in filter(_layers.is_plain, sent.values()):
+            _layers.load_in_place(layer)
+        reload.finalize_layerwise_reload(model, model_config)
+        for layer in sent.values():
+            _layers.pack_again(layer)
+
+    return write
 
 
 def derive_again(model: torch.nn.Module) -> None:

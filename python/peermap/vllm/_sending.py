@@ -2,33 +2,33 @@
 
 import base64
 import contextlib
+import sys
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
 import peermap.torch
+from peermap.vllm._engines import Engine, adapt
 
 Weights = torch.nn.Module | Mapping[str, torch.Tensor] | Iterable[tuple[str, torch.Tensor]]
 
 _MOST_WORKERS = 1024
 
 
-class Engine(Protocol):
-    """Such as vLLM's `HTTPVLLMWeightSyncClient`."""
-
-    def start_weight_update(self) -> None: ...
-
-    def update_weights(self, update_info: dict[str, Any]) -> None: ...
-
-    def finish_weight_update(self) -> None: ...
+def _as_saved(model: torch.nn.Module, state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """transformers 5 renames and fuses some of a checkpoint's tensors when it loads them."""
+    converter = sys.modules.get("transformers.core_model_loading")
+    if converter is not None and isinstance(model, sys.modules["transformers"].PreTrainedModel):
+        return dict(converter.revert_weight_conversion(model, state))
+    return state
 
 
 def _gather(weights: Weights, dtype: torch.dtype | None, *, keep: bool) -> dict[str, torch.Tensor]:
     if isinstance(weights, torch.nn.Module):
-        weights = weights.named_parameters()
+        return _as_saved(weights, _gather(weights.named_parameters(), dtype, keep=keep))
     state = {}
     for key, given in weights.items() if isinstance(weights, Mapping) else weights:
         tensor = given.detach()
@@ -51,7 +51,7 @@ def _start(engine: Engine) -> None:
         engine.start_weight_update()
 
 
-def _call_all(call: Callable[[Engine], object], engines: tuple[Engine, ...]) -> None:
+def _call_all(call: Callable[[Engine], object], engines: list[Engine]) -> None:
     """Replicas wait for each other, so all are called at once."""
     with ThreadPoolExecutor(len(engines)) as pool:
         # An engine in this process may need its own thread.
@@ -61,17 +61,29 @@ def _call_all(call: Callable[[Engine], object], engines: tuple[Engine, ...]) -> 
 
 
 def send_weights(
-    weights: Weights, *engines: Engine, dtype: torch.dtype | None = None, timeout: float = 60
+    weights: Weights,
+    *engines: Any,
+    dtype: torch.dtype | None = None,
+    paused: bool = False,
+    timeout: float = 60,
 ) -> None:
     """Gives engines on this node new weights, named as in a checkpoint, and waits for them.
+
+    An engine is the URL of a server, a `vllm.LLM`, or vLLM's client for either. A server finishes
+    its running requests first. Any other object with vLLM's calls for updates needs `paused`, by
+    which you promise that it runs no request and has an empty prefix cache.
 
     With a sharded model, as under FSDP2, every rank calls this and one of them passes the engines.
     That rank gathers the whole model, as `dtype` if that is given. `timeout` limits the wait for
     replicas that share an engine's weights and are not among `engines`.
     """
     state = _gather(weights, dtype, keep=bool(engines))
-    if not engines:
-        return
+    if engines:
+        with contextlib.ExitStack() as cleanup:
+            _send(state, [adapt(one, cleanup, paused=paused) for one in engines], timeout)
+
+
+def _send(state: dict[str, torch.Tensor], engines: list[Engine], timeout: float) -> None:
     # An engine must not read what a trainer that is killed now would never write.
     for device in {tensor.device for tensor in state.values() if tensor.is_cuda}:
         torch.cuda.synchronize(device)

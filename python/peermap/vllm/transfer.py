@@ -67,8 +67,8 @@ class TransferEngine(base.WeightTransferEngine):  # type: ignore[misc]
     def _apply(self, update: _UpdateInfo) -> None:
         prepare = functools.partial(self._prepare, base64.b64decode(update.envelope, validate=True))
         loader = get_bound_model_loader(self.model)
-        if isinstance(loader, Loader) and loader.weights is not None:
-            loader.update(update.id, prepare, update.timeout)
+        if isinstance(loader, Loader) and loader.shared is not None:
+            loader.shared.update(update.id, prepare, update.timeout)
         else:
             prepare()()
 
@@ -89,6 +89,7 @@ class TrainerInitInfo(base.TrainerInitInfo):  # type: ignore[misc]
 
     backend: ClassVar[str] = "peermap"
     dtype: torch.dtype | None = None
+    paused: bool = False
     timeout: float = 60
 
 
@@ -110,6 +111,5 @@ class TrainerEngine(base.TrainerWeightTransferEngine):  # type: ignore[misc]
 
     def send_weights(self) -> None:
         engines = [self.client] if self.is_sender else []
-        send_weights(
-            self.source.iter_full(), *engines, dtype=self._info.dtype, timeout=self._info.timeout
-        )
+        info, weights = self._info, self.source.iter_full()
+        send_weights(weights, *engines, dtype=info.dtype, paused=info.paused, timeout=info.timeout)

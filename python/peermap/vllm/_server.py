@@ -1,0 +1,48 @@
+"""Calls to `vllm serve`.
+
+As a program, `_server.py URL` resumes that server when its standard input ends. So a trainer that
+is killed leaves no server paused. It imports nothing of peermap, and so starts quickly.
+"""
+
+import contextlib
+import json
+import sys
+import urllib.error
+import urllib.request
+from typing import Any
+
+# A pause waits for the running requests.
+_MOST_SECONDS = 600
+# The server is on this node, so no proxy applies.
+_opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def call(url: str, path: str, body: object = None, method: str = "POST") -> Any:
+    data = None if body is None else json.dumps(body).encode()
+    headers = {"Content-Type": "application/json"}
+    request = urllib.request.Request(f"{url}/{path}", data, headers, method=method)
+    try:
+        with _opener.open(request, timeout=_MOST_SECONDS) as reply:
+            return json.load(reply)
+    except urllib.error.HTTPError as error:
+        cause = error.read().decode(errors="replace")
+        if error.code == 404:
+            cause = "it has no such call; start it with VLLM_SERVER_DEV_MODE=1"
+        raise RuntimeError(f"{request.full_url} has failed: {cause}") from None
+    except OSError as error:
+        raise ConnectionError(f"{request.full_url} does not answer: {error}") from None
+
+
+def _resume_at_end_of_input(url: str) -> None:
+    has_finished = bool(sys.stdin.read())
+    if not has_finished:
+        with contextlib.suppress(RuntimeError):
+            call(url, "finish_weight_update")
+    call(url, "resume")
+
+
+if __name__ == "__main__":
+    try:
+        _resume_at_end_of_input(sys.argv[1])
+    except (RuntimeError, OSError) as failure:
+        sys.exit(str(failure))

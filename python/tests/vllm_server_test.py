@@ -1,0 +1,138 @@
+"""Updates of a real `vllm serve`, the example, and the benchmark."""
+
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from support import REAL_GPU, eventually
+from vllm_support import tiny
+
+# isort: split
+import torch
+
+import peermap.torch
+from peermap import _programs
+from peermap.vllm import _server, send_weights
+
+PYTHON = Path(__file__).absolute().parents[1]
+sys.path.append(str(PYTHON))
+
+from bench.serving import Server  # noqa: E402
+
+pytest_plugins = ["vllm_support"]
+pytestmark = pytest.mark.timeout(900)
+PLUGIN = ("--load-format=peermap", '--weight-transfer-config={"backend": "peermap"}')
+# It is longer than a block of the prefix cache.
+PROMPT = list(range(10, 210))
+LONG = 400
+
+
+def weights(seed):
+    return tiny(seed).to("cuda" if REAL_GPU else "cpu")
+
+
+@pytest.fixture(scope="module")
+def expected(checkpoints):
+    with Server(checkpoints[1]) as ordinary:
+        return ordinary.generate(PROMPT)
+
+
+@pytest.fixture(scope="module")
+def _running(checkpoints):
+    with Server(checkpoints[0], *PLUGIN) as started:
+        yield started
+    client = peermap.torch.default_client()
+    for info in client.list_names():
+        if info.persistent:
+            client.remove_name(info.name)
+
+
+@pytest.fixture
+def server(_running):
+    send_weights(weights(0), _running.url)
+    return _running
+
+
+def is_paused(server):
+    return server.call("is_paused", method="GET")["is_paused"]
+
+
+def test_no_request_sees_both_old_and_new_weights(server, expected):
+    from vllm.distributed.weight_transfer import HTTPVLLMWeightSyncClient
+
+    def is_running():
+        metrics = _server._opener.open(f"{server.url}/metrics").read().decode()
+        return re.search(r"^vllm:num_requests_running.* 1.0$", metrics, re.MULTILINE)
+
+    new, old = weights(1), server.generate(PROMPT[:5], LONG)
+    assert server.generate(PROMPT) != expected
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(server.generate, PROMPT[:5], LONG)
+        eventually(is_running)
+        send_weights(new, HTTPVLLMWeightSyncClient(server.url))
+        assert running.result() == old
+    assert server.generate(PROMPT) == expected
+
+
+@pytest.mark.parametrize("last_call", ["pause", "start_weight_update", "update_weights"])
+def test_it_serves_again_after_its_trainer_was_killed(server, expected, peer, last_call):
+    url, before = server.url, server.generate(PROMPT)
+
+    def train():
+        call = _server.call
+
+        def then_die(url, path, *rest, **options):
+            answer = call(url, path, *rest, **options)
+            if path.startswith(last_call):
+                os.kill(os.getpid(), 9)
+            return answer
+
+        _server.call = then_die
+        send_weights(weights(1), url)
+
+    with pytest.raises(EOFError):
+        peer(train)
+    eventually(lambda: not is_paused(server))
+    assert server.generate(PROMPT) == (expected if last_call == "update_weights" else before)
+
+
+def test_a_refused_update_says_why_and_leaves_it_serving(server):
+    before = server.generate(PROMPT)
+    with pytest.raises(RuntimeError, match="absent"):
+        send_weights({"model.absent.weight": torch.ones(3)}, f"{server.url}/v1/")
+    assert server.generate(PROMPT) == before
+    with pytest.raises(ValueError, match="no URL"):
+        send_weights(weights(1), "localhost:8000")
+
+
+def test_a_pause_of_the_callers_own_lasts(server, expected):
+    server.call("pause")
+    send_weights(weights(1), server.url)
+    assert is_paused(server)
+    server.call("resume")
+    assert server.generate(PROMPT) == expected
+
+
+def test_the_example_learns_although_both_sides_are_killed():
+    example = PYTHON.parent / "examples" / "vllm_rl.py"
+    printed = subprocess.check_output([sys.executable, example], text=True)
+    print(printed)
+    rewards = [int(one) for one in re.findall(r"(\d+)% of the tokens", printed)]
+    assert (len(rewards), printed.count("killed the")) == (12, 2)
+    assert min(rewards[-3:]) > rewards[0] + 10
+
+
+@pytest.mark.skipif(REAL_GPU, reason="is for the host backend")
+def test_the_benchmark_measures_each_kind_of_work():
+    command = [sys.executable, "-m", "bench.engine", "--device=cpu", "--rounds=1", "--syncs=2"]
+    variables = os.environ | {"PYTHONPATH": f"{os.environ['PYTHONPATH']}:{PYTHON}"}
+    printed = subprocess.check_output(
+        [_programs.CLI, "run", "--", *command], env=variables, text=True
+    )
+    print(printed)
+    assert "a full sync" in printed
+    assert "\na restart's weights" in printed
