@@ -84,3 +84,11 @@ def print_table(title: str, rows: Sequence[Row]) -> None:
             "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
         )
     print(flush=True)
+
+
+def print_figure(what: str, values: Sequence[float], most: float) -> bool:
+    """Returns whether the target is missed."""
+    median = statistics.median(values)
+    verdict = ": MISSED" if median > most else ""
+    print(f"{what}: {median:.3g} ({min(values):.3g} to {max(values):.3g}); target {most}{verdict}")
+    return median > most

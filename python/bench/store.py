@@ -5,18 +5,13 @@ It needs a daemon, and 16 GiB each in $TMPDIR, in host memory and twice on the G
 
 import argparse
 import functools
-import gc
 import importlib
 import importlib.util
 import multiprocessing
-import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from dataclasses import dataclass
-from pathlib import Path
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import torch
@@ -25,32 +20,18 @@ import transformers
 import peermap.torch
 import peermap.transformers
 
-from .report import Row, Sample, print_table
+from .llama import (
+    SIZES,
+    Checkpoint,
+    free_everything,
+    peak_bytes,
+    temporary_checkpoint,
+    used_bytes,
+    write,
+)
+from .report import Row, Sample, print_figure, print_table
 
-_SIZES = {
-    "cuda": {"hidden_size": 4096, "intermediate_size": 14336, "vocab_size": 128256},
-    "cpu": {"hidden_size": 256, "intermediate_size": 512, "vocab_size": 1024},
-}
 _PASSES = 2000
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    folder: Path
-    device: str
-
-    @property
-    def files(self) -> list[str]:
-        return sorted(map(str, self.folder.glob("*.safetensors")))
-
-    @property
-    def size(self) -> int:
-        return sum(Path(file).stat().st_size for file in self.files)
-
-    def answer(self, model: Any) -> list[float]:
-        with torch.no_grad():
-            logits = model(torch.tensor([[5, 17, 29]], device=self.device)).logits
-        return list(logits[0, -1, :64].tolist())
 
 
 def _synchronize() -> None:
@@ -66,30 +47,6 @@ def _time(work: Callable[[], object]) -> Sample:
     seconds = time.perf_counter() - start
     del kept
     return 0.0, seconds
-
-
-def _used_bytes() -> int:
-    free, total = torch.cuda.mem_get_info()
-    return total - free
-
-
-def _free_everything() -> None:
-    client = peermap.torch.default_client()
-    gc.collect()
-    for info in client.list_names():
-        client.remove_name(info.name)
-    peermap.torch.reclaim()
-    torch.cuda.empty_cache()
-    # The daemon and its keeper close their descriptors after the call has returned.
-    time.sleep(0.2)
-
-
-def _write(checkpoint: Checkpoint) -> list[float]:
-    config = transformers.LlamaConfig(num_key_value_heads=8, **_SIZES[checkpoint.device])
-    with torch.device(checkpoint.device):
-        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-    model.save_pretrained(checkpoint.folder, max_shard_size="5GB")
-    return checkpoint.answer(model)
 
 
 def _load(checkpoint: Checkpoint) -> str:
@@ -141,7 +98,7 @@ def _first_loads(checkpoint: Checkpoint, rounds: int, floor: Sequence[Sample]) -
     times: dict[str, list[Sample]] = {name: [] for name in loaders}
     for _ in range(rounds + 1):
         for name, loader in loaders.items():
-            _free_everything()
+            free_everything()
             times[name].append(_time(functools.partial(loader, checkpoint)))
     own = times.pop("peermap")[1:]
     return [
@@ -151,15 +108,8 @@ def _first_loads(checkpoint: Checkpoint, rounds: int, floor: Sequence[Sample]) -
 
 
 def _peak_share(checkpoint: Checkpoint) -> float:
-    _free_everything()
-    before = peak = _used_bytes()
-    with ThreadPoolExecutor(1) as pool:
-        loading = pool.submit(_load, checkpoint)
-        while not loading.done():
-            peak = max(peak, _used_bytes())
-            time.sleep(0.001)
-        loading.result()
-    return (max(peak, _used_bytes()) - before) / checkpoint.size
+    free_everything()
+    return peak_bytes(lambda: _load(checkpoint)) / checkpoint.size
 
 
 def _be_later_process(checkpoint: Checkpoint) -> tuple[float, float, list[float]]:
@@ -168,13 +118,13 @@ def _be_later_process(checkpoint: Checkpoint) -> tuple[float, float, list[float]
     # Any program pays for its context and for importing its model's class.
     torch.zeros(1, device=checkpoint.device)
     kind = transformers.LlamaForCausalLM
-    before = _used_bytes() if on_gpu else 0
+    before = used_bytes() if on_gpu else 0
     start = time.perf_counter()
     options: dict[str, Any] = {"device_map": "cuda"} if on_gpu else {}
     model = peermap.transformers.from_pretrained(checkpoint.folder, model_class=kind, **options)
     _synchronize()
     seconds = time.perf_counter() - start
-    added = _used_bytes() - before if on_gpu else 0
+    added = used_bytes() - before if on_gpu else 0
     return seconds, added / checkpoint.size, checkpoint.answer(model)
 
 
@@ -192,16 +142,9 @@ def _guard_microseconds(device: str) -> float:
     return (run(guarded) - run(plain)) / _PASSES * 1e6
 
 
-def _report(what: str, values: Sequence[float], most: float) -> bool:
-    median = statistics.median(values)
-    verdict = ": MISSED" if median > most else ""
-    print(f"{what}: {median:.3g} ({min(values):.3g} to {max(values):.3g}); target {most}{verdict}")
-    return median > most
-
-
 def measure(checkpoint: Checkpoint, rounds: int) -> bool:
     """Returns whether a target was missed."""
-    expected, turns = _write(checkpoint), range(rounds)
+    expected, turns = write(checkpoint), range(rounds)
     inward, outward = zip(*(_pinned_copies(checkpoint) for _ in turns), strict=True)
     rows = _first_loads(checkpoint, rounds, inward)
     peaks = [_peak_share(checkpoint) for _ in turns if checkpoint.device == "cuda"]
@@ -222,12 +165,12 @@ def measure(checkpoint: Checkpoint, rounds: int) -> bool:
         raise RuntimeError("the attached model computes other logits than the original")
 
     missed = [row.missed for row in rows]
-    missed.append(_report("a later process, seconds", seconds, 0.5))
+    missed.append(print_figure("a later process, seconds", seconds, 0.5))
     if peaks:
-        missed.append(_report("its new GPU memory, times the weights", added, 0.01))
-        missed.append(_report("peak GPU memory while loading, times the weights", peaks, 1.05))
+        missed.append(print_figure("its new GPU memory, times the weights", added, 0.01))
+        missed.append(print_figure("peak GPU memory while loading, times the weights", peaks, 1.05))
     guards = [_guard_microseconds(checkpoint.device) for _ in turns]
-    missed.append(_report("a guard, microseconds", guards, 20))
+    missed.append(print_figure("a guard, microseconds", guards, 20))
     return any(missed)
 
 
@@ -235,16 +178,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.store", description=__doc__)
     parser.add_argument("--rounds", type=int, default=3, help="the turns of each contender")
     parser.add_argument("--check", action="store_true", help="fail if a target is missed")
-    parser.add_argument("--device", choices=_SIZES, default="cuda", help="cpu has a small model")
+    parser.add_argument("--device", choices=SIZES, default="cuda", help="cpu has a small model")
     options = parser.parse_args()
-    if peermap.torch.default_client().list_names():
-        parser.error("it removes all your names, so give it a daemon of its own with `peermap run`")
-    transformers.logging.disable_progress_bar()
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            missed = measure(Checkpoint(Path(folder), options.device), max(options.rounds, 1))
-        finally:
-            _free_everything()
+    with temporary_checkpoint(parser, options.device) as checkpoint:
+        missed = measure(checkpoint, max(options.rounds, 1))
     return 1 if missed and options.check else 0
 
 

@@ -28,6 +28,11 @@ def add_python(root: Path) -> None:
     wheel.install_package(installed)
     for part in ("bin", "lib"):
         (installed / part).symlink_to(f"../../{part}")
+    # vLLM finds its plug-ins by these files.
+    metadata = installed.with_name(f"peermap-{workspace.version()}.dist-info")
+    metadata.mkdir()
+    for name, text in wheel.describe().items():
+        (metadata / name).write_text(text)
     for folder in ("python/tests", "python/bench", "examples", "docs"):
         shutil.copytree(folder, root / folder, ignore=shutil.ignore_patterns("__pycache__", "*.cc"))
     shutil.copy("README.md", root)

@@ -41,7 +41,7 @@ def install_package(package: Path) -> None:
         copy_extension(extension, package / name)
 
 
-def _describe() -> dict[str, str]:
+def describe() -> dict[str, str]:
     """The files of its .dist-info, but for RECORD."""
     project = tomllib.loads((workspace.ROOT / "pyproject.toml").read_text())["project"]
     fields = [
@@ -99,7 +99,7 @@ def build(programs: Tree, included: set[licences.Package], folder: Path) -> Path
                 record.append(
                     _add(archive, str(file.relative_to(staging)), file.read_bytes(), mode)
                 )
-            for name, text in _describe().items():
+            for name, text in describe().items():
                 record.append(_add(archive, f"{stem}.dist-info/{name}", text.encode()))
             record.append(f"{stem}.dist-info/RECORD,,\n")
             _add(archive, f"{stem}.dist-info/RECORD", "".join(record).encode())

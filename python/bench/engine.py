@@ -1,0 +1,168 @@
+"""Measures the vLLM plug-in on a Llama of 8B parameters, whose files it writes first.
+
+It needs vLLM, a daemon, 16 GiB in $TMPDIR, and 48 GiB on the GPU.
+"""
+
+import argparse
+import contextlib
+import functools
+import importlib
+import multiprocessing
+import os
+import signal
+import statistics
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+import torch
+import transformers
+
+import peermap.vllm
+
+from .llama import (
+    SIZES,
+    Checkpoint,
+    free_everything,
+    peak_bytes,
+    temporary_checkpoint,
+    used_bytes,
+    write,
+)
+from .report import Row, Sample, print_figure, print_table
+from .serving import Program, Server
+
+_PROMPT = list(range(10, 26))
+_PLUGIN = "--load-format=peermap"
+
+
+def _start(checkpoint: Checkpoint, *flags: str) -> tuple[Sample, int, list[int]]:
+    """The weights' share of one start, its peak GPU memory, and the engine's tokens."""
+    with contextlib.ExitStack() as stack:
+        server = Server(checkpoint.folder, *flags)
+        peak = 0
+        if checkpoint.device == "cuda":
+            peak = peak_bytes(lambda: stack.enter_context(server))
+        else:
+            stack.enter_context(server)
+        return (0.0, server.loading_seconds), peak, server.generate(_PROMPT)
+
+
+def _restarts(checkpoint: Checkpoint, rounds: int) -> tuple[list[Row], list[float]]:
+    """Also returns the first engine's peaks, as multiples of the default loader's."""
+    default, own, peaks = [], [], []
+    for _ in range(rounds):
+        free_everything()
+        plain, first = _start(checkpoint), _start(checkpoint, _PLUGIN)
+        again = _start(checkpoint, _PLUGIN)
+        if not plain[2] == first[2] == again[2]:
+            raise RuntimeError("the plug-in's engines generate other tokens than an ordinary one")
+        default.append(plain[0])
+        own.append(again[0])
+        if plain[1]:
+            peaks.append(first[1] / plain[1])
+    free_everything()
+    rows = [Row("a restart's weights", own, "the default loader", default, 10)]
+    if checkpoint.device == "cuda":
+        helper = ["preload", f"--model={checkpoint.folder}", "--weight-cache-health-host=127.0.0.1"]
+        flags = "--load-format=ipc_cache", '--model-loader-extra-config={"fallback": false}'
+        with Program(helper, "--weight-cache-health-port", {}):
+            preloaded = [_start(checkpoint, *flags)[0] for _ in range(rounds)]
+        rows.append(Row("a restart's weights", own, "vllm preload", preloaded, 1))
+    return rows, peaks
+
+
+@functools.cache
+def _sender(checkpoint: Checkpoint, url: str, backend: str) -> Any:
+    config = transformers.AutoConfig.from_pretrained(checkpoint.folder)
+    with torch.device(checkpoint.device):
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    if backend == "peermap":
+        return functools.partial(peermap.vllm.send_weights, model, url)
+    transfer = importlib.import_module("vllm.distributed.weight_transfer")
+    packed = importlib.import_module(f"{transfer.__name__}.ipc_engine").IPCTrainerInitInfo(
+        rank=0, packed=True
+    )
+    return transfer.WeightTransferTrainerFactory.trainer_init(
+        packed, client=transfer.HTTPVLLMWeightSyncClient(url), source=transfer.ModuleSource(model)
+    ).send_weights
+
+
+def _sync(checkpoint: Checkpoint, url: str, backend: str) -> Sample:
+    send = _sender(checkpoint, url, backend)
+    start = time.perf_counter()
+    send()
+    return 0.0, time.perf_counter() - start
+
+
+def _process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def _settled_bytes(checkpoint: Checkpoint) -> int:
+    time.sleep(2)
+    return used_bytes() if checkpoint.device == "cuda" else 0
+
+
+@contextlib.contextmanager
+def _paused_server(checkpoint: Checkpoint, backend: str) -> Iterator[Server]:
+    flags = [f'--weight-transfer-config={{"backend": "{backend}"}}']
+    flags += [_PLUGIN] * (backend == "peermap")
+    insecure = str(int(backend != "peermap"))
+    with Server(checkpoint.folder, *flags, VLLM_ALLOW_INSECURE_SERIALIZATION=insecure) as server:
+        server.call("pause")
+        yield server
+    free_everything()
+
+
+def _syncs(checkpoint: Checkpoint, backend: str, count: int) -> tuple[list[Sample], float]:
+    """Their times, and the MiB that are left after the trainer was killed in a further one."""
+    with _paused_server(checkpoint, backend) as server:
+        job = functools.partial(_sync, checkpoint, server.url, backend)
+        # The engine's own allocator grows in its first update.
+        with _process() as trainer:
+            trainer.submit(job).result()
+        before = _settled_bytes(checkpoint)
+        with _process() as trainer:
+            pid = trainer.submit(os.getpid).result()
+            times = [trainer.submit(job).result() for _ in range(count)]
+            trainer.submit(job)
+            time.sleep(statistics.median(map(sum, times)) / 2)
+            os.kill(pid, signal.SIGKILL)
+        return times, (_settled_bytes(checkpoint) - before) / 2**20
+
+
+def measure(checkpoint: Checkpoint, rounds: int, syncs: int) -> bool:
+    """Returns whether a target was missed."""
+    write(checkpoint)
+    rows, peaks = _restarts(checkpoint, rounds)
+    own, left = _syncs(checkpoint, "peermap", syncs)
+    missed = []
+    if checkpoint.device == "cuda":
+        built_in, its_left = _syncs(checkpoint, "ipc", syncs)
+        rows.append(Row("a full sync", own, "vLLM's ipc, packed", built_in, 1))
+        missed.append(print_figure("the first engine's peak, times the default's", peaks, 1.02))
+        missed.append(print_figure(f"MiB left after {syncs} syncs and a killed trainer", [left], 0))
+        print(f"with vLLM's ipc: {its_left:.3g}")
+    else:
+        print(f"a full sync: {statistics.median(map(sum, own)):.3g} s; vLLM's ipc needs a GPU")
+    print_table(f"{checkpoint.size / 2**30:.2f} GiB on {checkpoint.device}", rows)
+    return any(missed) or any(row.missed for row in rows)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench.engine", description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3, help="the starts of each contender")
+    parser.add_argument("--syncs", type=int, default=100, help="the updates of each contender")
+    parser.add_argument("--check", action="store_true", help="fail if a target is missed")
+    parser.add_argument("--device", choices=SIZES, default="cuda", help="cpu has a small model")
+    options = parser.parse_args()
+    with temporary_checkpoint(parser, options.device) as checkpoint:
+        missed = measure(checkpoint, max(options.rounds, 1), max(options.syncs, 1))
+    return 1 if missed and options.check else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
