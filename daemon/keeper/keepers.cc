@@ -164,14 +164,20 @@ Status Keepers::StartKeeperInSlurmStep() {
   return Adopt(name, std::move(connection), true);
 }
 
-Status Keepers::StartKeeper() {
-  if (terms_.ends_with_slurm_step && !std::exchange(tried_slurm_step_, true)) {
-    const Status moved = StartKeeperInSlurmStep();
-    if (moved.ok()) return {};
+void Keepers::OutlastSlurmStep() {
+  // A keeper that no daemon has started is in a step of its own already.
+  if (!terms_.ends_with_slurm_step || !terms_.spawns || wanted_.empty() ||
+      !std::ranges::all_of(links_, &Link::spawned) || std::exchange(tried_slurm_step_, true)) {
+    return;
+  }
+  if (const Status moved = StartKeeperInSlurmStep(); !moved.ok()) {
     Log(Level::kWarning,
         "persistent memory lasts only as long as this Slurm step, until Slurm grants the daemon ",
         "a step of its own: ", moved.message());
   }
+}
+
+Status Keepers::StartKeeper() {
   PEERMAP_LET(KeeperSocket socket, KeeperSocket::Listen(folder_));
   Result<Descriptor> connection = KeeperSocket::Connect(folder_, socket.name);
   const Descriptor null = OpenPath("/dev/null", O_RDWR);
@@ -249,6 +255,7 @@ Status Keepers::Repair() {
       status = Adopt(name, std::move(*connection), false);
     }
   }
+  OutlastSlurmStep();
   // A keeper may be killed while it starts. One that has kept the daemon waiting is not tried
   // again.
   const Deadline patience = Deadline::In(kAnswerTime);

@@ -84,6 +84,7 @@ class Keepers {
   Status Adopt(const std::string& name, Descriptor connection, bool is_new);
   Status StartKeeper();
   Status StartKeeperInSlurmStep();
+  void OutlastSlurmStep();
 
   EventLoop& loop_;
   const std::function<void()> lost_;

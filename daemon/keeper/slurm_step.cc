@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <array>
@@ -25,10 +26,14 @@ constexpr const char* kStepScript = R"(unset SLURM_STEP_ID
 for _ in 1 2 3; do "$0" --take-over --detach --idle-exit never --socket "$1" && break; sleep 1; done
 exec sleep infinity)";
 
-// Its arguments are srun's command. It prints a line after each refusal. The status 127 means that
-// there is no srun, as in a container.
-constexpr const char* kAskerScript = R"(pause=1
-while "$@" >/dev/null; [ $? != 127 ]; do echo; sleep $pause; pause=$((pause < 60 ? 2 * pause : pause)); done)";
+// Its arguments are srun's command, and its output is a socket to the daemon. It prints a line
+// after each refusal, and ends with the daemon. The status 127 means that there is no srun.
+constexpr const char* kAskerScript = R"({ read -r _; kill -KILL 0; } <&1 &
+pause=1
+while "$@" >/dev/null; status=$?; echo; [ $status != 127 ]; do
+  sleep $pause
+  pause=$((pause < 60 ? 2 * pause : pause))
+done)";
 
 }  // namespace
 
@@ -52,7 +57,8 @@ Result<std::unique_ptr<SlurmStepRequest>> SlurmStepRequest::Start(const std::str
        kStepScript, std::filesystem::read_symlink("/proc/self/exe", error), main_socket});
   const Descriptor null = Descriptor::From([] { return open("/dev/null", O_RDWR | O_CLOEXEC); });
   std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) return SystemFailure("cannot make a pipe");
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    return SystemFailure("cannot make a socket");
   Descriptor refusals = Descriptor::From([&] { return ends[0]; });
   const Descriptor output = Descriptor::From([&] { return ends[1]; });
   // srun's errors go to the daemon's log.

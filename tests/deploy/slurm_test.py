@@ -147,19 +147,23 @@ def test_a_name_lasts_from_step_to_step_in_a_daemon_of_the_jobs_own(without_serv
     assert list(node.path(f"/tmp/peermap-{USER}").iterdir()) == []
 
 
-@pytest.mark.parametrize("busy", ["exit 1", "sleep 11"])
-def test_the_daemon_gets_its_step_after_slurm_was_busy(without_service, busy):
+@pytest.mark.parametrize(
+    ("busy", "is_replaced"), [("exit 1", False), ("sleep 11", False), ("sleep 60", True)]
+)
+def test_the_daemon_gets_its_step_after_slurm_was_busy(without_service, busy, is_replaced):
     node = without_service
+    socket = f"/tmp/peermap-{USER}/job-$SLURM_JOB_ID.sock"
+    replace = f"peermapd --take-over --detach --socket {socket} 2>/tmp/busy/log"
     node.run("rm", "-rf", "/tmp/busy")
     node.run("install", "--directory", "--mode=777", "/tmp/busy")
     srun = f'#!/bin/sh\nif mkdir /tmp/busy/asked; then {busy}; fi\nexec /usr/bin/srun "$@"\n'
     node.write("/tmp/busy/srun", srun)
     node.run("chmod", "755", "/tmp/busy/srun")
-    moved = f"until grep -qs 'taken over\\|took over' /tmp/peermap-{USER}/*.log; do sleep 0.1; done"
+    moved = "until squeue -hs -o%j | grep -q peermap; do sleep 0.1; done"
     script = f"""
         export AUTOSTART=1
-        srun -n1 bash -ec "PATH=/tmp/busy:$PATH {CLIENT} publish weights kept; {moved}"
-        sleep 1
+        srun -n1 bash -ec "PATH=/tmp/busy:$PATH; {CLIENT} publish weights kept
+            {replace if is_replaced else "true"}; {moved}; sleep 2"
         srun -n1 {CLIENT} read weights
     """
     assert Job(node, script).finish() == "kept"
