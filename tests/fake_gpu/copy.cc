@@ -54,42 +54,60 @@ Pieces Stage(uintptr_t address, size_t size) {
   return {{{staged, staged->data()}, size}};
 }
 
-}  // namespace
+struct Row {
+  uintptr_t to;
+  uintptr_t from;
+  std::optional<Pieces> host_to = std::nullopt;
+  std::optional<Pieces> host_from = std::nullopt;
+};
 
-// A pageable source is free again, and a pageable target is filled, when the call returns.
-Code StreamCopy(void* stream, uintptr_t to, uintptr_t from, size_t size, bool peer_form) {
+// All rows are one operation. A pageable source is free again, and a pageable target is filled,
+// when the call returns.
+Code CopyRows(void* stream, Engine engine, std::vector<Row> rows, size_t size) {
   FAKE_GPU_LOCK();
-  const Engine engine = peer_form ? Engine::kPeerCopy : Engine::kCopy;
   std::shared_ptr<Stream> on;
   FAKE_GPU_TRY(FindStream(&on, stream));
-  if (size == 0) return kOk;
-  FAKE_GPU_TRY(CheckRange(*on->context, engine, Access::kReadWrite, to, size));
-  FAKE_GPU_TRY(CheckRange(*on->context, engine, Access::kRead, from, size));
-  const auto host_to = IsPageable(to) ? std::optional(Borrow(to, size)) : std::nullopt;
-  const auto host_from = IsPageable(from) ? std::optional(Stage(from, size)) : std::nullopt;
-  FAKE_GPU_TRY(Enqueue(lock, on, [=, on = on.get()](Lock& held) {
-    const auto target =
-        host_to ? host_to : TranslateOrFault(*on, engine, Access::kReadWrite, to, size);
-    const auto source =
-        host_from ? host_from : TranslateOrFault(*on, engine, Access::kRead, from, size);
-    if (!target || !source) return;
-    held.unlock();
-    CopyPieces(*target, *source);
-    held.lock();
+  if (size == 0 || rows.empty()) return kOk;
+  for (auto& [to, from, host_to, host_from] : rows) {
+    FAKE_GPU_TRY(CheckRange(*on->context, engine, Access::kReadWrite, to, size));
+    FAKE_GPU_TRY(CheckRange(*on->context, engine, Access::kRead, from, size));
+    if (IsPageable(to)) host_to = Borrow(to, size);
+    if (IsPageable(from)) host_from = Stage(from, size);
+  }
+  const bool waits = rows.front().host_to.has_value();
+  FAKE_GPU_TRY(Enqueue(lock, on, [=, rows = std::move(rows), on = on.get()](Lock& held) {
+    for (const auto& [to, from, host_to, host_from] : rows) {
+      const auto target =
+          host_to ? host_to : TranslateOrFault(*on, engine, Access::kReadWrite, to, size);
+      const auto source =
+          host_from ? host_from : TranslateOrFault(*on, engine, Access::kRead, from, size);
+      if (!target || !source) return;
+      held.unlock();
+      CopyPieces(*target, *source);
+      held.lock();
+    }
   }));
-  if (!host_to) return kOk;
+  if (!waits) return kOk;
   const uint64_t copy = on->enqueued;
   Gpu().progress.wait(lock, [&] { return on->finished >= copy; });
   return CheckContext(*on->context);
 }
 
+}  // namespace
+
+Code StreamCopy(void* stream, uintptr_t to, uintptr_t from, size_t size, bool peer_form) {
+  return CopyRows(stream, peer_form ? Engine::kPeerCopy : Engine::kCopy, {{to, from}}, size);
+}
+
 Code StreamCopyRows(void* stream, uintptr_t to, size_t to_stride, uintptr_t from,
                     size_t from_stride, size_t bytes, size_t rows) {
   if (to_stride < bytes || from_stride < bytes) return kInvalidValue;
+  std::vector<Row> all;
+  all.reserve(rows);
   for (size_t row = 0; row < rows; ++row) {
-    FAKE_GPU_TRY(StreamCopy(stream, to + (row * to_stride), from + (row * from_stride), bytes));
+    all.push_back({to + (row * to_stride), from + (row * from_stride)});
   }
-  return kOk;
+  return CopyRows(stream, Engine::kCopy, std::move(all), bytes);
 }
 
 Code Copy(uintptr_t to, uintptr_t from, size_t size) {
