@@ -40,6 +40,7 @@ _PLUGIN = "--load-format=peermap"
 
 def _start(checkpoint: Checkpoint, *flags: str) -> tuple[Sample, int, list[int]]:
     """The weights' share of one start, its peak GPU memory, and the engine's tokens."""
+    _settled_bytes(checkpoint)
     with contextlib.ExitStack() as stack:
         server = Server(checkpoint.folder, *flags)
         peak = 0

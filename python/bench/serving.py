@@ -13,6 +13,8 @@ import urllib.request
 from pathlib import Path
 from typing import Any
 
+import psutil  # type: ignore[import-untyped]
+
 _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 _VARIABLES = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
 _SERVING = (
@@ -57,7 +59,16 @@ class Program:
         if self._process.returncode is None:
             os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
+            # Its engine is another process of the group, and takes a while to free the GPU.
+            while any(map(self._is_member, psutil.process_iter())):
+                time.sleep(0.1)
         self._log.close()
+
+    def _is_member(self, process: Any) -> bool:
+        try:
+            return os.getpgid(process.pid) == self._process.pid and process.status() != "zombie"
+        except (OSError, psutil.Error):
+            return False
 
     def _is_ready(self) -> bool:
         try:

@@ -109,6 +109,21 @@ def test_a_refused_update_says_why_and_leaves_it_serving(server):
         send_weights(weights(1), "localhost:8000")
 
 
+def test_a_pause_that_fails_ends_the_update(server, monkeypatch):
+    call, before = _server.call, server.generate(PROMPT)
+
+    def time_out(url, path, *rest, **options):
+        answer = call(url, path, *rest, **options)
+        if path.startswith("pause"):
+            raise ConnectionError("timed out")
+        return answer
+
+    monkeypatch.setattr(_server, "call", time_out)
+    with pytest.raises(ConnectionError):
+        send_weights(weights(1), server.url)
+    assert server.generate(PROMPT) == before
+
+
 def test_a_pause_of_the_callers_own_lasts(server, expected):
     server.call("pause")
     send_weights(weights(1), server.url)
@@ -129,10 +144,9 @@ def test_the_example_learns_although_both_sides_are_killed():
 @pytest.mark.skipif(REAL_GPU, reason="is for the host backend")
 def test_the_benchmark_measures_each_kind_of_work():
     command = [sys.executable, "-m", "bench.engine", "--device=cpu", "--rounds=1", "--syncs=2"]
-    variables = os.environ | {"PYTHONPATH": f"{os.environ['PYTHONPATH']}:{PYTHON}"}
-    printed = subprocess.check_output(
-        [_programs.CLI, "run", "--", *command], env=variables, text=True
-    )
+    variables = os.environ | {"PATH": f"{os.path.dirname(_programs.CLI)}:{os.environ['PATH']}"}
+    # It removes all the names of its daemon.
+    printed = subprocess.check_output(["peermap", "run", "--", *command], env=variables, text=True)
     print(printed)
     assert "a full sync" in printed
     assert "\na restart's weights" in printed

@@ -209,6 +209,45 @@ def test_a_part_of_a_layer_that_is_repacked_is_refused(spawn, tmp_path):
     assert engine.digests() == before
 
 
+def reload_layer(layer, state):
+    """With vLLM's own reload, in a model that has only this layer."""
+    from vllm.model_executor.model_loader import reload
+
+    from peermap.vllm import _reloading
+
+    def load_weights(pairs):
+        for key, given in pairs:
+            target = getattr(layer, key)
+            target.weight_loader(target, given)
+
+    model = torch.nn.Sequential(layer.requires_grad_(False))
+    model.load_weights = load_weights
+    reload.record_metadata_for_reloading(model)
+    _reloading.prepare(model, None, state)()
+
+
+def test_an_update_keeps_the_buffers_of_a_layer():
+    layer = torch.nn.BatchNorm1d(2)
+    layer.running_mean.fill_(5)
+    reload_layer(layer, {"weight": torch.full((2,), 3.0)})
+    assert (layer.weight.tolist(), layer.running_mean.tolist()) == ([3, 3], [5, 5])
+
+
+def test_a_quantized_layer_needs_its_own_dtype_and_its_scales():
+    layer, narrow = torch.nn.Module(), torch.ones(2).to(torch.float8_e4m3fn)
+    layer.quant_method = object()
+    tensors = {"weight": narrow, "weight_scale": torch.ones(1), "input_scale": torch.ones(1)}
+    for key, tensor in tensors.items():
+        layer.register_parameter(key, torch.nn.Parameter(tensor.clone(), requires_grad=False))
+    with pytest.raises(ValueError, match=r"quantized, and takes no torch\.float32"):
+        reload_layer(layer, {"weight": torch.ones(2)})
+    with pytest.raises(ValueError, match=r"lacks weight_scale$"):
+        reload_layer(layer, {"weight": narrow})
+    assert layer.weight_scale.item() == 1
+    reload_layer(layer, {"weight": narrow, "weight_scale": torch.full((1,), 2.0)})
+    assert layer.weight_scale.item() == 2
+
+
 def interrupt_the_write(engine, marker, pid=None):
     """Kills the process, or else the engine, after the first layer of the first write of any."""
 

@@ -92,7 +92,12 @@ def test_after_the_engine_and_the_daemon_were_killed(engine, checkpoints, folder
 @pytest.mark.parametrize("level", [1, 2])
 def test_after_a_sleep(engine, client, checkpoints, level):
     expected = ordinary(engine, checkpoints[0])
-    peer = engine(checkpoints[0], enable_sleep_mode=REAL_GPU)
+    # On a GPU, vLLM then sizes its cache from a profile of the memory, as it does by default.
+    on_gpu = {"enable_sleep_mode": True, "kv_cache_memory_bytes": None} if REAL_GPU else {}
+    first = engine(checkpoints[0], **on_gpu)
+    assert tokens(first) == expected
+    first.kill()
+    peer = engine(checkpoints[0], **on_gpu)
     assert tokens(peer) == expected
     peer(lambda: here.llm.sleep(level))
     assert only_name(client).state == "asleep"

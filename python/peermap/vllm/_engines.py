@@ -25,7 +25,7 @@ class _Served:
         self._url = url.rstrip("/").removesuffix("/v1")
         self._resumer: subprocess.Popen[str] | None = None
 
-    def start_weight_update(self) -> None:
+    def drop_old_results(self) -> None:
         # A server that is asleep counts as paused too.
         if not _server.call(self._url, "is_paused", method="GET")["is_paused"]:
             self._resumer = subprocess.Popen(
@@ -37,6 +37,8 @@ class _Served:
                 start_new_session=True,
             )
             _server.call(self._url, "pause?mode=wait&clear_cache=true")
+
+    def start_weight_update(self) -> None:
         _server.call(self._url, "start_weight_update")
 
     def update_weights(self, update_info: dict[str, Any]) -> None:
@@ -56,10 +58,14 @@ class _Offline:
     def __init__(self, llm: Any) -> None:
         self._llm = llm
 
-    def start_weight_update(self) -> None:
-        if not self._llm.reset_prefix_cache(reset_running_requests=True, reset_connector=True):
+    def drop_old_results(self) -> None:
+        if self._llm.llm_engine.has_unfinished_requests():
+            raise RuntimeError("the engine has unfinished requests; finish or abort them first")
+        if not self._llm.reset_prefix_cache(reset_connector=True):
             raise RuntimeError("vLLM cannot clear its prefix cache")
         self._llm.llm_engine.reset_encoder_cache()
+
+    def start_weight_update(self) -> None:
         self._llm.start_weight_update()
 
     def update_weights(self, update_info: dict[str, Any]) -> None:
@@ -69,8 +75,13 @@ class _Offline:
         self._llm.finish_weight_update()
 
 
+def drop_old_results(engine: Engine) -> None:
+    if isinstance(engine, _Served | _Offline):
+        engine.drop_old_results()
+
+
 def adapt(given: Any, cleanup: contextlib.ExitStack, *, paused: bool) -> Engine:
-    """`cleanup` resumes what the engine's `start_weight_update` has paused."""
+    """`cleanup` resumes what `drop_old_results` has paused."""
     if isinstance(given, str):
         url: str | None = given
     else:

@@ -5,7 +5,7 @@ import logging
 from typing import Any
 
 import torch
-from vllm.distributed import get_pp_group, get_tp_group, get_world_group
+from vllm.distributed import get_world_group
 
 import peermap.torch
 from peermap._errors import Error
@@ -14,7 +14,9 @@ from peermap.vllm._state import STAMP
 _logger = logging.getLogger("vllm.peermap")
 
 
-def _gather(value: object, group: Any) -> list[Any]:
+def _gather(value: object) -> list[Any]:
+    """From all ranks of the engine. For a mixture of experts that includes data-parallel ones."""
+    group = get_world_group()
     values = [value] * group.world_size
     if group.world_size > 1:
         torch.distributed.all_gather_object(values, value, group.cpu_group)
@@ -35,15 +37,13 @@ def _stamp_of(name: str) -> int:
 
 def drop_unless_all_agree(name: str) -> None:
     """A rank whose name is lost reads the checkpoint, so the others must do that too."""
-    world = get_world_group()
-    stamp = _stamp_of(name) if world.world_size > 1 else 0
-    if len(set(_gather(stamp, world))) > 1 and stamp != 0:
+    stamp = _stamp_of(name) if get_world_group().world_size > 1 else 0
+    if len(set(_gather(stamp))) > 1 and stamp != 0:
         _logger.warning("The ranks have different updates, so all read the checkpoint again")
         with contextlib.suppress(Error):
             peermap.torch.default_client().remove_name(name)
 
 
 def stop_unless_all_agree(was_applied: bool) -> None:
-    stages = _gather(set(_gather(was_applied, get_tp_group())), get_pp_group())
-    if len(set().union(*stages)) > 1:
+    if len(set(_gather(was_applied))) > 1:
         raise SystemExit("peermap: the engine stops, since only some of its ranks have the update")

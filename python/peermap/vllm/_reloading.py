@@ -38,11 +38,8 @@ def prepare(model: Any, model_config: Any, state: Mapping[str, torch.Tensor]) ->
             if get_layerwise_info(one).loaded_weights
         }
         for path, layer in sent.items():
-            if not _layers.is_plain(layer) and not _layers.is_whole(layer):
-                raise ValueError(
-                    f"the update has only a part of {path}, which vLLM repacks; "
-                    "send all of its tensors or none"
-                )
+            if not _layers.is_plain(layer):
+                _layers.check_whole(path, layer)
     except BaseException:
         for tensor, before in undeferred:
             tensor.copy_(before)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 import peermap.torch
-from peermap.vllm._engines import Engine, adapt
+from peermap.vllm._engines import Engine, adapt, drop_old_results
 
 Weights = torch.nn.Module | Mapping[str, torch.Tensor] | Iterable[tuple[str, torch.Tensor]]
 
@@ -32,7 +32,8 @@ def _gather(weights: Weights, dtype: torch.dtype | None, *, keep: bool) -> dict[
     state = {}
     for key, given in weights.items() if isinstance(weights, Mapping) else weights:
         tensor = given.detach()
-        if dtype is not None and tensor.is_floating_point():
+        is_quantized = tensor.element_size() == 1 or "scale" in key.rpartition(".")[2]
+        if dtype is not None and tensor.is_floating_point() and not is_quantized:
             tensor = tensor.to(dtype)
         if hasattr(tensor, "full_tensor"):
             tensor = tensor.full_tensor()
@@ -95,6 +96,7 @@ def _send(state: dict[str, torch.Tensor], engines: list[Engine], timeout: float)
         "timeout": timeout,
     }
     try:
+        _call_all(drop_old_results, engines)
         _call_all(_start, engines)
         _call_all(lambda engine: engine.update_weights(update), engines)
         _call_all(lambda engine: engine.finish_weight_update(), engines)

@@ -36,8 +36,10 @@ def call(url: str, path: str, body: object = None, method: str = "POST") -> Any:
 def _resume_at_end_of_input(url: str) -> None:
     has_finished = bool(sys.stdin.read())
     if not has_finished:
-        with contextlib.suppress(RuntimeError):
-            call(url, "finish_weight_update")
+        # vLLM counts its weights as incomplete until a session has finished.
+        for step in ("start_weight_update", "finish_weight_update"):
+            with contextlib.suppress(RuntimeError):
+                call(url, step)
     call(url, "resume")
 
 
