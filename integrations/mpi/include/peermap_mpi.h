@@ -20,6 +20,9 @@ typedef int MPIX_Stream;
 int MPIX_Info_set_hex(MPI_Info info, const char* key, const void* value, int value_size);
 int MPIX_Stream_create(MPI_Info info, MPIX_Stream* stream);
 int MPIX_Stream_free(MPIX_Stream* stream);
+int MPIX_Stream_progress(MPIX_Stream stream);
+int MPIX_Start_progress_thread(MPIX_Stream stream);
+int MPIX_Stop_progress_thread(MPIX_Stream stream);
 int MPIX_Stream_comm_create(MPI_Comm comm, MPIX_Stream stream, MPI_Comm* newcomm);
 int MPIX_Comm_get_stream(MPI_Comm comm, int index, MPIX_Stream* stream);
 

@@ -96,6 +96,10 @@ int FreeStream(const HostCall& call, MPIX_Stream* stream) {
   return MPI_SUCCESS;
 }
 
+int ProgressStream(const HostCall& call, MPIX_Stream stream) {
+  return HostHasStreams() && !PerProcess<Streams>().Find(stream) ? call() : MPI_SUCCESS;
+}
+
 int CreateStreamComm(const HostCall& call, MPI_Comm comm, MPIX_Stream stream, MPI_Comm* made) {
   if (HostHasGpuStreams()) return call();
   const auto own = PerProcess<Streams>().Find(stream);

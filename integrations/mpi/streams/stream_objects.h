@@ -10,6 +10,8 @@ namespace peermap::mpi {
 int SetHex(const HostCall& call, MPI_Info info, const char* key, const void* value, int size);
 int CreateStream(const HostCall& call, MPI_Info info, MPIX_Stream* stream);
 int FreeStream(const HostCall& call, MPIX_Stream* stream);
+// The GPU advances the layer's streams by itself.
+int ProgressStream(const HostCall& call, MPIX_Stream stream);
 int CreateStreamComm(const HostCall& call, MPI_Comm comm, MPIX_Stream stream, MPI_Comm* made);
 int GetStream(const HostCall& call, MPI_Comm comm, int index, MPIX_Stream* stream);
 
