@@ -1,4 +1,7 @@
 // Random datatypes must move the same bytes on a GPU as the MPI itself moves on the host.
+#include <dlfcn.h>
+
+#include <algorithm>
 #include <random>
 
 #include "tests/mpi/program.h"
@@ -92,6 +95,34 @@ TEST(Datatypes, RandomOnesMoveTheSameWordsAsOnTheHost) {
     ASSERT_EQ(Move(type, typed_send, Place::kHost, Place::kGpu), expected) << seed;
     MPI_Type_free(&type);
   }
+}
+
+// Zero on a real GPU.
+uint64_t CountCopies() {
+  const auto count = reinterpret_cast<uint64_t (*)(const char*)>(
+      dlsym(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), "fake_gpu_call_count"));
+  return count != nullptr ? count("cuMemcpyAsync") + count("cuMemcpy2DAsync_v2") : 0;
+}
+
+TEST(Datatypes, ThousandsOfScatteredWordsAreSentWithAFewCopies) {
+  constexpr int kWords = 1 << 20;
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed,cert-msc32-c,cert-msc51-cpp)
+  Words places;
+  for (int place = 0; place < kWords; place += static_cast<int>(2 + (random() % 200))) {
+    places.push_back(place);
+  }
+  std::ranges::shuffle(places, random);
+  MPI_Datatype type;
+  MPI_Type_create_indexed_block(static_cast<int>(places.size()), 1, places.data(), MPI_INT, &type);
+  MPI_Type_commit(&type);
+  const Array out(Counting(kWords, 0));
+  const Array in(Words(places.size(), -1), Place::kHost);
+  const uint64_t before = CountCopies();
+  MPI_Sendrecv(out.data(), 1, type, Next(), 0, in.data(), in.count(), MPI_INT, Previous(), 0,
+               MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  EXPECT_LT(CountCopies() - before, 20);
+  EXPECT_EQ(in.Read(), places);
+  MPI_Type_free(&type);
 }
 
 // Arrays of one size look like the rows of a block, or even like one array.

@@ -46,13 +46,17 @@ std::optional<Device> GpuAt(int64_t address) {
   return info.device;
 }
 
+size_t BytesLeftInAllocation(int64_t address) {
+  const peermap_pointer_info info = Inspect(address);
+  return info.size != 0 ? reinterpret_cast<int64_t>(info.base) + info.size - address : 0;
+}
+
 size_t SpanInAllocation(const Block& block) {
-  const peermap_pointer_info first = Inspect(block.start);
-  const size_t left = reinterpret_cast<int64_t>(first.base) + first.size - block.start;
-  if (first.size == 0 || left >= block.span()) return block.span();
+  const size_t left = BytesLeftInAllocation(block.start);
+  if (left == 0 || left >= block.span()) return block.span();
   // One copy can cross the chunks of a range.
-  const bool chunked =
-      first.kind == PEERMAP_MEMORY_VMM && Inspect(block.start + left).kind == first.kind;
+  const bool chunked = Inspect(block.start).kind == PEERMAP_MEMORY_VMM &&
+                       Inspect(block.start + left).kind == PEERMAP_MEMORY_VMM;
   return chunked ? block.span() : left;
 }
 

@@ -21,6 +21,8 @@ inline bool Same(const Device& a, const Device& b) {
 std::optional<Device> GpuAt(int64_t address);
 // Whether the CPU would crash on reading the address.
 bool IsOnlyForGpu(int64_t address);
+// Zero for memory that no driver knows.
+size_t BytesLeftInAllocation(int64_t address);
 // How many bytes from the block's start lie in one allocation, at most its span. A datatype of
 // addresses can make one block of several allocations.
 size_t SpanInAllocation(const Block& block);

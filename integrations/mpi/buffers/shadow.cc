@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "integrations/mpi/buffers/crowds.h"
 #include "integrations/mpi/buffers/gpu.h"
 
 namespace peermap::mpi {
@@ -60,6 +61,7 @@ void Shadow::Copy(std::span<const Elements> pieces, size_t bytes, bool down) con
   for (const Elements& piece : pieces) {
     for (const Block& block : piece.Cover(std::min(bytes, piece.size()))) Append(blocks, block);
   }
+  if (gpu_ && down) blocks = DownloadCrowds(*gpu_, std::move(blocks), shift_);
   Copies copies;
   while (!blocks.empty()) {
     const Block block = blocks.back();

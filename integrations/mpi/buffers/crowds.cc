@@ -1,0 +1,65 @@
+#include "integrations/mpi/buffers/crowds.h"
+
+#include <algorithm>
+#include <cstring>
+#include <span>
+
+#include "integrations/mpi/buffers/gpu.h"
+
+namespace peermap::mpi {
+namespace {
+
+// Reading this much for each block costs less than a call of the driver.
+constexpr size_t kMostBytesPerBlock = size_t{32} << 10;
+constexpr size_t kLongestCrowd = size_t{1} << 20;
+
+struct Crowd {
+  std::span<const Block> members;
+  // From the first byte of any member to the last.
+  Block hull;
+};
+
+// The first block and as many of the next as fit. The blocks are sorted by their start.
+Crowd FirstCrowd(std::span<const Block> blocks) {
+  const int64_t start = blocks.front().start;
+  // Only within one allocation are the gaps sure to be readable.
+  const size_t most = std::min(kLongestCrowd, BytesLeftInAllocation(start));
+  size_t count = 1;
+  size_t length = blocks.front().span();
+  for (; count < blocks.size(); ++count) {
+    const size_t longer = std::max(length, blocks[count].start - start + blocks[count].span());
+    if (longer > std::min(most, (count + 1) * kMostBytesPerBlock)) break;
+    length = longer;
+  }
+  return {blocks.first(count), {start, Contiguous(length)}};
+}
+
+}  // namespace
+
+Blocks DownloadCrowds(Device device, Blocks blocks, int64_t shift) {
+  if (blocks.size() == 1) return blocks;
+  std::ranges::sort(blocks, {}, &Block::start);
+  Blocks rest;
+  // The gaps may not be written in the target, where other messages' bytes can lie.
+  std::vector<char> read;
+  for (std::span<const Block> left = blocks; !left.empty();) {
+    const Crowd crowd = FirstCrowd(left);
+    left = left.subspan(crowd.members.size());
+    if (crowd.members.size() == 1) {
+      rest.push_back(crowd.members.front());
+      continue;
+    }
+    read.resize(crowd.hull.size());
+    Copies copies;
+    copies.Add(device, BlockAt(read.data(), read.size()), crowd.hull);
+    copies.Wait();
+    for (const Block& member : crowd.members) {
+      member.ForEachRow([&](int64_t row, size_t size) {
+        std::memcpy(reinterpret_cast<void*>(row + shift), &read[row - crowd.hull.start], size);
+      });
+    }
+  }
+  return rest;
+}
+
+}  // namespace peermap::mpi
