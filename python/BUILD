@@ -3,6 +3,12 @@ load(":site.bzl", "site")
 
 exports_files(glob(["environments/*.yml"]) + ["tests/run_pytest.sh"])
 
+filegroup(
+    name = "bench",
+    srcs = glob(["bench/*.py"]),
+    visibility = ["//tests/mpi:__pkg__"],
+)
+
 site(
     name = "site",
     srcs = ["_peermap_vllm.py"] + glob(
@@ -64,7 +70,7 @@ filegroup(
 # It downloads small models from the Hugging Face hub.
 pytest(
     name = "transformers_test",
-    data = glob(["bench/*.py"]),
+    data = [":bench"],
     env_inherit = [
         "HF_ENDPOINT",
         "HF_HUB_DISABLE_XET",
@@ -80,7 +86,8 @@ pytest(
 [pytest(
     name = name,
     timeout = "long",
-    data = glob(["bench/*.py"]) + [
+    data = [
+        ":bench",
         "//:pyproject.toml",
         "//examples:python",
     ],

@@ -2,7 +2,10 @@ load("//tools/bazel:cc.bzl", "cc_binary", "cc_library")
 
 package(default_visibility = ["//tests/mpi:__pkg__"])
 
-exports_files(glob(["environments/*"]) + ["calls/openmpi.conf"])
+exports_files(glob(["environments/*"]) + [
+    "calls/openmpi.conf",
+    "include/peermap_mpi.h",
+])
 
 cc_library(
     name = "extensions",

@@ -35,11 +35,11 @@ _BUILDS = {
 cc_binary(
     name = "libcudart.so.12",
     testonly = True,
-    srcs = ["cuda_runtime.cc"],
-    additional_linker_inputs = ["cuda_runtime.lds"],
+    srcs = ["runtime/cuda_runtime.cc"],
+    additional_linker_inputs = ["runtime/cuda_runtime.lds"],
     linkopts = [
         "-Wl,-soname,libcudart.so.12",
-        "-Wl,--version-script=$(location cuda_runtime.lds)",
+        "-Wl,--version-script=$(location runtime/cuda_runtime.lds)",
     ],
     linkshared = True,
     deps = ["@env//:cuda_headers"],
@@ -47,6 +47,7 @@ cc_binary(
 
 [pytest(
     name = name,
+    timeout = "eternal" if tags else "moderate",
     backend = "cuda",
     data = [build + "_test" for build in _BUILDS] + glob(["*.py"]) + data + [
         "cluster.sh",
@@ -75,10 +76,20 @@ cc_binary(
         [],
     ),
     (
+        "mpich_suite_test",
+        ["full"],
+        [
+            "libcudart.so.12",
+            "runtime/cuda_runtime_api.h",
+            "//integrations/mpi:include/peermap_mpi.h",
+        ],
+    ),
+    (
         "osu_test",
         ["full"],
         [
             "libcudart.so.12",
+            "//python:bench",
             "@osu//:bin/mpiexec",
         ],
     ),

@@ -1,8 +1,11 @@
 """The OSU benchmarks, with GPU buffers and their own validation of the data."""
 
+import dataclasses
+import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -53,3 +56,23 @@ def test_messages(mpi, name, places, tmp_path):
 @pytest.mark.parametrize("name", COLLECTIVES.split())
 def test_collectives(mpi, name, form, tmp_path):
     validate(mpi, port(form + name, mpi, tmp_path), 3)
+
+
+def test_the_benchmark_measures_each_target(mpi, tmp_path):
+    for name in ("latency", "bw", "allreduce"):
+        port(name, mpi, tmp_path)
+    # No MPI accepts the fake GPU's memory by itself, so the layer serves both contenders.
+    launcher = ["env", f"LD_PRELOAD={mpi.tree}/lib/libpeermap_mpi.so", mpi.launcher]
+    job = dataclasses.replace(mpi, launcher=Path(sys.executable)).launch(
+        *("-m", "bench.mpi", "--rounds=1", "--iterations=2", "--", *launcher),
+        layer=False,
+        PATH=f"{tmp_path}:{mpi.tree}/bin:/usr/sbin:/sbin:{os.environ['PATH']}",
+        PYTHONPATH="python",
+        MPI4PY_LIBMPI=str(mpi.launcher.parent.parent / "lib/libmpi.so"),
+    )
+    print(job.output)
+    assert job.status == 0, job.output
+    works = re.findall(r"^(osu_\w+).*as fast", job.output, re.MULTILINE)
+    assert works == ["osu_latency"] * 18 + ["osu_bw"] * 11 + ["osu_allreduce"] * 2
+    assert re.search(r"^ns that the layer adds to it: -?\d", job.output, re.MULTILINE)
+    assert re.search(r"^MiB held .* each: \d", job.output, re.MULTILINE)

@@ -1,5 +1,5 @@
-// The calls of the CUDA runtime that the OSU benchmarks make, over the fake driver. The real
-// runtime needs undocumented tables from the driver.
+// The calls of the CUDA runtime that the OSU benchmarks and MPICH's tests make, over the fake
+// driver. The real runtime needs undocumented tables from the driver.
 #include <cuda.h>
 
 #include <string>
@@ -33,15 +33,22 @@ int cudaDeviceSynchronize() { return Enter(), cuCtxSynchronize(); }
 const char* cudaGetErrorString(int /*error*/) { return "the fake GPU has refused a call"; }
 
 int cudaMalloc(CUdeviceptr* data, size_t size) {
-  return Enter(), size ? cuMemAlloc(data, size) : 0;
+  return Enter(), *data = 0, size ? cuMemAlloc(data, size) : 0;
 }
 int cudaMallocManaged(CUdeviceptr* data, size_t size, unsigned flags) {
-  return Enter(), cuMemAllocManaged(data, size, flags);
+  return Enter(), *data = 0, size ? cuMemAllocManaged(data, size, flags) : 0;
 }
 int cudaFree(void* data) { return Enter(), data != nullptr ? cuMemFree(Address(data)) : 0; }
 int cudaMemcpy(void* to, const void* from, size_t size, int /*direction*/) {
   return Enter(), size != 0 ? cuMemcpy(Address(to), Address(from), size) : 0;
 }
+int cudaMemcpyAsync(void* to, const void* from, size_t size, int /*direction*/, CUstream stream) {
+  return Enter(), cuMemcpyAsync(Address(to), Address(from), size, stream);
+}
+int cudaMallocHost(void** data, size_t size) {
+  return Enter(), *data = nullptr, size != 0 ? cuMemAllocHost(data, size) : 0;
+}
+int cudaFreeHost(void* data) { return Enter(), data != nullptr ? cuMemFreeHost(data) : 0; }
 int cudaMemset(void* to, int value, size_t size) {
   return cudaMemcpy(to, std::string(size, static_cast<char>(value)).data(), size, 0);
 }
