@@ -12,6 +12,22 @@ namespace {
 // Reading this much for each block costs less than a call of the driver.
 constexpr size_t kMostBytesPerBlock = size_t{32} << 10;
 constexpr size_t kLongestCrowd = size_t{1} << 20;
+constexpr size_t kFewRows = 4;
+
+// Any two rows of one size form a block, however far apart they lie, so such blocks are split.
+Blocks SplitAndSort(const Blocks& blocks) {
+  Blocks sorted;
+  for (const Block& block : blocks) {
+    if (block.layout.rows * block.layout.planes > kFewRows) {
+      sorted.push_back(block);
+    } else {
+      block.ForEachRow(
+          [&](int64_t row, size_t size) { sorted.push_back({row, Contiguous(size)}); });
+    }
+  }
+  std::ranges::sort(sorted, {}, &Block::start);
+  return sorted;
+}
 
 struct Crowd {
   std::span<const Block> members;
@@ -38,7 +54,7 @@ Crowd FirstCrowd(std::span<const Block> blocks) {
 
 Blocks DownloadCrowds(Device device, Blocks blocks, int64_t shift) {
   if (blocks.size() == 1) return blocks;
-  std::ranges::sort(blocks, {}, &Block::start);
+  blocks = SplitAndSort(blocks);
   Blocks rest;
   // The gaps may not be written in the target, where other messages' bytes can lie.
   std::vector<char> read;
@@ -46,7 +62,7 @@ Blocks DownloadCrowds(Device device, Blocks blocks, int64_t shift) {
     const Crowd crowd = FirstCrowd(left);
     left = left.subspan(crowd.members.size());
     if (crowd.members.size() == 1) {
-      rest.push_back(crowd.members.front());
+      Append(rest, crowd.members.front());
       continue;
     }
     read.resize(crowd.hull.size());
