@@ -11,6 +11,12 @@ from tests.mpi.mpich_suite import Builder, has_passed, list_cases
 # The first release of Debian whose MPICH has the stream tests.
 RELEASE = "trixie"
 KEYS = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+SETTINGS = {
+    # Open MPI's vectorised sums of bytes saturate, without the layer too.
+    "OMPI_MCA_op": "^avx",
+    # Up to 12 ranks share the CPUs.
+    "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "16",
+}
 # The fake GPU runs no code, so the CPU runs the tests' one kernel, in the order of its stream.
 KERNEL_RUNNER = """
 #include <algorithm>
@@ -87,16 +93,13 @@ def test_they_pass(mpi, suite, tmp_path):
     flags += ["-Wl,--no-as-needed", f"-L{here.parent}/fake_gpu/cuda", "-l:libcuda.so.1"]
     builder = BuilderForFakeGpu(suite, tmp_path, flags)
     failures, cases, moved = [], list_cases(suite), 0
-    # Open MPI itself misplaces partitions of a derived datatype, and saturates vectorised sums of
-    # bytes. It does both in host memory without the layer too.
+    # Open MPI itself misplaces partitions of a derived datatype, without the layer too.
     if mpi.name == "openmpi":
         cases = [case for case in cases if case.test != "part/pingping"]
     for case in cases:
         # The largest count takes minutes on the fake GPU.
         arguments = [one.removesuffix(",65530") for one in case.arguments]
-        job = mpi.launch(
-            "-n", case.ranks, builder.program(case.test), *arguments, OMPI_MCA_op="^avx"
-        )
+        job = mpi.launch("-n", case.ranks, builder.program(case.test), *arguments, **SETTINGS)
         if has_passed(job.status, job.output):
             moved += any(any(job.traffic(rank).values()) for rank in range(case.ranks))
         else:
