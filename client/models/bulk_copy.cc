@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "client/sync/region.h"
+#include "common/os/shared_memory.h"
 
 namespace peermap::internal {
 namespace {
@@ -13,17 +14,24 @@ namespace {
 // memory together stays within what the Closer keeps.
 constexpr size_t kMostThreads = 16;
 constexpr size_t kPieceBytes = size_t{2} << 20;
+// Each request for huge pages interrupts every CPU, so a thread then takes this many pieces at
+// once.
+constexpr size_t kPiecesInHugeRun = 16;
 constexpr auto kReportInterval = std::chrono::milliseconds(50);
 
 // The threads of one copy.
 class Crew {
  public:
   Crew(const Errand& errand, const BulkCopy& copy)
-      : errand_(errand), copy_(copy), pieces_((copy.size + kPieceBytes - 1) / kPieceBytes) {}
+      : errand_(errand),
+        copy_(copy),
+        fresh_(on_host() && fills() ? copy.address : copy.served),
+        run_bytes_(kPieceBytes * (fresh_ != 0 ? kPiecesInHugeRun : 1)),
+        runs_((copy.size + run_bytes_ - 1) / run_bytes_) {}
   Crew(const Crew&) = delete;
   Crew& operator=(const Crew&) = delete;
   ~Crew() {
-    next_ = pieces_;
+    next_ = runs_;
     for (std::thread& thread : threads_) thread.join();
   }
 
@@ -31,7 +39,7 @@ class Crew {
   Status Run(uint64_t before, uint64_t total) {
     // Reads from a disk wait more than they compute, so there are a few threads even on one CPU.
     const size_t count =
-        std::min(pieces_, std::clamp<size_t>(std::thread::hardware_concurrency(), 4, kMostThreads));
+        std::min(runs_, std::clamp<size_t>(std::thread::hardware_concurrency(), 4, kMostThreads));
     PEERMAP_TRY(Prepare(count));
     for (size_t i = 0; i < count; ++i) {
       threads_.push_back(StartThread("peermap-copy", [this, i] { Work(i); }));
@@ -54,6 +62,7 @@ class Crew {
 
  private:
   bool on_host() const { return copy_.device.backend->kind() == BackendKind::kHost; }
+  bool fills() const { return copy_.direction == BulkCopy::Direction::kToDevice; }
 
   Status Prepare(size_t threads) {
     if (on_host() || threads == 0) return {};
@@ -69,11 +78,14 @@ class Crew {
 
   void Work(size_t thread) {
     Status status;
-    for (size_t piece = 0; status.ok() && (piece = next_++) < pieces_;) {
-      const size_t offset = piece * kPieceBytes;
-      const size_t size = std::min(kPieceBytes, copy_.size - offset);
-      status = Move(thread, offset, size);
-      done_ += size;
+    for (size_t run = 0; status.ok() && (run = next_++) < runs_;) {
+      const size_t start = run * run_bytes_;
+      const size_t end = std::min(start + run_bytes_, copy_.size);
+      if (fresh_ != 0) PreferHugePages(fresh_ + start, end - start);
+      for (size_t offset = start; status.ok() && offset < end; offset += kPieceBytes) {
+        status = Move(thread, offset, std::min(kPieceBytes, end - offset));
+      }
+      done_ += end - start;
     }
     const MutexLock lock(mutex_);
     if (failure_.ok()) failure_ = std::move(status);
@@ -88,16 +100,18 @@ class Crew {
     const std::span bytes(std::bit_cast<char*>(staging.host), size);
     auto* pinned = std::bit_cast<char*>(staging.device);
     Stream& stream = *streams_[thread];
-    const bool fills = copy_.direction == BulkCopy::Direction::kToDevice;
-    if (fills) PEERMAP_TRY(copy_.serve(offset, bytes));
-    PEERMAP_TRY(stream.Copy(fills ? memory : pinned, fills ? pinned : memory, size));
+    if (fills()) PEERMAP_TRY(copy_.serve(offset, bytes));
+    PEERMAP_TRY(stream.Copy(fills() ? memory : pinned, fills() ? pinned : memory, size));
     PEERMAP_TRY(stream.Synchronize(Deadline::Never()));
-    return fills ? Status() : copy_.serve(offset, bytes);
+    return fills() ? Status() : copy_.serve(offset, bytes);
   }
 
   const Errand& errand_;
   const BulkCopy& copy_;
-  const size_t pieces_;
+  // The untouched host memory that the copy fills, or 0.
+  const uintptr_t fresh_;
+  const size_t run_bytes_;
+  const size_t runs_;
   std::shared_ptr<Region> pinned_;
   Location staging_;
   std::vector<std::unique_ptr<Stream>> streams_;

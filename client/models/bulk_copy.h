@@ -18,6 +18,8 @@ struct BulkCopy {
   Direction direction = Direction::kToDevice;
   // Writes, or reads, the host's copy of the bytes from `offset`. Several threads call it at once.
   std::function<Status(size_t offset, std::span<char> bytes)> serve;
+  // Where `serve` writes, if that is fresh shared memory.
+  uintptr_t served = 0;
 };
 
 Status RunCopies(const Errand& errand, std::span<const BulkCopy> copies);

@@ -93,7 +93,7 @@ Status CopyToHost(const Errand& errand, const Name& name, Attachment& awake) {
       return Status();
     };
     const uintptr_t from = awake.areas()[copies.size()].window->base();
-    copies.push_back({device, from, area.size, BulkCopy::Direction::kFromDevice, keep});
+    copies.push_back({device, from, area.size, BulkCopy::Direction::kFromDevice, keep, to});
   }
   PEERMAP_TRY(RunCopies(errand, copies));
   const std::string encoded = bedding.Encode();

@@ -15,10 +15,30 @@ namespace peermap::internal {
 namespace {
 
 constexpr int kNothing = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+constexpr size_t kHugePage = size_t{2} << 20;
+// A smaller mapping is not worth the calls that align it.
+constexpr size_t kLeastAligned = 8 * kHugePage;
 
 // The sizes of the mappings of which a child inherits only the addresses.
 // Never destroyed, since threads may outlive static destructors.
 std::map<void*, size_t>* blanked_in_child PEERMAP_GUARDED_BY(Descriptor::fork_mutex) = nullptr;
+
+// Huge pages can be mapped only at multiples of their size.
+void* MapAligned(size_t size, int protection, int flags, int file) {
+  if (size < kLeastAligned || size > SIZE_MAX / 2)
+    return mmap(nullptr, size, protection, flags, file, 0);
+  const size_t page = getpagesize();
+  const size_t pages = (size + page - 1) / page * page;
+  void* room = mmap(nullptr, pages + kHugePage, PROT_NONE, kNothing, -1, 0);
+  if (room == MAP_FAILED) return room;
+  const size_t lead = -std::bit_cast<uintptr_t>(room) % kHugePage;
+  char* start = static_cast<char*>(room) + lead;
+  if (lead != 0) munmap(room, lead);
+  munmap(start + pages, kHugePage - lead);
+  void* data = mmap(start, size, protection, flags | MAP_FIXED, file, 0);
+  if (data == MAP_FAILED) munmap(start, pages);
+  return data;
+}
 
 }  // namespace
 
@@ -51,11 +71,21 @@ Status CheckSharedMemory(const Descriptor& memory, size_t size) {
   return {};
 }
 
+// MADV_HUGEPAGE would do nothing, since distributions turn it off for shared memory.
+void PreferHugePages(uintptr_t untouched, size_t size) {
+  constexpr int kCollapse = 25;
+  // The kernel passes over a range that has no page yet.
+  for (size_t offset = 0; offset < size; offset += kHugePage) {
+    *std::bit_cast<volatile char*>(untouched + offset) = 0;
+  }
+  madvise(std::bit_cast<void*>(untouched), size, kCollapse);
+}
+
 Result<FileMapping> FileMapping::Make(size_t size, int protection, int flags,
                                       const Descriptor& file, Inherited inherited) {
   FileMapping mapping;
   const Descriptor::ForkGuard guard;
-  void* data = mmap(nullptr, size, protection, flags, file.get(), 0);
+  void* data = MapAligned(size, protection, flags, file.get());
   if (data == MAP_FAILED) return SystemFailure("cannot map shared memory");
   mapping.data_ = data;
   mapping.size_ = size;

@@ -18,6 +18,11 @@ Result<Descriptor> CreateSharedMemory(const char* name, size_t size);
 // reading it can neither fault nor hang.
 Status CheckSharedMemory(const Descriptor& memory, size_t size);
 
+// Asks for huge pages under the part of a shared mapping that is about to be filled for the first
+// time. They take a fraction of the time to fault in, to map and to free. Linux grants them
+// from 6.1.
+void PreferHugePages(uintptr_t untouched, size_t size);
+
 // What a forked child gets of a mapping.
 enum class Inherited : uint8_t {
   // For memory that the application has no pointer into.
