@@ -107,7 +107,7 @@ std::vector<Row> MeasureReclaim(const Setup& setup) {
   // Once all have answered, nobody is still making a context.
   for (Owner& owner : owners) owner.Export();
 
-  // A trim ends the importers' contexts for closing, as a pause of a second would.
+  // A trim ends the importers' contexts for closing, as a pause would.
   Series first;
   for (int i = 0; i < (setup.quick ? 1 : kFirstRetires); ++i) {
     importers.Do(Step::kTrim);

@@ -150,15 +150,48 @@ TEST_F(Stalls, TheContextForClosingAndItsThreadGoSoonAfterwardsAlone) {
   });
 }
 
-TEST_F(Stalls, ThatContextOutlastsAWaitWhoseSignalNeedsAnAllocation) {
-  RunPair(ServeAndFree, [&](Peer& owner) {
+// The body of a rank that frees an allocation for each FollowAFree of its peer.
+void FreeInTurns(Peer& importer) {
+  const Client client = Attach();
+  while (importer.Receive<bool>()) {
+    const Memory memory;
+    importer.Send(client.Export(memory.data()));
+    importer.Sync();
+  }
+}
+
+void FollowAFree(const Client& client, Peer& owner) {
+  owner.Send(true);
+  client.Open(owner.Receive<Token>());
+  owner.Sync();
+  EXPECT_EVENTUALLY(client.GetStats().mappings == 0);
+}
+
+TEST_F(Stalls, ThatContextIsKeptOnlyOnceFreesRecur) {
+  RunPair(FreeInTurns, [&](Peer& owner) {
+    RequireFakeCuda();
     const Client client = Attach();
-    client.OpenBatch(owner.ReceiveVector<Token>());
+    FollowAFree(client, owner);
+    EXPECT_EVENTUALLY(DriverCalls("cuCtxDestroy_v2") == 1U);
+    for (unsigned closes = 2; closes < 6; ++closes) {
+      FollowAFree(client, owner);
+      EXPECT_EVENTUALLY(DriverCalls("cuIpcCloseMemHandle") == closes);
+    }
+    EXPECT_LT(DriverCalls("cuCtxCreate_v2"), 5U);
+    owner.Send(false);
+  });
+}
+
+TEST_F(Stalls, ThatContextOutlastsAWaitWhoseSignalNeedsAnAllocation) {
+  RunPair(FreeInTurns, [&](Peer& owner) {
+    const Client client = Attach();
     const Stream stream = MakeStream();
     const Timeline timeline = client.CreateTimeline();
-    owner.Sync();
-    EXPECT_EVENTUALLY(client.GetStats().mappings == 0);
-    std::this_thread::sleep_for(kUntilClosing);
+    for (int frees = 0; frees < 2; ++frees) {
+      FollowAFree(client, owner);
+      std::this_thread::sleep_for(kUntilClosing);
+    }
+    owner.Send(false);
     timeline.Wait(stream, 1);
     std::this_thread::sleep_for(2 * kUntilClosing);
     auto allocated = std::async(

@@ -11,8 +11,10 @@
 namespace peermap::internal {
 namespace {
 
-// Making a side context takes about 150 ms, and frees tend to come in bursts.
+// Making a side context takes about 150 ms. So it is kept for the next close if the one before it
+// was needed lately. A single free leaves none behind.
 constexpr auto kSideKeepTime = std::chrono::seconds(1);
+constexpr auto kLately = std::chrono::seconds(5);
 constexpr auto kRoundInterval = std::chrono::milliseconds(100);
 constexpr auto kPauseAfterFlush = std::chrono::milliseconds(500);
 constexpr auto kTurnInterval = std::chrono::milliseconds(10);
@@ -120,7 +122,8 @@ void Closer::RunRound() {
   awaits_turn_ = false;
   jobs.remove_if([&](const Job& job) { return TryJob(job, mode); });
   if (std::ranges::none_of(jobs, &Job::pressing)) gate_.Relax();
-  const bool has_sides = DropUnusedSides(mode);
+  const bool has_sides =
+      DropUnusedSides(mode, std::ranges::any_of(jobs, &Job::imported) || HasJobs());
 
   lock.lock();
   jobs_.splice(jobs_.begin(), jobs);
@@ -130,6 +133,11 @@ void Closer::RunRound() {
   if (again_) return Schedule({});
   if (awaits_turn_) return Schedule(kTurnInterval);
   if (has_sides || !jobs_.empty()) Schedule(kRoundInterval);
+}
+
+bool Closer::HasJobs() {
+  const MutexLock lock(mutex_);
+  return !jobs_.empty();
 }
 
 bool Closer::TryJob(const Job& job, Mode mode) {
@@ -145,7 +153,8 @@ bool Closer::TryJob(const Job& job, Mode mode) {
     if (!provided.ok()) return provided.code() != Code::kTimeout && TryUnderPass(job, true);
     const bool closed =
         TryWaitingCall(mode, job.pressing, [&] { job.imported->CloseFrom(*side.context); });
-    side.keep_until = Deadline::In(kSideKeepTime);
+    if (side.recurs) side.keep_until = Deadline::In(kSideKeepTime);
+    side.needed_lately = Deadline::In(kLately);
     if (!closed) return false;
   }
   job.destroy();
@@ -180,17 +189,19 @@ Status Closer::Provide(Side& side, Backend& backend, const DeviceContext& place)
       backend.MakeSideContext(place, !side.impatient_from.passed());
   awaits_turn_ = made.status().code() == Code::kTimeout;
   if (awaits_turn_) return made.status();
-  side = {.retry_from = Deadline::In(made.ok() ? Deadline::Duration() : kRoundInterval)};
+  side = {.recurs = !side.needed_lately.passed(),
+          .retry_from = Deadline::In(made.ok() ? Deadline::Duration() : kRoundInterval)};
   PEERMAP_LET(side.context, std::move(made));
   return {};
 }
 
-bool Closer::DropUnusedSides(Mode mode) {
+bool Closer::DropUnusedSides(Mode mode, bool jobs_left) {
   bool any_left = false;
   for (auto& [device, side] : sides_) {
     if (!awaits_turn_) side.impatient_from = Deadline::Never();
     if (!side.context) continue;
-    const bool unwanted = mode.flushing || side.keep_until.passed() || side.context->IsInTheWay();
+    const bool unused = side.keep_until.passed() && !jobs_left;
+    const bool unwanted = mode.flushing || unused || side.context->IsInTheWay();
     // Destroying it waits for the queued work, and holds up allocations meanwhile. One of those may
     // have to come before the enqueue that releases a stream wait.
     const bool clear =

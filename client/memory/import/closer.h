@@ -53,6 +53,9 @@ class Closer {
   // The side context of one device.
   struct Side {
     std::unique_ptr<SideContext> context;
+    // Whether the context was made before `needed_lately` of the one before it had passed.
+    bool recurs = false;
+    Deadline needed_lately = Deadline::In({});
     Deadline keep_until = Deadline::In({});
     // The earliest retry after a failure to create the context.
     Deadline retry_from = Deadline::In({});
@@ -75,6 +78,7 @@ class Closer {
   void Schedule(Deadline::Duration delay) PEERMAP_REQUIRES(mutex_);
   void ScheduleNow();
   void RunRound();
+  bool HasJobs();
   // False if the job has to be tried again.
   bool TryJob(const Job& job, Mode mode);
   bool TryUnderPass(const Job& job, bool pressing);
@@ -84,7 +88,7 @@ class Closer {
   // Creates the side context if there is none. kTimeout means that a retry soon may succeed.
   Status Provide(Side& side, Backend& backend, const DeviceContext& place);
   // Returns whether any side context remains.
-  bool DropUnusedSides(Mode mode);
+  bool DropUnusedSides(Mode mode, bool jobs_left);
 
   CloseGate gate_;
   Worker worker_;
