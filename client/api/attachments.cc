@@ -155,10 +155,12 @@ peermap_status peermap_guard_take(peermap_attachment attachment, uint32_t flags,
                                   peermap_timeout timeout, peermap_guard* guard) {
   return Guarded([&]() -> Status {
     PEERMAP_LET(const auto attached, ReadHandle<Attached>(attachment.id, "attachment"));
-    PEERMAP_TRY(CheckFlags(flags, PEERMAP_GUARD_JOIN));
+    PEERMAP_TRY(CheckFlags(flags, PEERMAP_GUARD_JOIN | PEERMAP_GUARD_DETACHED));
     PEERMAP_TRY(CheckGiven(guard, "the output"));
-    Result<std::shared_ptr<Guard>> taken = attached->TakeGuard(flags != 0, After(timeout));
+    Result<std::shared_ptr<Guard>> taken =
+        attached->TakeGuard((flags & PEERMAP_GUARD_JOIN) != 0, After(timeout));
     if (!taken.ok()) return taken.status().While("cannot use ", Describe(attached->info().name));
+    if ((flags & PEERMAP_GUARD_DETACHED) != 0) (*taken)->Close();
     guard->id = PerProcess<Handles<Guard>>().Add(std::move(*taken));
     return {};
   });

@@ -67,6 +67,35 @@ def test_an_attachment_stays_under_its_tensors_and_their_queued_work(client, pee
     assert read(target) == b"data"
 
 
+def sleep_or_update(change, name, timeout):
+    if change == "sleep":
+        here.client.sleep(name, timeout=timeout)
+    else:
+        here.client.update(name, timeout=timeout).cancel()
+
+
+@pytest.mark.parametrize("change", ["sleep", "update"])
+def test_a_sleep_or_an_update_waits_for_the_queued_work_of_a_dropped_reader(
+    client, peer, name, change
+):
+    peer(lambda: here.client.publish_dict(name, {"w": filled(here.client, b"data")}, copy=True))
+    stream = peermap.Stream(DEVICE)
+    with client.attach(name, device=DEVICE) as attachment:
+        weight = attachment.tensors()["w"]
+    gate = Gate(client, stream)
+    weight.record_stream(stream)
+    del weight
+    client.ping()
+
+    def too_soon():
+        with refused("TIMEOUT", "still holds a guard"):
+            sleep_or_update(change, name, 0.3)
+
+    peer(too_soon)
+    gate.open()
+    peer(lambda: sleep_or_update(change, name, PATIENCE))
+
+
 def test_tensors_stay_where_they_can_and_are_copied_where_they_must(client, name):
     own, plain = filled(client, b"own!"), bytearray(b"plain")
     with refused("UNSUPPORTED", "'plain'.*allow a copy"):

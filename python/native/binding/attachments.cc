@@ -103,6 +103,7 @@ nb::object Attach(const Client& client, const std::string& name, bool may_claim,
       });
   if (claim.id != 0) return nb::cast(Handle(claim, peermap_claim_destroy));
   Attachment attachment{attached, MemoryRef::OfAttachment(attached), writable};
+  attachment.hold->SetGuarded(guarded);
   const char* first = nullptr;
   const char* end = nullptr;
   for (const auto& range : attachment.PlainRanges()) {
@@ -179,6 +180,7 @@ void BindAttachments(nb::module_& module) {
             InterruptibleDeadline(timeout).Await([&, id = self.id()](auto slice) {
               return peermap_attachment_set_guarded(id, guarded ? 1 : 0, slice);
             });
+            if (self.hold) self.hold->SetGuarded(guarded);
           },
           nb::arg(), nb::arg().none())
       .def("info",

@@ -16,6 +16,19 @@ std::shared_ptr<const void> Ending(End end) {
   return {nullptr, [end = std::move(end)](const void* /*nothing*/) { end(); }};
 }
 
+// An attachment that the program has dropped lasts until its queued work has ended. An update or a
+// sleep would be refused meanwhile. With a guard, they wait for that work.
+std::shared_ptr<const void> UnderGuard(peermap_attachment attachment,
+                                       std::shared_ptr<const void> kept) {
+  peermap_guard guard{};
+  const uint32_t flags = PEERMAP_GUARD_JOIN | PEERMAP_GUARD_DETACHED;
+  if (Unlocked([&] { return peermap_guard_take(attachment, flags, 0, &guard); }) != PEERMAP_OK) {
+    return kept;
+  }
+  Unlocked([&] { return peermap_attachment_set_guarded(attachment, 1, 0); });
+  return Ending([guard, kept = std::move(kept)] { peermap_guard_release(guard, nullptr, 0); });
+}
+
 }  // namespace
 
 struct MemoryRef::Index {
@@ -54,7 +67,9 @@ std::shared_ptr<MemoryRef> MemoryRef::OfView(const peermap_view& view) {
 }
 
 std::shared_ptr<MemoryRef> MemoryRef::OfAttachment(peermap_attachment attachment) {
-  return Make(Kind::kAttachment, Own(attachment, peermap_attachment_destroy), {});
+  auto hold = Make(Kind::kAttachment, Own(attachment, peermap_attachment_destroy), {});
+  hold->attachment_ = attachment;
+  return hold;
 }
 
 void MemoryRef::Cover(const void* data, size_t size) {
@@ -67,6 +82,10 @@ void MemoryRef::End() {
   for (const Ranges::iterator& range : ranges_) PerProcess<Index>().ranges.erase(range);
   std::shared_ptr<const void> kept = std::move(memory_);
   if (latest_) kept = Ending([kept, also = std::move(latest_->memory_)] {});
+  if (kind_ == Kind::kAttachment && !guarded_ &&
+      (fence_ || !streams_.empty() || !followed_.empty())) {
+    kept = UnderGuard(attachment_, std::move(kept));
+  }
   if (fence_) AddPollTask([kept, ended = fence_()] { return nb::cast<bool>(ended()); });
   bool counts = kind_ == Kind::kView && !followed_.empty();
   if (counts) kept = CountInBacklog(std::move(kept), view_.size);

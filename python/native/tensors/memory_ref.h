@@ -27,6 +27,8 @@ class MemoryRef : public std::enable_shared_from_this<MemoryRef> {
   void Cover(const void* data, size_t size);
   // Drops `companion` together with the memory.
   void Keep(std::shared_ptr<void> companion) { companion_ = std::move(companion); }
+  // For an attachment: records whether it has guards.
+  void SetGuarded(bool guarded) { guarded_ = guarded; }
 
   // Returns the MemoryRefs that contain the whole range, nearest start address first. The search
   // stops at the first MemoryRef of the kind `until`.
@@ -92,6 +94,8 @@ class MemoryRef : public std::enable_shared_from_this<MemoryRef> {
   // The deleter unmaps the memory, and may run on any thread.
   std::shared_ptr<const void> memory_;
   peermap_view view_{};
+  peermap_attachment attachment_{};
+  bool guarded_ = false;
   uint32_t forks_ = ForkCount();
   std::vector<Ranges::iterator> ranges_;
   bool received_ = false;
