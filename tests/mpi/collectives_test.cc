@@ -114,7 +114,8 @@ TEST(Collectives, Reductions) {
   const std::vector<std::pair<MPI_Datatype, MPI_Op>> others{
       {MPI_INT, MPI_MIN},         {MPI_UNSIGNED, MPI_MAX}, {MPI_SHORT, MPI_BXOR},
       {MPI_INT64_T, MPI_BOR},     {MPI_UINT8_T, MPI_BAND}, {MPI_UNSIGNED_LONG, MPI_PROD},
-      {MPI_SIGNED_CHAR, MPI_MIN}, {MPI_INT, MPI_LAND},     {MPI_2INT, MPI_MAXLOC}};
+      {MPI_SIGNED_CHAR, MPI_MIN}, {MPI_INT, MPI_LAND},     {MPI_2INT, MPI_MAXLOC},
+      {MPI_CHAR, MPI_MAX},        {MPI_BYTE, MPI_BXOR}};
   for (const auto& other : others) {
     COMPARE(MPI_Allreduce(MPI_IN_PLACE, out, 6, other.first, other.second, MPI_COMM_WORLD));
   }
@@ -245,13 +246,18 @@ TEST(OtherCalls, AOneSidedCallWorksOrNamesItself) {
   MPI_Win_fence(0, window);
   const Array managed({5}, Place::kManaged);
   EXPECT_EQ(MPI_Put(managed.data(), 1, MPI_INT, 0, 0, 1, MPI_INT, window), MPI_SUCCESS);
-  if (HasGpu()) {
-    const int error = MPI_Put(Array({6}).data(), 1, MPI_INT, 0, 0, 1, MPI_INT, window);
+  MPI_Win_fence(0, window);
+  EXPECT_EQ(*static_cast<int*>(base), 5);
+  MPI_Win_fence(0, window);
+  const Array on_gpu({6});
+  // It works if the MPI itself accepts GPU memory.
+  const int error = MPI_Put(on_gpu.data(), 1, MPI_INT, 0, 0, 1, MPI_INT, window);
+  if (error != MPI_SUCCESS) {
     EXPECT_EQ(ClassOf(error), MPI_ERR_BUFFER);
     EXPECT_NE(TextOf(error).find("MPI_Put: this MPI cannot use GPU memory"), std::string::npos);
   }
   MPI_Win_fence(0, window);
-  EXPECT_EQ(*static_cast<int*>(base), 5);
+  EXPECT_EQ(*static_cast<int*>(base), error == MPI_SUCCESS ? 6 : 5);
   MPI_Win_free(&window);
 }
 

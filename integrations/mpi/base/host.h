@@ -38,7 +38,10 @@ void* RequireInHost(const char* symbol);
 // Whether the host accepts that backend's memory.
 bool HostKnows(peermap_backend backend);
 // Whether it has MPICH's stream extensions.
-inline bool HostHasStreams() { return FindInHost("PMPIX_Stream_create") != nullptr; }
+inline bool HostHasStreams() {
+  static const bool kHas = FindInHost("PMPIX_Stream_create") != nullptr;
+  return kHas;
+}
 
 MPI_Count BytesIn(const MPI_Status& status);
 void SetBytes(MPI_Status& status, MPI_Count bytes);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "integrations/mpi/base/handle_table.h"
+#include "integrations/mpi/buffers/plain_memory.h"
 
 namespace peermap::mpi {
 namespace {
@@ -40,6 +41,7 @@ void Enqueue(const Stream& stream, const Block& to, const Block& from) {
 }  // namespace
 
 std::optional<Device> GpuAt(int64_t address) {
+  if (IsInHeapOrStack(address)) return std::nullopt;
   const peermap_pointer_info info = Inspect(address);
   if (info.device.backend == PEERMAP_BACKEND_HOST) return std::nullopt;
   if (info.device.backend == PEERMAP_BACKEND_CUDA) MakeCopiesSynchronous(info);

@@ -30,10 +30,12 @@ std::optional<Arithmetic> FindArithmetic(MPI_Datatype type, MPI_Op op) {
   const bool is_complex =
       IsOneOf(type, {MPI_C_FLOAT_COMPLEX, MPI_C_DOUBLE_COMPLEX, MPI_COMPLEX, MPI_DOUBLE_COMPLEX});
   const bool is_real = IsOneOf(type, {MPI_FLOAT, MPI_DOUBLE, MPI_REAL, MPI_DOUBLE_PRECISION});
+  // The standard has no arithmetic on MPI_CHAR, but every host does.
   const bool is_signed =
-      IsOneOf(type, {MPI_INT, MPI_LONG, MPI_LONG_LONG, MPI_SHORT, MPI_SIGNED_CHAR, MPI_INT8_T,
-                     MPI_INT16_T, MPI_INT32_T, MPI_INT64_T, MPI_INTEGER});
+      IsOneOf(type, {MPI_INT, MPI_LONG, MPI_LONG_LONG, MPI_SHORT, MPI_SIGNED_CHAR, MPI_CHAR,
+                     MPI_INT8_T, MPI_INT16_T, MPI_INT32_T, MPI_INT64_T, MPI_INTEGER});
   const bool is_unsigned =
+      (type == MPI_BYTE && (op == MPI_BAND || op == MPI_BOR || op == MPI_BXOR)) ||
       IsOneOf(type, {MPI_UNSIGNED, MPI_UNSIGNED_LONG, MPI_UNSIGNED_LONG_LONG, MPI_UNSIGNED_SHORT,
                      MPI_UNSIGNED_CHAR, MPI_UINT8_T, MPI_UINT16_T, MPI_UINT32_T, MPI_UINT64_T});
   const std::optional<peermap_reduction> reduction = FindReduction(op, is_signed || is_unsigned);
