@@ -128,6 +128,20 @@ def test_after_an_attach_and_an_update(engine, client, tmp_path, kind):
     assert tokens(engine(folders[0], **TRAINED)) == new
 
 
+@pytest.mark.skipif(not REAL_GPU, reason="needs a real GPU")
+@pytest.mark.parametrize("load_format", ["peermap", "auto"])
+def test_an_update_is_refused_until_the_weights_are_awake(engine, checkpoints, load_format):
+    expected = ordinary(engine, checkpoints[1])
+    peer = engine(checkpoints[0], load_format=load_format, enable_sleep_mode=True, **TRAINED)
+    peer(lambda: here.llm.sleep(1))
+    with pytest.raises(RuntimeError, match="asleep"):
+        peer(lambda: update("Llama"))
+    peer(lambda: here.llm.wake_up(tags=["weights"]))
+    peer(lambda: update("Llama"))
+    peer(lambda: here.llm.wake_up())
+    assert tokens(peer) == expected
+
+
 def test_with_an_adapter(engine, checkpoints, tmp_path):
     module = "base_model.model.model.layers.0.self_attn.v_proj"
     factors = {

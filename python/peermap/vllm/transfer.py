@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
+from vllm.device_allocator import get_mem_allocator_instance
 from vllm.distributed.weight_transfer import base
 from vllm.model_executor.model_loader.base_loader import get_bound_model_loader
 
@@ -26,6 +27,12 @@ class _UpdateInfo(base.WeightTransferUpdateInfo):  # type: ignore[misc]
     id: str
     envelope: str
     timeout: float = 60
+
+
+def _has_sleeping_weights(model_config: Any) -> bool:
+    """vLLM has unmapped them, so a write would end the engine."""
+    pooled = model_config.enable_cumem_allocator and get_mem_allocator_instance().pointer_to_data
+    return bool(pooled) and any(one.is_asleep and one.tag == "weights" for one in pooled.values())
 
 
 class TransferEngine(base.WeightTransferEngine):  # type: ignore[misc]
@@ -69,6 +76,8 @@ class TransferEngine(base.WeightTransferEngine):  # type: ignore[misc]
         loader = get_bound_model_loader(self.model)
         if isinstance(loader, Loader) and loader.shared is not None:
             loader.shared.update(update.id, prepare, update.timeout)
+        elif _has_sleeping_weights(self.model_config):
+            raise RuntimeError("the weights are asleep; wake them before an update")
         else:
             prepare()()
 
