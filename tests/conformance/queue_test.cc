@@ -225,31 +225,34 @@ TEST_F(Queues, ADeadlockThroughAQueueThatIsSharedUnseenEnds) {
 // The send is posted second, so it makes the copy. It lies behind a wait for the receive's end.
 TEST_F(Queues, ATransferThatWasFailedInOneNeverWritesLater) {
   if (Backend() != PEERMAP_BACKEND_CUDA) GTEST_SKIP() << "only CUDA has this";
-  RunEnds(
-      [](Peer& other, End& end) {
-        const Memory in(kPage);
-        Put(in.data(), std::vector<uint32_t>{1});
-        const Timeline received = end.client.CreateTimeline();
-        other.Send(received.Export());
-        end.channel.Receive(in.data(), kPage, 0, end.stream);
-        received.Signal(end.stream, 1);
-        other.Sync();
-        EXPECT_REFUSED(PEER_LOST, QueuesVariable(), end.stream.Synchronize(kPatience));
-        other.Sync();
-        EXPECT_EQ(Get<uint32_t>(in.data(), 1)[0], 1);
-      },
-      [](Peer& other, End& end) {
-        const Memory out(kPage);
-        Put(out.data(), std::vector<uint32_t>{2});
-        const Stream second = MakeStream();
-        const Timeline received = end.client.OpenTimeline(other.Receive<Token>());
-        other.Sync();
-        received.Wait(second, 1);
-        end.channel.Send(out.data(), kPage, 0, end.stream);
-        Gpu().Synchronize();
-        other.Sync();
-      },
-      WithQueues(1), WithQueues(1));
+  // A large copy learns of the failure in another way than a small one.
+  for (const size_t size : {kPage, kChunk}) {
+    RunEnds(
+        [size](Peer& other, End& end) {
+          const Memory in(size);
+          Put(in.data(), std::vector<uint32_t>{1});
+          const Timeline received = end.client.CreateTimeline();
+          other.Send(received.Export());
+          end.channel.Receive(in.data(), size, 0, end.stream);
+          received.Signal(end.stream, 1);
+          other.Sync();
+          EXPECT_REFUSED(PEER_LOST, QueuesVariable(), end.stream.Synchronize(kPatience));
+          other.Sync();
+          EXPECT_EQ(Get<uint32_t>(in.data(), 1)[0], 1);
+        },
+        [size](Peer& other, End& end) {
+          const Memory out(size);
+          Put(out.data(), std::vector<uint32_t>{2});
+          const Stream second = MakeStream();
+          const Timeline received = end.client.OpenTimeline(other.Receive<Token>());
+          other.Sync();
+          received.Wait(second, 1);
+          end.channel.Send(out.data(), size, 0, end.stream);
+          Gpu().Synchronize();
+          other.Sync();
+        },
+        WithQueues(1), WithQueues(1));
+  }
 }
 
 // The receiver has a stream for seven started transfers. The eighth lies behind the first.

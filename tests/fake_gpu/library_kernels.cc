@@ -2,6 +2,7 @@
 // checks of access and alignment that a device would make.
 #include <cstring>
 
+#include "client/backend/kernels/guard_word.h"
 #include "client/backend/kernels/on_host.h"
 #include "tests/fake_gpu/access.h"
 
@@ -23,10 +24,12 @@ bool Exchange(const Stream& stream, Access access, uintptr_t address, size_t siz
   return true;
 }
 
-bool IsCalledOff(const Stream& stream, uintptr_t guard) {
-  if (guard == 0) return false;
-  const auto word = TranslateOrFault(stream, Engine::kKernel, Access::kRead, guard, sizeof guard);
-  return !word || std::atomic_ref(*reinterpret_cast<uint64_t*>(word->front().data.get())) != 0;
+bool IsCalledOff(const Stream& stream, const internal::GuardWord& guard) {
+  if (guard.address == 0) return false;
+  const auto word =
+      TranslateOrFault(stream, Engine::kKernel, Access::kRead, guard.address, sizeof(uint64_t));
+  return !word || guard.step == internal::GuardWord::Step::kRelay ||
+         std::atomic_ref(*reinterpret_cast<uint64_t*>(word->front().data.get())) != 0;
 }
 
 void RunReduction(const Stream& stream, const internal::Reduction& job, bool packed) {
@@ -65,7 +68,7 @@ void RunCopy(const Stream& stream, const internal::StridedCopy& copy) {
 }  // namespace
 
 Work LibraryKernel(std::string_view name, const Stream* stream, void** parameters) {
-  const uintptr_t guard = *static_cast<uintptr_t*>(parameters[1]);
+  const auto guard = *static_cast<internal::GuardWord*>(parameters[1]);
   if (name == "peermap_copy") {
     return [=, copy = *static_cast<internal::StridedCopy*>(parameters[0])](Lock& /*held*/) {
       if (!IsCalledOff(*stream, guard)) RunCopy(*stream, copy);

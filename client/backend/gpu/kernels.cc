@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "client/backend/gpu/parts.h"
+#include "client/backend/kernels/guard_word.h"
 #include "client/backend/kernels/on_host.h"
 
 namespace peermap::internal {
@@ -12,8 +13,10 @@ namespace {
 
 constexpr size_t kBlockThreads = 256;
 constexpr size_t kMostBlocks = 16384;
-// Each block reads a guard across the bus.
-constexpr size_t kMostGuardedBlocks = 512;
+// Relaying a guard takes as long as this many blocks take to read it.
+constexpr size_t kMostBlocksWithoutRelay = 4;
+// If another guard has displaced the relayed one, each block reads it across the bus after all.
+constexpr size_t kMostGuardedBlocks = 1024;
 constexpr size_t kPackBytes = 16;
 constexpr size_t kLargestUnsplit = 16 << 10;
 
@@ -49,11 +52,20 @@ bool Kernels::HasCopy(const DeviceContext& place) {
   return found != loaded_.end() && found->second != nullptr;
 }
 
-Status Kernels::Launch(void* kernel, size_t items, bool guarded, void* stream, void** parameters) {
+Status Kernels::Launch(void* kernel, void* stream, const void* job, size_t items, uintptr_t guard,
+                       bool packed) {
+  const auto launch = [&](size_t blocks, GuardWord::Step step) {
+    GuardWord word{guard, step};
+    std::array<void*, 3> parameters{const_cast<void*>(job), &word, &packed};
+    return gpu_.Check(gpu_->kernel_launch(kernel, blocks, kBlockThreads, stream, parameters.data()),
+                      "launch the library's kernel");
+  };
   const size_t blocks = std::clamp<size_t>((items + kBlockThreads - 1) / kBlockThreads, 1,
-                                           guarded ? kMostGuardedBlocks : kMostBlocks);
-  return gpu_.Check(gpu_->kernel_launch(kernel, blocks, kBlockThreads, stream, parameters),
-                    "launch the library's kernel");
+                                           guard != 0 ? kMostGuardedBlocks : kMostBlocks);
+  if (guard == 0 || blocks <= kMostBlocksWithoutRelay)
+    return launch(blocks, GuardWord::Step::kRead);
+  PEERMAP_TRY(launch(1, GuardWord::Step::kRelay));
+  return launch(blocks, GuardWord::Step::kReadRelayed);
 }
 
 Status Kernels::Copy(const DeviceContext& place, void* stream, StridedCopy copy, uintptr_t guard) {
@@ -63,9 +75,8 @@ Status Kernels::Copy(const DeviceContext& place, void* stream, StridedCopy copy,
   };
   PEERMAP_LET(void* kernel, Load(place, Module::kCopy));
   if (kernel != nullptr && reaches(copy.to) && reaches(copy.from)) {
-    const auto launch = [&](StridedCopy part) {
-      std::array<void*, 2> parameters{&part, &guard};
-      return Launch(kernel, part.size / part.Unit(), guard != 0, stream, parameters.data());
+    const auto launch = [&](const StridedCopy& part) {
+      return Launch(kernel, stream, &part, part.size / part.Unit(), guard);
     };
     // An odd size would make the kernel move all of a large copy in single bytes.
     StridedCopy bulk = copy;
@@ -94,11 +105,10 @@ Status Kernels::Copy(const DeviceContext& place, void* stream, StridedCopy copy,
 Status Kernels::Reduce(const DeviceContext& place, void* stream, const Reduction& job,
                        uintptr_t guard) {
   PEERMAP_LET(void* kernel, Load(place, ModuleOf(job.element)));
-  bool packed = std::ranges::all_of(std::span(job.arrays).first(job.sources + job.targets),
-                                    [](uintptr_t array) { return array % kPackBytes == 0; });
-  std::array<void*, 3> parameters{const_cast<Reduction*>(&job), &guard, &packed};
+  const bool packed = std::ranges::all_of(std::span(job.arrays).first(job.sources + job.targets),
+                                          [](uintptr_t array) { return array % kPackBytes == 0; });
   const size_t items = packed ? job.count * SizeOf(job.element) / kPackBytes : job.count;
-  return Launch(kernel, items, guard != 0, stream, parameters.data());
+  return Launch(kernel, stream, &job, items, guard, packed);
 }
 
 }  // namespace peermap::internal

@@ -26,7 +26,9 @@ class Kernels {
   Status Reduce(const DeviceContext& place, void* stream, const Reduction& job, uintptr_t guard);
 
  private:
-  Status Launch(void* kernel, size_t items, bool guarded, void* stream, void** parameters);
+  // `packed` is only for a reduction.
+  Status Launch(void* kernel, void* stream, const void* job, size_t items, uintptr_t guard,
+                bool packed = false);
 
   Gpu& gpu_;
   Mutex mutex_;

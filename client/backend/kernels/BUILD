@@ -6,6 +6,7 @@ cc_library(
     name = "on_host",
     srcs = ["on_host.cc"],
     hdrs = [
+        "guard_word.h",
         "on_host.h",
         "reduction.h",
         "shape.h",
@@ -19,6 +20,7 @@ cc_library(
 genrule(
     name = "ptx",
     srcs = [
+        "guard_word.h",
         "kernels.cu",
         "reduction.h",
         "shape.h",

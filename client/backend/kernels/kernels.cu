@@ -1,5 +1,6 @@
 // The library's kernels. Each is compiled into a module of its own, so that the driver translates
 // only those that a program uses. PEERMAP_ELEMENT selects a reduction's type.
+#include "client/backend/kernels/guard_word.h"
 #include "client/backend/kernels/reduction.h"
 #include "client/backend/kernels/shape.h"
 
@@ -8,16 +9,32 @@ using namespace peermap::internal;
 static uint64_t Thread() { return (uint64_t{blockIdx.x} * blockDim.x) + threadIdx.x; }
 static uint64_t Threads() { return uint64_t{gridDim.x} * blockDim.x; }
 
-// Whether the host has called the work off. The word is in host memory, so a block reads it once.
-static bool CalledOff(const volatile uint64_t* guard) {
-  return guard != nullptr && __syncthreads_or(threadIdx.x == 0 && *guard != 0) != 0;
+// Each is a guard's address, plus 1 if its word was set. Another guard may take its place.
+constexpr uint64_t kRelays = 61;
+__device__ uint64_t relays[kRelays];
+
+static bool IsSet(const GuardWord& guard) {
+  volatile uint64_t& relay = relays[guard.address / 8 % kRelays];
+  if (guard.step == GuardWord::Step::kReadRelayed) {
+    if (const uint64_t relayed = relay; relayed - guard.address < 2) return relayed != guard.address;
+  }
+  const bool set = *reinterpret_cast<const volatile uint64_t*>(guard.address) != 0;
+  if (guard.step == GuardWord::Step::kRelay) relay = guard.address + set;
+  return set;
+}
+
+// Whether this launch is to leave its work undone.
+static bool CalledOff(const GuardWord& guard) {
+  if (guard.address == 0) return false;
+  return __syncthreads_or(threadIdx.x == 0 && IsSet(guard)) != 0 ||
+         guard.step == GuardWord::Step::kRelay;
 }
 
 #ifdef PEERMAP_ELEMENT
 
 // `packed` says that every array is aligned to 16 bytes.
 extern "C" __global__ void peermap_reduce(const __grid_constant__ Reduction job,
-                                          const uint64_t* guard, bool packed) {
+                                          GuardWord guard, bool packed) {
   if (CalledOff(guard)) return;
 #define PEERMAP_RUN(name, ...)                                        \
   if constexpr (static_cast<int>(Element::name) == PEERMAP_ELEMENT) { \
@@ -29,7 +46,7 @@ extern "C" __global__ void peermap_reduce(const __grid_constant__ Reduction job,
 #else
 
 extern "C" __global__ void peermap_copy(const __grid_constant__ StridedCopy copy,
-                                        const uint64_t* guard) {
+                                        GuardWord guard) {
   if (CalledOff(guard)) return;
   const uint64_t unit = copy.Unit();
   for (uint64_t byte = Thread() * unit; byte < copy.size; byte += Threads() * unit) {
