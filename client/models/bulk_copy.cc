@@ -69,6 +69,7 @@ class Crew {
     Backend& backend = *copy_.device.backend;
     PEERMAP_LET(const DeviceContext place, backend.Resolve(copy_.device.ordinal));
     PEERMAP_LET(pinned_, Region::Create(errand_.client, threads * kPieceBytes));
+    PreferHugePages(pinned_->address(), threads * kPieceBytes);
     PEERMAP_LET(staging_, pinned_->At(backend, place));
     while (streams_.size() < threads) {
       PEERMAP_LET(streams_.emplace_back(), backend.CreateStream(place));

@@ -135,22 +135,30 @@ def _syncs(checkpoint: Checkpoint, backend: str, count: int) -> tuple[list[Sampl
         return times, (_settled_bytes(checkpoint) - before) / 2**20
 
 
+def _measure_restarts(checkpoint: Checkpoint, rounds: int) -> bool:
+    rows, peaks = _restarts(checkpoint, rounds)
+    print_table(f"{checkpoint.size / 2**30:.2f} GiB on {checkpoint.device}", rows)
+    missed = peaks and print_figure("the first engine's peak, times the default's", peaks, 1.02)
+    return bool(missed) or any(row.missed for row in rows)
+
+
+def _measure_syncs(checkpoint: Checkpoint, syncs: int) -> bool:
+    own, left = _syncs(checkpoint, "peermap", syncs)
+    print(f"a full sync: {statistics.median(map(sum, own)):.3g} s")
+    if checkpoint.device != "cuda":
+        return False
+    leaks = print_figure(f"MiB left after {syncs} syncs and a killed trainer", [left], 0)
+    built_in, its_left = _syncs(checkpoint, "ipc", syncs)
+    print(f"with vLLM's ipc: {its_left:.3g}")
+    row = Row("a full sync", own, "vLLM's ipc, packed", built_in, 1)
+    print_table("Updates", [row])
+    return leaks or row.missed
+
+
 def measure(checkpoint: Checkpoint, rounds: int, syncs: int) -> bool:
     """Returns whether a target was missed."""
     write(checkpoint)
-    rows, peaks = _restarts(checkpoint, rounds)
-    own, left = _syncs(checkpoint, "peermap", syncs)
-    missed = []
-    if checkpoint.device == "cuda":
-        built_in, its_left = _syncs(checkpoint, "ipc", syncs)
-        rows.append(Row("a full sync", own, "vLLM's ipc, packed", built_in, 1))
-        missed.append(print_figure("the first engine's peak, times the default's", peaks, 1.02))
-        missed.append(print_figure(f"MiB left after {syncs} syncs and a killed trainer", [left], 0))
-        print(f"with vLLM's ipc: {its_left:.3g}")
-    else:
-        print(f"a full sync: {statistics.median(map(sum, own)):.3g} s; vLLM's ipc needs a GPU")
-    print_table(f"{checkpoint.size / 2**30:.2f} GiB on {checkpoint.device}", rows)
-    return any(missed) or any(row.missed for row in rows)
+    return any([_measure_restarts(checkpoint, rounds), _measure_syncs(checkpoint, syncs)])
 
 
 def main() -> int:

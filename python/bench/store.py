@@ -11,7 +11,7 @@ import multiprocessing
 import sys
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, wait
 from typing import Any
 
 import torch
@@ -112,6 +112,10 @@ def _peak_share(checkpoint: Checkpoint) -> float:
     return peak_bytes(lambda: _load(checkpoint)) / checkpoint.size
 
 
+def _import_llama() -> None:
+    importlib.import_module("transformers.models.llama.modeling_llama")
+
+
 def _be_later_process(checkpoint: Checkpoint) -> tuple[float, float, list[float]]:
     """Its seconds, its new GPU memory as a share of the weights, and its answer."""
     on_gpu = checkpoint.device == "cuda"
@@ -144,7 +148,11 @@ def _guard_microseconds(device: str) -> float:
 
 def measure(checkpoint: Checkpoint, rounds: int) -> bool:
     """Returns whether a target was missed."""
-    expected, turns = write(checkpoint), range(rounds)
+    turns = range(rounds)
+    processes = [ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) for _ in turns]
+    importing = [process.submit(_import_llama) for process in processes]
+    expected = write(checkpoint)
+    wait(importing)
     inward, outward = zip(*(_pinned_copies(checkpoint) for _ in turns), strict=True)
     rows = _first_loads(checkpoint, rounds, inward)
     peaks = [_peak_share(checkpoint) for _ in turns if checkpoint.device == "cuda"]
@@ -157,8 +165,8 @@ def measure(checkpoint: Checkpoint, rounds: int) -> bool:
     print_table(f"{checkpoint.size / 2**30:.2f} GiB on {checkpoint.device}", rows)
 
     later = []
-    for _ in turns:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    for process in processes:
+        with process:
             later.append(process.submit(_be_later_process, checkpoint).result())
     seconds, added, answers = zip(*later, strict=True)
     if any(answer != expected for answer in answers):
