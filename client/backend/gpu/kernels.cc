@@ -16,7 +16,7 @@ constexpr size_t kMostBlocks = 16384;
 // Relaying a guard takes as long as this many blocks take to read it.
 constexpr size_t kMostBlocksWithoutRelay = 4;
 // If another guard has displaced the relayed one, each block reads it across the bus after all.
-constexpr size_t kMostGuardedBlocks = 1024;
+constexpr size_t kMostGuardedBlocks = 512;
 constexpr size_t kPackBytes = 16;
 constexpr size_t kLargestUnsplit = 16 << 10;
 

@@ -9,8 +9,9 @@ using namespace peermap::internal;
 static uint64_t Thread() { return (uint64_t{blockIdx.x} * blockDim.x) + threadIdx.x; }
 static uint64_t Threads() { return uint64_t{gridDim.x} * blockDim.x; }
 
-// Each is a guard's address, plus 1 if its word was set. Another guard may take its place.
-constexpr uint64_t kRelays = 61;
+// Each is a guard's address, plus 1 if its word was set. Another guard may take its place, which
+// is slow and so must be rare. The number is a prime, since the words lie at even distances.
+constexpr uint64_t kRelays = 4093;
 __device__ uint64_t relays[kRelays];
 
 static bool IsSet(const GuardWord& guard) {
@@ -45,10 +46,32 @@ extern "C" __global__ void peermap_reduce(const __grid_constant__ Reduction job,
 
 #else
 
+// A thread has several reads under way, since a guarded launch has too few threads to keep the
+// memory busy otherwise.
+static void CopyPacks(uint4* to, const uint4* from, uint64_t count) {
+  constexpr int kAtOnce = 4;
+  const uint64_t step = uint64_t{blockDim.x} * kAtOnce;
+  for (uint64_t first = (blockIdx.x * step) + threadIdx.x; first < count; first += gridDim.x * step) {
+    uint4 packs[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      if (const uint64_t index = first + (i * blockDim.x); index < count) packs[i] = from[index];
+    }
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      if (const uint64_t index = first + (i * blockDim.x); index < count) to[index] = packs[i];
+    }
+  }
+}
+
 extern "C" __global__ void peermap_copy(const __grid_constant__ StridedCopy copy,
                                         GuardWord guard) {
   if (CalledOff(guard)) return;
   const uint64_t unit = copy.Unit();
+  if (unit == 16 && copy.to.shape.contiguous() && copy.from.shape.contiguous()) {
+    return CopyPacks(reinterpret_cast<uint4*>(copy.to.AddressOf(0)),
+                     reinterpret_cast<const uint4*>(copy.from.AddressOf(0)), copy.size / unit);
+  }
   for (uint64_t byte = Thread() * unit; byte < copy.size; byte += Threads() * unit) {
     const uint64_t to = copy.to.AddressOf(byte);
     const uint64_t from = copy.from.AddressOf(byte);
