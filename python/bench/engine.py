@@ -15,6 +15,7 @@ import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -36,10 +37,18 @@ from .serving import Program, Server
 
 _PROMPT = list(range(10, 26))
 _PLUGIN = "--load-format=peermap"
+_PRELOADED = ("--load-format=ipc_cache", '--model-loader-extra-config={"fallback": false}')
 
 
-def _start(checkpoint: Checkpoint, *flags: str) -> tuple[Sample, int, list[int]]:
-    """The weights' share of one start, its peak GPU memory, and the engine's tokens."""
+@dataclass(frozen=True)
+class _Start:
+    loading: Sample
+    weights: Sample | None
+    peak_bytes: int
+    tokens: list[int]
+
+
+def _start(checkpoint: Checkpoint, *flags: str) -> _Start:
     _settled_bytes(checkpoint)
     with contextlib.ExitStack() as stack:
         server = Server(checkpoint.folder, *flags)
@@ -48,7 +57,8 @@ def _start(checkpoint: Checkpoint, *flags: str) -> tuple[Sample, int, list[int]]
             peak = peak_bytes(lambda: stack.enter_context(server))
         else:
             stack.enter_context(server)
-        return (0.0, server.loading_seconds), peak, server.generate(_PROMPT)
+        weights = None if flags == _PRELOADED else (0.0, server.weights_seconds)
+        return _Start((0.0, server.loading_seconds), weights, peak, server.generate(_PROMPT))
 
 
 def _restarts(checkpoint: Checkpoint, rounds: int) -> tuple[list[Row], list[float]]:
@@ -58,20 +68,24 @@ def _restarts(checkpoint: Checkpoint, rounds: int) -> tuple[list[Row], list[floa
         free_everything()
         plain, first = _start(checkpoint), _start(checkpoint, _PLUGIN)
         again = _start(checkpoint, _PLUGIN)
-        if not plain[2] == first[2] == again[2]:
+        if not plain.tokens == first.tokens == again.tokens:
             raise RuntimeError("the plug-in's engines generate other tokens than an ordinary one")
-        default.append(plain[0])
-        own.append(again[0])
-        if plain[1]:
-            peaks.append(first[1] / plain[1])
+        default.append(plain)
+        own.append(again)
+        if plain.peak_bytes:
+            peaks.append(first.peak_bytes / plain.peak_bytes)
     free_everything()
-    rows = [Row("a restart's weights", own, "the default loader", default, 10)]
+    weights, usual = ([one.weights for one in side if one.weights] for side in (own, default))
+    loading, whole = [one.loading for one in own], "  with building the layers"
+    rows = [
+        Row("a restart's weights", weights, "the default loader", usual, 10),
+        Row(whole, loading, "the default loader", [one.loading for one in default]),
+    ]
     if checkpoint.device == "cuda":
         helper = ["preload", f"--model={checkpoint.folder}", "--weight-cache-health-host=127.0.0.1"]
-        flags = "--load-format=ipc_cache", '--model-loader-extra-config={"fallback": false}'
         with Program(helper, "--weight-cache-health-port", {}):
-            preloaded = [_start(checkpoint, *flags)[0] for _ in range(rounds)]
-        rows.append(Row("a restart's weights", own, "vllm preload", preloaded, 1))
+            preloaded = [_start(checkpoint, *_PRELOADED).loading for _ in range(rounds)]
+        rows.append(Row(whole, loading, "vllm preload", preloaded, 1))
     return rows, peaks
 
 

@@ -103,3 +103,9 @@ class Server(Program):
         """vLLM's own figure, which includes building the model's layers."""
         (seconds,) = re.findall(r"Model loading took .* and ([\d.]+) seconds", self.log)
         return float(seconds)
+
+    @property
+    def weights_seconds(self) -> float:
+        """The part of that which goes into reading the weights, or into attaching them."""
+        figures = re.findall(r"(?:Loading weights took|generation \d+, in) ([\d.]+) sec", self.log)
+        return float(figures[-1])

@@ -3,6 +3,7 @@
 import dataclasses
 import gc
 import logging
+import time
 from typing import Any
 
 import torch
@@ -59,6 +60,7 @@ class Loader(DefaultModelLoader):  # type: ignore[misc]
         self._is_publishing = False
         self._computed: dict[str, torch.Tensor] = {}
         self._source = b""
+        self._building_seconds = 0.0
 
     def _find_files(self, model_config: Any) -> list[str]:
         found = self._prepare_weights(model_config.model, None, model_config.revision, True, None)
@@ -73,11 +75,14 @@ class Loader(DefaultModelLoader):  # type: ignore[misc]
         return size
 
     def create_model(self, vllm_config: Any, model_config: Any, prefix: str = "") -> Any:
-        if not self._is_publishing:
-            return super().create_model(vllm_config, model_config, prefix)
-        with _placing.for_each_new_parameter(_placing.make_publishable):
+        start = time.perf_counter()
+        if self._is_publishing:
+            with _placing.for_each_new_parameter(_placing.make_publishable):
+                model = super().create_model(vllm_config, model_config, prefix)
+            self._computed = _state.copy_computed_buffers(model)
+        else:
             model = super().create_model(vllm_config, model_config, prefix)
-        self._computed = _state.copy_computed_buffers(model)
+        self._building_seconds = time.perf_counter() - start
         return model
 
     def _build_on(self, state: Any, config: Any, device: torch.device) -> Any:
@@ -93,7 +98,7 @@ class Loader(DefaultModelLoader):  # type: ignore[misc]
 
     def _load_shared(self, config: Any, loaded: list[Any]) -> Any:
         """`loaded` gets the model if this process has read the checkpoint."""
-        load = super().load_model
+        load, start = super().load_model, time.perf_counter()
 
         def create() -> dict[str, Any]:
             if not loaded:
@@ -127,10 +132,11 @@ class Loader(DefaultModelLoader):  # type: ignore[misc]
         weights.copies = _state.private_copies(model, state)
         self.shared = SharedModel(model, config, weights)
         _logger.info(
-            "%s the weights as %s, generation %d",
+            "%s the weights as %s, generation %d, in %.3f seconds besides building the layers",
             "Published" if loaded else "Attached",
             name,
             state.attachment.info.generation,
+            time.perf_counter() - start - self._building_seconds,
         )
         return model
 
@@ -153,7 +159,8 @@ class Loader(DefaultModelLoader):  # type: ignore[misc]
                 if _native.holds(parameter.data_ptr()):
                     parameter.data = parameter.data.clone()
         self._is_publishing, self._computed = False, {}
-        gc.collect()
+        if loaded:
+            gc.collect()
         torch.cuda.empty_cache()
         bind_model_loader(model, self)
         return model
