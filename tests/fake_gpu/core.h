@@ -7,6 +7,8 @@
 //   FAKE_GPU_NO_PEER=1  No device can reach another's memory.
 //   FAKE_GPU_NO_VMM=1   No virtual memory management.
 //   FAKE_GPU_NO_POOLS=1 No exportable pools.
+//   FAKE_GPU_CLASHES=1  A legacy handle does not open while another that it overlaps is open. CUDA
+//                       refuses some such opens, but which ones is not known.
 //   FAKE_GPU_CONTEXT_MS How long making a context that is not the primary one takes. Default 0.
 //
 // Everything is thread-safe. Before Init, and in a child forked after it, every call gives
@@ -31,6 +33,7 @@ inline constexpr Code kNoDevice = 100;
 inline constexpr Code kInvalidDevice = 101;
 inline constexpr Code kInvalidContext = 201;
 inline constexpr Code kMapFailed = 205;
+inline constexpr Code kAlreadyMapped = 208;
 inline constexpr Code kPeerAccessUnsupported = 217;
 inline constexpr Code kOperatingSystem = 304;
 inline constexpr Code kInvalidHandle = 400;

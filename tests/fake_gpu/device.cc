@@ -84,6 +84,7 @@ Code Init(const Traits& traits) {
   gpu.hardware_queues = std::clamp(Setting(traits.queues_variable, traits.default_queues), 1, 32);
   gpu.context_milliseconds = Setting("FAKE_GPU_CONTEXT_MS", 0);
   gpu.has_peer_access = Setting("FAKE_GPU_NO_PEER", 0) <= 0;
+  gpu.opens_clash = Setting("FAKE_GPU_CLASHES", 0) > 0;
   gpu.has_vmm = Setting("FAKE_GPU_NO_VMM", 0) <= 0;
   gpu.has_exportable_pools = Setting("FAKE_GPU_NO_POOLS", 0) <= 0;
   for (int device = 0; CheckDevice(device) == kOk; ++device) {

@@ -207,6 +207,13 @@ Code LegacyOpen(uintptr_t* base, const Handle& handle, bool enable_peer_access) 
   FAKE_GPU_TRY(MapOpened(&mapping, std::move(block), device, *context));
   *base = mapping->base + named.offset;
   const size_t size = std::min(named.size, mapping->size - named.offset);
+  const auto clashes = [&](const auto& known) {
+    const Allocation& open = known.second;
+    return open.base < *base + size && *base < open.base + open.size &&
+           (open.base != *base || open.size != size);
+  };
+  if (Gpu().opens_clash && std::ranges::any_of(mapping->allocations, clashes))
+    return kAlreadyMapped;
   if (const auto open = mapping->allocations.find(*base); open != mapping->allocations.end()) {
     ++open->second.opens;
     open->second.size = std::max(open->second.size, size);

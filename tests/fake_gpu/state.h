@@ -154,6 +154,7 @@ struct State {
   int context_milliseconds = 0;
   bool has_peer_access = true;
   bool has_vmm = true;
+  bool opens_clash = false;
   bool has_exportable_pools = true;
   uint64_t last_id = 0;
 

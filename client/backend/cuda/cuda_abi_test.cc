@@ -139,6 +139,7 @@ static_assert(kDriverNotInitialized == CUDA_ERROR_NOT_INITIALIZED);
 static_assert(kDriverNoDevice == CUDA_ERROR_NO_DEVICE);
 static_assert(kDriverInvalidContext == CUDA_ERROR_INVALID_CONTEXT);
 static_assert(kDriverMapFailed == CUDA_ERROR_MAP_FAILED);
+static_assert(kDriverAlreadyMapped == CUDA_ERROR_ALREADY_MAPPED);
 static_assert(kDriverOperatingSystem == CUDA_ERROR_OPERATING_SYSTEM);
 static_assert(kDriverIllegalAddress == CUDA_ERROR_ILLEGAL_ADDRESS);
 static_assert(kDriverLaunchFailed == CUDA_ERROR_LAUNCH_FAILED);

@@ -22,6 +22,7 @@ inline constexpr DriverCode kDriverInvalidDevice = 101;
 inline constexpr DriverCode kDriverInvalidContext = 201;
 inline constexpr DriverCode kDriverInvalidHandle = 400;
 inline constexpr DriverCode kDriverMapFailed = 205;
+inline constexpr DriverCode kDriverAlreadyMapped = 208;
 inline constexpr DriverCode kDriverNoPeerAccess = 217;
 inline constexpr DriverCode kDriverOperatingSystem = 304;
 inline constexpr DriverCode kDriverNotReady = 600;

@@ -47,6 +47,8 @@ class LegacyImported final : public Imported {
     }
   }
 
+  bool WasCrowdedOut() const override { return crowded_out_; }
+
   std::optional<DeviceContext> BlockedPlace() const override {
     const auto found = FirstLiving();
     return found != opened_.end() ? std::optional(found->place) : std::nullopt;
@@ -65,6 +67,7 @@ class LegacyImported final : public Imported {
 
   Result<Placement> Map(const DeviceContext& place, bool /*read_only*/,
                         const Descriptor& /*descriptor*/) override {
+    crowded_out_ = false;
     PEERMAP_TRY(gpu_.CheckPeerAccess(place, device_));
     for (const Opened& opened : opened_) {
       if (opened.place.id == place.id ||
@@ -79,7 +82,13 @@ class LegacyImported final : public Imported {
     opened_.reserve(opened_.size() + 1);
     const Gpu::Scope scope(gpu_, place.context);
     uintptr_t base = 0;
-    const Status status = gpu_.Check(gpu_->legacy_open(&base, handle_), "open its handle");
+    const DriverCode code = gpu_->legacy_open(&base, handle_);
+    const Status status = gpu_.Check(code, "open its handle");
+    crowded_out_ = code == kDriverAlreadyMapped;
+    if (crowded_out_) {
+      return Fail(status.code(), status.message(),
+                  "; close this process's views of the memory that its owner has freed");
+    }
     if (status.code() == Code::kUnsupported || device_ == kHiddenDevice) PEERMAP_TRY(status);
     if (!status.ok()) return Fail(status.code(), status.message(), "; has its owner freed it?");
     opened_.push_back({place, base});
@@ -101,6 +110,7 @@ class LegacyImported final : public Imported {
   IpcHandle handle_;
   int device_;
   std::vector<Opened> opened_;
+  bool crowded_out_ = false;
 };
 
 }  // namespace

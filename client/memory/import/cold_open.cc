@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "client/memory/import/crowding.h"
+
 namespace peermap::internal {
 namespace {
 
@@ -243,7 +245,8 @@ Status Importer::ColdOpen::Map(Mapping& mapping, const Descriptor& descriptor) {
       IsOwn(mapping) && NamesNoDevice() && current == 0
           ? unplaced
           : places_.at(static_cast<size_t>(mapping.object.backend)).value_or(unplaced);
-  const Result<Placement> placement = mapping.imported->Map(place, request_.read_only, descriptor);
+  const Result<Placement> placement =
+      MapAndMakeRoom(mapping, place, request_.read_only, descriptor, deadline_);
   const bool hidden = mapping.device == kHiddenDevice;
   PEERMAP_TRY(hidden && backend != nullptr
                   ? ExplainHidden(*backend, mapping.object.device_uuid, placement.status())
