@@ -43,7 +43,7 @@ def expected(checkpoints):
 
 @pytest.fixture(scope="module")
 def _running(checkpoints):
-    with Server(checkpoints[0], *PLUGIN) as started:
+    with Server(checkpoints[0], *PLUGIN, "--max-num-seqs=1") as started:
         yield started
     client = peermap.torch.default_client()
     for info in client.list_names():
@@ -64,17 +64,14 @@ def is_paused(server):
 def test_no_request_sees_both_old_and_new_weights(server, expected):
     from vllm.distributed.weight_transfer import HTTPVLLMWeightSyncClient
 
-    def is_running():
-        metrics = _server._opener.open(f"{server.url}/metrics").read().decode()
-        return re.search(r"^vllm:num_requests_running.* 1.0$", metrics, re.MULTILINE)
-
     new, old = weights(1), server.generate(PROMPT[:5], LONG)
     assert server.generate(PROMPT) != expected
     with ThreadPoolExecutor() as pool:
-        running = pool.submit(server.generate, PROMPT[:5], LONG)
-        eventually(is_running)
+        # One runs, and the others wait as preempted ones would.
+        requests = [pool.submit(server.generate, PROMPT[:5], LONG) for _ in range(3)]
+        eventually(lambda: _server.count_waiting(server.url) == 2)
         send_weights(new, HTTPVLLMWeightSyncClient(server.url))
-        assert running.result() == old
+        assert [one.result() for one in requests] == [old] * 3
     assert server.generate(PROMPT) == expected
 
 

@@ -11,6 +11,8 @@ from typing import Any, Protocol
 
 from peermap.vllm import _server
 
+_MOST_FRUITLESS_PAUSES = 5
+
 
 class Engine(Protocol):
     def start_weight_update(self) -> None: ...
@@ -36,7 +38,20 @@ class _Served:
                 text=True,
                 start_new_session=True,
             )
-            _server.call(self._url, "pause?mode=wait&clear_cache=true")
+            self._finish_requests()
+
+    def _finish_requests(self) -> None:
+        """A pause finishes only the running ones, and a preempted one has tokens already."""
+        fewest, tries = sys.maxsize, 0
+        while True:
+            _server.call(self._url, "pause?mode=wait&clear_cache=false")
+            waiting = _server.count_waiting(self._url)
+            fewest, tries = (waiting, 0) if waiting < fewest else (fewest, tries + 1)
+            if waiting == 0 or tries == _MOST_FRUITLESS_PAUSES:
+                break
+            # This admits the next ones, and also the few that arrive before the pause.
+            _server.call(self._url, "resume")
+        _server.call(self._url, "pause?mode=abort&clear_cache=true")
 
     def start_weight_update(self) -> None:
         _server.call(self._url, "start_weight_update")

@@ -71,7 +71,7 @@ def send_weights(
     """Gives engines on this node new weights, named as in a checkpoint, and waits for them.
 
     An engine is the URL of a server, a `vllm.LLM`, or vLLM's client for either. A server finishes
-    its running requests first. Any other object with vLLM's calls for updates needs `paused`, by
+    its requests first. Any other object with vLLM's calls for updates needs `paused`, by
     which you promise that it runs no request and has an empty prefix cache.
 
     With a sharded model, as under FSDP2, every rank calls this and one of them passes the engines.

@@ -6,6 +6,7 @@ is killed leaves no server paused. It imports nothing of peermap, and so starts 
 
 import contextlib
 import json
+import re
 import sys
 import urllib.error
 import urllib.request
@@ -17,13 +18,13 @@ _MOST_SECONDS = 600
 _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def call(url: str, path: str, body: object = None, method: str = "POST") -> Any:
+def _fetch(url: str, path: str, body: object, method: str) -> bytes:
     data = None if body is None else json.dumps(body).encode()
     headers = {"Content-Type": "application/json"}
     request = urllib.request.Request(f"{url}/{path}", data, headers, method=method)
     try:
         with _opener.open(request, timeout=_MOST_SECONDS) as reply:
-            return json.load(reply)
+            return bytes(reply.read())
     except urllib.error.HTTPError as error:
         cause = error.read().decode(errors="replace")
         if error.code == 404:
@@ -31,6 +32,17 @@ def call(url: str, path: str, body: object = None, method: str = "POST") -> Any:
         raise RuntimeError(f"{request.full_url} has failed: {cause}") from None
     except OSError as error:
         raise ConnectionError(f"{request.full_url} does not answer: {error}") from None
+
+
+def call(url: str, path: str, body: object = None, method: str = "POST") -> Any:
+    return json.loads(_fetch(url, path, body, method))
+
+
+def count_waiting(url: str) -> int:
+    """The requests that are queued or preempted, or 0 if the server keeps no statistics."""
+    metrics = _fetch(url, "metrics", None, "GET")
+    counts = re.findall(rb"^vllm:num_requests_waiting\{.* (\S+)$", metrics, re.MULTILINE)
+    return int(sum(map(float, counts)))
 
 
 def _resume_at_end_of_input(url: str) -> None:
