@@ -31,7 +31,7 @@ class Crew {
   Crew(const Crew&) = delete;
   Crew& operator=(const Crew&) = delete;
   ~Crew() {
-    next_ = runs_;
+    stopped_ = true;
     for (std::thread& thread : threads_) thread.join();
   }
 
@@ -79,11 +79,11 @@ class Crew {
 
   void Work(size_t thread) {
     Status status;
-    for (size_t run = 0; status.ok() && (run = next_++) < runs_;) {
+    for (size_t run = 0; status.ok() && !stopped_ && (run = next_++) < runs_;) {
       const size_t start = run * run_bytes_;
       const size_t end = std::min(start + run_bytes_, copy_.size);
       if (fresh_ != 0) PreferHugePages(fresh_ + start, end - start);
-      for (size_t offset = start; status.ok() && offset < end; offset += kPieceBytes) {
+      for (size_t offset = start; status.ok() && !stopped_ && offset < end; offset += kPieceBytes) {
         status = Move(thread, offset, std::min(kPieceBytes, end - offset));
       }
       done_ += end - start;
@@ -117,6 +117,7 @@ class Crew {
   Location staging_;
   std::vector<std::unique_ptr<Stream>> streams_;
   std::vector<std::thread> threads_;
+  std::atomic<bool> stopped_ = false;
   std::atomic<size_t> next_ = 0;
   std::atomic<uint64_t> done_ = 0;
 
