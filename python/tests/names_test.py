@@ -96,6 +96,22 @@ def test_a_sleep_or_an_update_waits_for_the_queued_work_of_a_dropped_reader(
     peer(lambda: sleep_or_update(change, name, PATIENCE))
 
 
+@pytest.mark.parametrize("change", ["sleep", "update"])
+def test_nor_does_a_dropped_reader_hold_up_the_thread_that_makes_the_progress(
+    spawn, peer, name, change
+):
+    peer(lambda: here.client.publish_dict(name, {"w": filled(here.client, b"data")}, copy=True))
+
+    def drop_and_change():
+        peermap.take_progress()
+        stream = peermap.Stream(DEVICE)
+        with here.client.attach(name, device=DEVICE) as attachment:
+            attachment.tensors()["w"].record_stream(stream)
+        sleep_or_update(change, name, PATIENCE / 2)
+
+    spawn()(drop_and_change)
+
+
 def test_tensors_stay_where_they_can_and_are_copied_where_they_must(client, name):
     own, plain = filled(client, b"own!"), bytearray(b"plain")
     with refused("UNSUPPORTED", "'plain'.*allow a copy"):

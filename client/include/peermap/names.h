@@ -214,8 +214,8 @@ PEERMAP_API peermap_status peermap_attachment_set_guarded(peermap_attachment att
 
 /* For a thread that works on behalf of another thread's guard: succeed at once if any is open. */
 #define PEERMAP_GUARD_JOIN 64u
-/* For work that goes on without the calling thread. The guard is not that thread's, which then
- * waits for an update as any other does, and may begin one. */
+/* For work that goes on without the calling thread. The guard belongs to no thread, so the
+ * caller may begin an update, and its later guards wait for one. */
 #define PEERMAP_GUARD_DETACHED 128u
 
 /* Waits while an update is waiting or under way, unless the thread has begun that update or already

@@ -17,8 +17,10 @@ std::shared_ptr<const void> Ending(End end) {
 }
 
 // An attachment that the program has dropped lasts until its queued work has ended. An update or a
-// sleep would be refused meanwhile. With a guard, they wait for that work.
+// sleep would be refused meanwhile. With a guard, they wait for that work. `streams` is empty if
+// they are not all of the work.
 std::shared_ptr<const void> UnderGuard(peermap_attachment attachment,
+                                       const std::vector<StreamRef>& streams,
                                        std::shared_ptr<const void> kept) {
   peermap_guard guard{};
   const uint32_t flags = PEERMAP_GUARD_JOIN | PEERMAP_GUARD_DETACHED;
@@ -26,6 +28,15 @@ std::shared_ptr<const void> UnderGuard(peermap_attachment attachment,
     return kept;
   }
   Unlocked([&] { return peermap_attachment_set_guarded(attachment, 1, 0); });
+  // `kept` goes in a callback, and none runs while a thread that makes the progress is waiting.
+  std::vector<peermap_stream> plain;
+  for (const StreamRef& one : streams) {
+    if (one.Reachable().thread == one.thread) plain.push_back(one.stream);
+  }
+  const auto release = [&] { return peermap_guard_release(guard, plain.data(), plain.size()); };
+  if (!plain.empty() && plain.size() == streams.size() && Unlocked(release) == PEERMAP_OK) {
+    return kept;
+  }
   return Ending([guard, kept = std::move(kept)] { peermap_guard_release(guard, nullptr, 0); });
 }
 
@@ -84,7 +95,7 @@ void MemoryRef::End() {
   if (latest_) kept = Ending([kept, also = std::move(latest_->memory_)] {});
   if (kind_ == Kind::kAttachment && !guarded_ &&
       (fence_ || !streams_.empty() || !followed_.empty())) {
-    kept = UnderGuard(attachment_, std::move(kept));
+    kept = UnderGuard(attachment_, fence_ ? std::vector<StreamRef>() : Streams(), std::move(kept));
   }
   if (fence_) AddPollTask([kept, ended = fence_()] { return nb::cast<bool>(ended()); });
   bool counts = kind_ == Kind::kView && !followed_.empty();
