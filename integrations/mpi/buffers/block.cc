@@ -1,6 +1,7 @@
 #include "integrations/mpi/buffers/block.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 namespace peermap::mpi {
@@ -74,6 +75,13 @@ void AppendFirstBytes(Blocks& blocks, const Blocks& part, int64_t start, size_t 
     if (taken % row_bytes != 0) Append(blocks, {next, Contiguous(taken % row_bytes)});
     size -= taken;
   }
+}
+
+void CopyOnHost(const Block& block, int64_t to_shift, int64_t from_shift) {
+  block.ForEachRow([&](int64_t row, size_t size) {
+    std::memcpy(reinterpret_cast<void*>(row + to_shift), reinterpret_cast<void*>(row + from_shift),
+                size);
+  });
 }
 
 }  // namespace peermap::mpi

@@ -43,6 +43,10 @@ inline Block BlockAt(const void* data, size_t size) {
   return {reinterpret_cast<int64_t>(data), Contiguous(size)};
 }
 
+// Copies the block's bytes from `from_shift` bytes after it to `to_shift` bytes after it. Both
+// places lie in host memory.
+void CopyOnHost(const Block& block, int64_t to_shift, int64_t from_shift);
+
 using Blocks = std::vector<Block>;
 
 // These add bytes to the end of `blocks`, in as few blocks as they can.

@@ -1,7 +1,6 @@
 #include "integrations/mpi/buffers/crowds.h"
 
 #include <algorithm>
-#include <cstring>
 #include <span>
 
 #include "integrations/mpi/buffers/gpu.h"
@@ -69,11 +68,8 @@ Blocks DownloadCrowds(Device device, Blocks blocks, int64_t shift) {
     Copies copies;
     copies.Add(device, BlockAt(read.data(), read.size()), crowd.hull);
     copies.Wait();
-    for (const Block& member : crowd.members) {
-      member.ForEachRow([&](int64_t row, size_t size) {
-        std::memcpy(reinterpret_cast<void*>(row + shift), &read[row - crowd.hull.start], size);
-      });
-    }
+    const int64_t to_read = reinterpret_cast<int64_t>(read.data()) - crowd.hull.start;
+    for (const Block& member : crowd.members) CopyOnHost(member, shift, to_read);
   }
   return rest;
 }

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <atomic>
 #include <bit>
 #include <fstream>
@@ -38,7 +39,9 @@ Stack FindStack() {
   size_t size = 0;
   pthread_attr_getstack(&attributes, &lowest, &size);
   pthread_attr_destroy(&attributes);
-  return {std::bit_cast<uintptr_t>(lowest), size};
+  // Without a limit, the main thread's stack is said to reach down to the next mapping.
+  const size_t sure = std::min(size, size_t{64} << 20);
+  return {std::bit_cast<uintptr_t>(lowest) + size - sure, sure};
 }
 
 }  // namespace

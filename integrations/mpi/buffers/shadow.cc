@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "integrations/mpi/buffers/crowds.h"
 #include "integrations/mpi/buffers/gpu.h"
@@ -76,9 +75,7 @@ void Shadow::Copy(std::span<const Elements> pieces, size_t bytes, bool down) con
       copies.Add(*gpu_, to, from);
       continue;
     }
-    to.ForEachRow([&](int64_t row, size_t size) {
-      std::memcpy(reinterpret_cast<void*>(row), (from + (row - to.start)).data(), size);
-    });
+    CopyOnHost(block, to.start - block.start, from.start - block.start);
   }
   copies.Wait();
 }
