@@ -48,9 +48,37 @@ TEST_F(Crowding, TheCallersOwnViewOfFreedMemoryGivesAnErrorThatSaysSo) {
     View freed = client.Open(Next(rank.peer(0)));
     rank.peer(0).Sync();
     const Token token = Next(rank.peer(0));
-    EXPECT_REFUSED(DRIVER_ERROR, "close this process's views", client.Open(token));
+    EXPECT_REFUSED(TIMEOUT, "still mapped here", client.Open(token, {.timeout = kMoment}));
+    // As Python waits, in slices.
+    std::string error;
+    EXPECT_EVENTUALLY([&] {
+      try {
+        client.Open(token, {.timeout = std::chrono::milliseconds(100)});
+      } catch (const Error& failure) {
+        error = failure.what();
+        return failure.code() == PEERMAP_DRIVER_ERROR;
+      }
+      return false;
+    }());
+    EXPECT_NE(error.find("close this process's views"), std::string::npos);
     freed.Close();
     EXPECT_TRUE(Holds(client.Open(token), 2 * kSmallest));
+    rank.peer(0).Sync();
+    rank.peer(0).Send(false);
+  };
+  RunRanks({{ServeGrowingMemory}, {importer, WithClashes()}});
+}
+
+TEST_F(Crowding, AViewThatClosesBehindAStreamIsAwaitedAlthoughTheCallerMakesTheProgress) {
+  const auto importer = [](Rank& rank) {
+    TakeProgress();
+    const Client client = Attach();
+    const Stream stream = MakeStream();
+    View freed = client.Open(Next(rank.peer(0)));
+    Gpu().LaunchDelay(stream.native(), std::chrono::milliseconds(300));
+    freed.CloseAfter(stream);
+    rank.peer(0).Sync();
+    EXPECT_TRUE(Holds(client.Open(Next(rank.peer(0)), {.timeout = kPatience}), 2 * kSmallest));
     rank.peer(0).Sync();
     rank.peer(0).Send(false);
   };

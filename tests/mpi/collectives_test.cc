@@ -121,6 +121,17 @@ TEST(Collectives, Reductions) {
   }
 }
 
+TEST(Collectives, BuffersThatAreFreedAndMadeLargerEachTime) {
+  const Array neighbour({0});
+  for (int count = 1; count < 2000; count *= 3) {
+    const size_t words = static_cast<size_t>(count) * Size();
+    const Array out(Words(words, 7));
+    const Array in(Words(words, 0));
+    MPI_Alltoall(out.data(), count, MPI_INT, in.data(), count, MPI_INT, MPI_COMM_WORLD);
+    EXPECT_EQ(in.Read(), Words(words, 7));
+  }
+}
+
 TEST(Collectives, RealAndComplexSums) {
   const auto sum = [](auto one, MPI_Datatype type, int count) {
     const std::array reals{one, one * 2};

@@ -56,6 +56,12 @@ def test_the_bytes_stay_on_the_gpu_and_the_daemon_knows_the_ranks(mpi):
 
 
 @only("mpich")
+def test_collectives_outlast_a_driver_that_refuses_overlapping_handles(mpi):
+    traffic = mpi.passes("Collectives.BuffersThatAreFreed*", FAKE_GPU_CLASHES="1").traffic(0)
+    assert traffic["staged_calls"] == 0 < traffic["own_collectives"]
+
+
+@only("mpich")
 def test_a_preloaded_layer_starts_a_daemon(mpi):
     layer = str(mpi.tree / "lib/libpeermap_mpi.so")
     job = mpi.passes("Once.*", layer=False, LD_PRELOAD=layer)

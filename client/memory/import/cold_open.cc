@@ -56,7 +56,8 @@ Result<int> LocateDevice(Backend& backend, const Uuid& device) {
 }
 
 Status ExplainHidden(Backend& backend, const Uuid& device, const Status& failure) {
-  if (failure.ok() || failure.code() == Code::kExhausted) return failure;
+  const Code code = failure.code();
+  if (failure.ok() || code == Code::kExhausted || code == Code::kTimeout) return failure;
   return backend.FindDevice(device).status().While(failure.message());
 }
 

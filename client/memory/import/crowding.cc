@@ -11,8 +11,9 @@ namespace {
 
 // Closes wait for queued work, which in turn may be waiting for the caller.
 constexpr auto kLongestWaitForRoom = std::chrono::seconds(60);
-// Another thread may be about to close its view. The caller's own would stay open for good.
-constexpr auto kPatienceWithViews = std::chrono::seconds(1);
+// The application may be about to close its view, as Python does behind a stream. Or it never will.
+constexpr auto kPatienceWithViews = std::chrono::seconds(5);
+constexpr auto kFlushSlice = std::chrono::milliseconds(20);
 constexpr auto kRoomPoll = std::chrono::milliseconds(2);
 
 // The owner may not have noticed all of its frees yet, so its live idle mappings go too. Returns
@@ -35,17 +36,22 @@ Result<Placement> MapAndMakeRoom(Mapping& mapping, const DeviceContext& place, b
   Result<Placement> placement = imported.Map(place, read_only, descriptor);
   if (!imported.WasCrowdedOut()) return placement;
   deadline = std::min(deadline, Deadline::In(kLongestWaitForRoom));
-  const Deadline patience = std::min(deadline, Deadline::In(kPatienceWithViews));
+  if (mapping.crowded_until.never()) mapping.crowded_until = Deadline::In(kPatienceWithViews);
+  const std::shared_ptr<void> hurrying = PerProcess<Closer>().Hurry();
   while (true) {
     const bool awaits_work = DropIdleOf(OwnerOf(mapping.id));
-    const bool flushed = PerProcess<Closer>().Flush(deadline);
+    // A flush waits for more than is in the way, so the driver is asked again meanwhile.
+    const bool flushed = PerProcess<Closer>().Flush(std::min(deadline, Deadline::In(kFlushSlice)));
     placement = imported.Map(place, read_only, descriptor);
-    if (!imported.WasCrowdedOut()) return placement;
-    if (!flushed || (awaits_work && deadline.passed())) {
-      return Fail(Code::kTimeout, "what lay at its address before is still being closed, which ",
-                  "waits for this process's queued GPU work");
+    if (!imported.WasCrowdedOut() || (flushed && !awaits_work && mapping.crowded_until.passed())) {
+      mapping.crowded_until = Deadline::Never();
+      return placement;
     }
-    if (!awaits_work && patience.passed()) return placement;
+    if (deadline.passed()) {
+      return Fail(Code::kTimeout, "memory that its owner has freed is still mapped here, by a ",
+                  "view or for this process's queued GPU work");
+    }
+    Background().Help();
     std::this_thread::sleep_for(kRoomPoll);
   }
 }
