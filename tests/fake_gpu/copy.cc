@@ -1,6 +1,7 @@
 // Copies between any two kinds of memory.
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 
 #include "tests/fake_gpu/access.h"
 #include "tests/fake_gpu/state.h"
@@ -21,11 +22,17 @@ Code CheckRange(const Context& context, Engine engine, Access need, uintptr_t ad
   if (IsPageable(address)) return address != 0 ? kOk : kInvalidValue;
   Mapping* mapping = nullptr;
   const Allocation* allocation = FindAllocation(address, &mapping);
-  if (allocation == nullptr) return kInvalidValue;
-  if (mapping->kind == MemoryKind::kVmm) {
+  if (allocation != nullptr && mapping->kind == MemoryKind::kVmm) {
     return Translate(context, engine, need, address, size) ? kOk : kInvalidValue;
   }
-  return size <= allocation->base + allocation->size - address ? kOk : kInvalidValue;
+  const auto covers = [&](const Allocation& one) {
+    return address - one.base < one.size && size <= one.base + one.size - address;
+  };
+  if (allocation != nullptr && covers(*allocation)) return kOk;
+  // An opened allocation can overlap one that its owner has freed.
+  const bool overlapped = mapping != nullptr && mapping->imported &&
+                          std::ranges::any_of(std::views::values(mapping->allocations), covers);
+  return overlapped ? kOk : kInvalidValue;
 }
 
 void CopyPieces(const Pieces& to, const Pieces& from) {

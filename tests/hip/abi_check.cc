@@ -110,6 +110,7 @@ static_assert(kDriverNoPeerAccess == hipErrorPeerAccessUnsupported);
 static_assert(kDriverPeerAlreadyEnabled == hipErrorPeerAccessAlreadyEnabled);
 static_assert(kDriverInvalidContext == hipErrorInvalidContext);
 static_assert(kDriverMapFailed == hipErrorMapFailed);
+static_assert(kDriverAlreadyMapped == hipErrorAlreadyMapped);
 static_assert(kDriverOperatingSystem == hipErrorOperatingSystem);
 static_assert(kDriverIllegalAddress == hipErrorIllegalAddress);
 static_assert(kDriverLaunchFailed == hipErrorLaunchFailure);
