@@ -233,12 +233,6 @@ Status Importer::ColdOpen::MapAll() {
 }
 
 Status Importer::ColdOpen::Map(Mapping& mapping, const Descriptor& descriptor) {
-  if (mapping.imported->Clashes()) {
-    PerProcess<MappingCache>().Drop([](const Mapping& cached) { return !cached.Lives(); });
-    if (!Background().Flush(deadline_)) {
-      return Fail(Code::kTimeout, "what lay at its address before is still being closed");
-    }
-  }
   Backend* backend = PerProcess<Backends>().Loaded(mapping.object.backend);
   const uint64_t current = backend != nullptr && NamesNoDevice() ? backend->CurrentPlaceId() : 0;
   const DeviceContext unplaced{.id = kOwnPlace};

@@ -33,6 +33,12 @@ bool DropIdleOf(ClientId owner) {
 Result<Placement> MapAndMakeRoom(Mapping& mapping, const DeviceContext& place, bool read_only,
                                  const Descriptor& descriptor, Deadline deadline) {
   Imported& imported = *mapping.imported;
+  if (imported.Clashes()) {
+    PerProcess<MappingCache>().Drop([](const Mapping& cached) { return !cached.Lives(); });
+    if (!Background().Flush(deadline)) {
+      return Fail(Code::kTimeout, "what lay at its address before is still being closed");
+    }
+  }
   Result<Placement> placement = imported.Map(place, read_only, descriptor);
   if (!imported.WasCrowdedOut()) return placement;
   deadline = std::min(deadline, Deadline::In(kLongestWaitForRoom));

@@ -1,4 +1,4 @@
-// CUDA can refuse a legacy handle while memory that its owner has freed is still mapped here. The
+// The driver can refuse a handle while memory that its owner has freed is still mapped here. The
 // cache, a finished transfer and the Closer's queue all keep such mappings for a while.
 #ifndef PEERMAP_CLIENT_MEMORY_IMPORT_CROWDING_H_
 #define PEERMAP_CLIENT_MEMORY_IMPORT_CROWDING_H_
@@ -7,7 +7,8 @@
 
 namespace peermap::internal {
 
-// Maps the object, and closes what is in its way if the driver demands that.
+// Maps the object, and closes what is in its way. For a pool's memory that is known beforehand, and
+// for legacy memory only from the driver's refusal.
 Result<Placement> MapAndMakeRoom(Mapping& mapping, const DeviceContext& place, bool read_only,
                                  const Descriptor& descriptor, Deadline deadline);
 
