@@ -31,8 +31,10 @@ class _UpdateInfo(base.WeightTransferUpdateInfo):  # type: ignore[misc]
 
 def _has_sleeping_weights(model_config: Any) -> bool:
     """vLLM has unmapped them, so a write would end the engine."""
-    pooled = model_config.enable_cumem_allocator and get_mem_allocator_instance().pointer_to_data
-    return bool(pooled) and any(one.is_asleep and one.tag == "weights" for one in pooled.values())
+    if not model_config.enable_cumem_allocator:
+        return False
+    allocations = get_mem_allocator_instance().pointer_to_data.values()
+    return any(one.is_asleep and one.tag == "weights" for one in allocations)
 
 
 class TransferEngine(base.WeightTransferEngine):  # type: ignore[misc]
