@@ -1,4 +1,5 @@
 // Every collective must leave GPU buffers as the MPI itself leaves host buffers.
+#include <cstdlib>
 #include <cstring>
 #include <functional>
 
@@ -261,14 +262,16 @@ TEST(OtherCalls, AOneSidedCallWorksOrNamesItself) {
   EXPECT_EQ(*static_cast<int*>(base), 5);
   MPI_Win_fence(0, window);
   const Array on_gpu({6});
-  // It works if the MPI itself accepts GPU memory.
   const int error = MPI_Put(on_gpu.data(), 1, MPI_INT, 0, 0, 1, MPI_INT, window);
-  if (error != MPI_SUCCESS) {
+  // An MPI may accept a real GPU's memory by itself, but none accepts the fake's.
+  const bool refused =
+      error != MPI_SUCCESS || (HasGpu() && std::getenv("PEERMAP_TEST_REAL_GPU") == nullptr);
+  if (refused) {
     EXPECT_EQ(ClassOf(error), MPI_ERR_BUFFER);
     EXPECT_NE(TextOf(error).find("MPI_Put: this MPI cannot use GPU memory"), std::string::npos);
   }
   MPI_Win_fence(0, window);
-  EXPECT_EQ(*static_cast<int*>(base), error == MPI_SUCCESS ? 6 : 5);
+  EXPECT_EQ(*static_cast<int*>(base), refused ? 5 : 6);
   MPI_Win_free(&window);
 }
 
