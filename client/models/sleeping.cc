@@ -73,14 +73,13 @@ Result<Backends::Device> DeviceAt(BackendKind kind, const Uuid& uuid) {
   return Backends::Device{backend, ordinal};
 }
 
-Status CopyToHost(const Errand& errand, const Name& name, Attachment& awake) {
+Status CopyToHost(const Errand& errand, Attachment& awake, Publication publication) {
   const Metadata metadata = awake.metadata();
   Bedding bedding{.metadata = *metadata};
   for (const Layout::Spot& spot : awake.layout().spots) {
     bedding.ranges.push_back({spot.area.value_or(0), spot.offset, spot.length});
   }
   PEERMAP_LET(const Backends::Device host, DeviceAt(BackendKind::kHost, {}));
-  Publication publication{.name = name.text, .persistent = true, .move = Publish::Move::kSleep};
   FreshMemory memory(errand);
   std::vector<BulkCopy> copies;
   for (const Layout::Area& area : awake.layout().areas) {
@@ -101,7 +100,7 @@ Status CopyToHost(const Errand& errand, const Name& name, Attachment& awake) {
   return errand.client->names().Publish(publication, errand.Committed().deadline).status();
 }
 
-Status CopyFromHost(const Errand& errand, const Name& name, Attachment& asleep) {
+Status CopyFromHost(const Errand& errand, Attachment& asleep, Publication publication) {
   const Metadata metadata = asleep.metadata();
   PEERMAP_LET(const Bedding bedding, Bedding::Decode(*metadata));
   if (!std::ranges::equal(bedding.areas, asleep.ranges(), {}, &Bedding::Area::size,
@@ -122,10 +121,7 @@ Status CopyFromHost(const Errand& errand, const Name& name, Attachment& asleep) 
     copies.push_back({device, to, area.size, BulkCopy::Direction::kToDevice, fetch});
   }
   PEERMAP_TRY(RunCopies(errand, copies));
-  Publication publication{.name = name.text,
-                          .metadata = bedding.metadata,
-                          .persistent = true,
-                          .move = Publish::Move::kWake};
+  publication.metadata = bedding.metadata;
   for (const Bedding::Range& range : bedding.ranges) {
     publication.ranges.push_back({copies[range.area].address + range.offset, range.length});
   }
@@ -135,14 +131,11 @@ Status CopyFromHost(const Errand& errand, const Name& name, Attachment& asleep) 
 Status Move(const Errand& errand, const Name& name, bool sleeps) {
   Names& names = errand.client->names();
   const Stake claiming{.kind = StakeKind::kFill, .name = name, .moves = true};
-  const Result<Grant> claim = names.Take(claiming, false, errand.deadline);
-  // Only the claim of an awake name is refused like that, so another process has just woken it.
-  if (!sleeps && claim.status().code() == Code::kDenied) return {};
-  PEERMAP_TRY(claim.status());
-  if ((claim->named.names[0].state == NameState::kAsleep) == sleeps) return {};
+  PEERMAP_LET(const Grant claim, names.Take(claiming, false, errand.deadline));
+  if ((claim.named.names[0].state == NameState::kAsleep) == sleeps) return {};
   Attachment::Terms terms{
       .stake = {.kind = StakeKind::kAttachment, .name = name, .guarded = true, .moves = true},
-      .edition = claim->named.names[0].edition,
+      .edition = claim.named.names[0].edition,
       .at_home = true};
   terms.request.read_only = true;
   terms.request.policy = errand.policy;
@@ -150,7 +143,11 @@ Status Move(const Errand& errand, const Name& name, bool sleeps) {
   PEERMAP_TRY(attachment->Attach(errand.Committed().deadline).status());
   // If someone else moves the name after the claim has been lost, this keeps the memory mapped.
   PEERMAP_LET(const auto guard, attachment->TakeGuard(false, errand.Committed().deadline));
-  return sleeps ? CopyToHost(errand, name, *attachment) : CopyFromHost(errand, name, *attachment);
+  const Publication moved{.name = name.text,
+                          .persistent = true,
+                          .move = sleeps ? Publish::Move::kSleep : Publish::Move::kWake,
+                          .claim = claim.stake->terms().id};
+  return sleeps ? CopyToHost(errand, *attachment, moved) : CopyFromHost(errand, *attachment, moved);
 }
 
 }  // namespace
@@ -167,9 +164,15 @@ Status PutToSleep(const Errand& errand, const Name& name) {
 }
 
 Status WakeUp(const Errand& errand, const Name& name) {
-  PEERMAP_LET(const NameInfo before, errand.client->names().GetInfo(name, errand.deadline));
+  Names& names = errand.client->names();
+  PEERMAP_LET(const NameInfo before, names.GetInfo(name, errand.deadline));
   if (before.state != NameState::kAsleep) return {};
-  return Move(errand, name, false);
+  Status moved = Move(errand, name, false);
+  if (moved.ok() || moved.code() == Code::kTimeout || moved.code() == Code::kUnavailable)
+    return moved;
+  // Any step fails if another caller has woken the name or published it anew, which is as good.
+  PEERMAP_LET(const NameInfo after, names.GetInfo(name, errand.Committed().deadline));
+  return after.state == NameState::kAsleep ? moved : Status();
 }
 
 Result<Sleeper> LookAtSleeper(const Errand& errand, const Name& name) {

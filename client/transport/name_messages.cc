@@ -68,6 +68,7 @@ struct Writer {
     Fill(publish.metadata, peermap_v1_Publish_mutable_metadata(wire, arena));
     peermap_v1_Publish_set_persistent(wire, publish.persistent);
     peermap_v1_Publish_set_move(wire, static_cast<int>(publish.move));
+    peermap_v1_Publish_set_claim(wire, publish.claim);
     peermap_v1_Publish_set_time_to_live(wire, publish.time_to_live);
     SetIds(peermap_v1_Publish_resize_users, wire, publish.access.users, arena);
     SetIds(peermap_v1_Publish_resize_groups, wire, publish.access.groups, arena);

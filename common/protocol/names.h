@@ -119,6 +119,7 @@ struct Publish {
   int64_t time_to_live = 0;
   Access access;
   Move move = Move::kNone;
+  StakeId claim = 0;
 };
 struct RemoveName {
   Name name;

@@ -36,7 +36,8 @@ Result<Request> Read(const v1::Publish& wire) {
                   .time_to_live = wire.time_to_live(),
                   .access = {.users = {wire.users().begin(), wire.users().end()},
                              .groups = {wire.groups().begin(), wire.groups().end()}},
-                  .move = FromNumber(wire.move(), Publish::Move::kWake)};
+                  .move = FromNumber(wire.move(), Publish::Move::kWake),
+                  .claim = wire.claim()};
   for (int i = 0; i < wire.objects_size(); ++i) {
     publish.ranges.push_back({wire.objects(i), wire.offsets(i), wire.lengths(i)});
   }

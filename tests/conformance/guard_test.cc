@@ -342,6 +342,44 @@ TEST_F(Sleep, ItKeepsTheNamesTermsAndAStoppedOneChangesNothing) {
   });
 }
 
+TEST_F(Sleep, AWakeSucceedsIfTheNameIsPublishedAnewMeanwhile) {
+  for (const bool persistent : {false, true}) {
+    RunAlone([&] {
+      const Client client = Attach();
+      Weights(1).Persist(client, "w");
+      client.Sleep("w");
+      const Weights fresh(2);
+      bool overtaken = false;
+      const auto overtake = [&](uint64_t /*done*/, uint64_t /*total*/) {
+        if (std::exchange(overtaken, true)) return true;
+        auto waiting = std::async(std::launch::async, [&] { client.Wake("w"); });
+        EXPECT_EQ(waiting.wait_for(kMoment), std::future_status::timeout);
+        fresh.Publish(client, "w", {.persistent = persistent});
+        EXPECT_NO_THROW(waiting.get());
+        return true;
+      };
+      client.Wake("w", {.on_progress = overtake});
+      EXPECT_TRUE(overtaken);
+      EXPECT_TRUE(Holds(client.Attach("w"), 2));
+    });
+  }
+}
+
+TEST_F(Sleep, AnOvertakenOneDoesNotUseAnotherClaimOfItsProcess) {
+  RunAlone([] {
+    const Client client = Attach();
+    Claim claim;
+    const auto overtake = [&](uint64_t /*done*/, uint64_t /*total*/) {
+      if (claim) return true;
+      claim = client.AttachOrClaim("w", {.outdated = Weights(2).Persist(client, "w")}).claim;
+      return true;
+    };
+    EXPECT_REFUSED(STALE, "published anew", client.Sleep("w", {.on_progress = overtake}));
+    claim.Close();
+    EXPECT_TRUE(Holds(client.Attach("w"), 2));
+  });
+}
+
 TEST_F(Sleep, AloneItFreesTheGpuAndAWakeWithoutRoomLosesNothing) {
   if (OnHost()) GTEST_SKIP() << "does not apply to the host backend";
   RunAlone([] {

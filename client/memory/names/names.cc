@@ -146,7 +146,8 @@ Result<uint64_t> Names::Publish(const Publication& publication, Deadline deadlin
                             .persistent = publication.persistent,
                             .time_to_live = publication.time_to_live,
                             .access = publication.access,
-                            .move = publication.move};
+                            .move = publication.move,
+                            .claim = publication.claim};
   for (const Token& token : tokens) {
     if (OwnerOf(token.id) != connection_.client()) {
       return Fail(Code::kInvalidArgument, "range ", request.ranges.size(),
@@ -157,7 +158,7 @@ Result<uint64_t> Names::Publish(const Publication& publication, Deadline deadlin
   const std::string what =
       Concat("publish ", Digest(request.ranges), " ", Digest(publication.metadata), " ",
              request.persistent ? 1 : 0, " ", request.time_to_live, " ",
-             Digest(request.access.users), " ", Digest(request.access.groups));
+             Digest(request.access.users), " ", Digest(request.access.groups), " ", request.claim);
   const auto start = [&](const Asking& asking) {
     const MutexLock lock(sending_);
     request.edition = asking.id;

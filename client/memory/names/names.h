@@ -25,6 +25,8 @@ struct Publication {
   int64_t time_to_live = 0;
   Access access;
   Publish::Move move = Publish::Move::kNone;
+  // For a move: the claim under which the memory was copied.
+  StakeId claim = 0;
 };
 
 // A stake that the daemon has granted.

@@ -189,8 +189,9 @@ Result<Named> NameTable::Answer(ClientId client, const Publish& request) {
   PEERMAP_TRY(request.access.Check());
   PEERMAP_LET(Contents contents, Gather(client, request));
   const bool moves = request.move != Publish::Move::kNone;
-  if (moves && (old == nullptr || OwnerOf(old->writer) != client || !request.persistent ||
-                old->state != NameState::kReady)) {
+  if (moves &&
+      (old == nullptr || OwnerOf(request.claim) != client || old->writer != request.claim ||
+       !request.persistent || old->state != NameState::kReady)) {
     return Fail(Code::kStale, "it has been removed or published anew meanwhile");
   }
   if (moves) PEERMAP_TRY(CheckMovable(*old));
