@@ -66,6 +66,7 @@ bool ReadField(const std::string& field, const std::vector<uint64_t>& n, ParsedR
       record->published_at = static_cast<int64_t>(n[8]);
       record->idle_since = static_cast<int64_t>(n[9]);
     }
+    if (n.size() > 10) record->advances_with = n[10];
   } else if (field == "seals") {
     if (n.size() < 5) return false;
     parsed->seals = {true, n[0], {n[1], n[2]}, {n[3], n[4]}};
@@ -116,7 +117,7 @@ std::string RecordHead(const EditionRecord& record, const RecordSeals& seals) {
            {record.name.user.value_or(0), static_cast<uint64_t>(record.state), record.generation,
             record.persistent ? 1U : 0U, static_cast<uint64_t>(record.expires_at), record.writer,
             record.committer, record.mixed ? 1U : 0U, static_cast<uint64_t>(record.published_at),
-            static_cast<uint64_t>(record.idle_since)},
+            static_cast<uint64_t>(record.idle_since), record.advances_with},
            kWidth);
   text += Line("seals",
                {seals.metadata_file, seals.metadata.length, seals.metadata.checksum,

@@ -170,6 +170,27 @@ TEST_P(Transactions, ARemoval) {
   });
 }
 
+TEST_P(Transactions, ACommitOfSharedBytes) {
+  AtEachOperation(8, [&](const Client& client, int operation) {
+    const Buffer buffer = HostBuffer();
+    const auto generations = [&] {
+      std::vector<uint64_t> all;
+      for (const NameInfo& info : client.ListNames()) all.push_back(info.generation);
+      return all;
+    };
+    for (const char* name : {"before", "w", "z"})
+      client.Publish(name, {{buffer.data(), kPage}}, {.persistent = true});
+    std::vector<uint64_t> expected = generations();
+    const Claim claim = client.BeginUpdate("w");
+    if (!Harmed(operation, [&] { claim.Commit(); })) {
+      EXPECT_EQ(generations(), expected);
+      claim.Commit();
+    }
+    for (uint64_t& generation : expected) ++generation;
+    EXPECT_EQ(generations(), expected);
+  });
+}
+
 TEST_P(Transactions, TheEndOfAnUpdateOfSharedBytes) {
   AtEachOperation(8, [&](const Client& client, int operation) {
     const Buffer buffer = HostBuffer();

@@ -51,6 +51,9 @@ struct EditionRecord {
   // The current claim on the edition, and the claim that last committed.
   StakeId writer = 0;
   StakeId committer = 0;
+  // Set only in a stored record: the claim of another name that shares these bytes. If that claim
+  // is some record's committer, this edition's generation is one higher than the record says.
+  StakeId advances_with = 0;
   // Whether the edition's bytes may come from more than one update. Only a whole update clears
   // this.
   bool mixed = false;

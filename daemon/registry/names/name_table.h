@@ -122,6 +122,7 @@ class NameTable final : public ObjectNames {
     StakeId committer;
     bool mixed;
     Metadata metadata;
+    StakeId advances_with = 0;
   };
 
   // ---- requests.cc ----
@@ -170,8 +171,9 @@ class NameTable final : public ObjectNames {
   // The same for a name that is published while its bytes are being updated.
   void JoinUpdates(Edition& published);
   void EndUpdate(const Edition& written);
-  // Gives the names that share bytes with `written` a new generation, before its commit.
-  Status AdvanceSharers(const Edition& written);
+  // Stores that the names which share bytes with `written` get a new generation with its commit.
+  // The commit's own record then changes all of them at once.
+  Status PrepareSharers(const Edition& written);
   // Stores those names as torn, before a request ends an edition that is being updated.
   Status StoreSharersTorn(const Edition& written);
   // Marks as mixed `written`, if it is listed, and every name that shares its bytes.

@@ -12,12 +12,24 @@ namespace {
 constexpr std::chrono::nanoseconds kRecoveryTime = std::chrono::seconds(5);
 constexpr size_t kMostNamedClients = 4;
 
+// A daemon may die after it has stored a commit, but before it has rewritten the records of the
+// other names for those bytes.
+void AdvanceCommittedSharers(std::vector<EditionRecord>& records) {
+  std::set<StakeId> committed;
+  for (const EditionRecord& record : records) committed.insert(record.committer);
+  committed.erase(0);
+  for (EditionRecord& record : records) {
+    if (committed.contains(std::exchange(record.advances_with, 0))) ++record.generation;
+  }
+}
+
 }  // namespace
 
 void NameTable::Restore(std::map<uint32_t, uint64_t> floors, std::vector<EditionRecord> records,
                         const PersistentDescriptors& inherited) {
   floors_ = std::move(floors);
   recovery_ends_ = now_ + kRecoveryTime.count();
+  AdvanceCommittedSharers(records);
   // A daemon may die between writing a name's new record and ending its old one. The later
   // generation decides, even if it has been removed.
   std::ranges::sort(records, {}, &EditionRecord::generation);

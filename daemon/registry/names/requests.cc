@@ -269,10 +269,11 @@ Result<Named> NameTable::Answer(ClientId client, const Commit& request) {
                            .committer = request.stake,
                            .mixed = false,
                            .metadata = request.metadata ? std::move(*metadata) : edition->metadata};
-  PEERMAP_TRY(AdvanceSharers(*edition));
+  PEERMAP_TRY(PrepareSharers(*edition));
   PEERMAP_TRY(Journal(*edition, committed, request.stake));
 
   SetStanding(*edition, committed);
+  for (const EditionId sharer : updates_.at(edition->id)) ++editions_.at(sharer).generation;
   ChargeMetadata(*edition);
   Note(Change::Type::kCommitted, *edition);
   EndUpdate(*edition);
@@ -292,6 +293,7 @@ void NameTable::SetStanding(Edition& edition, const Standing& standing) {
   edition.committer = standing.committer;
   edition.mixed = standing.mixed;
   edition.metadata = standing.metadata;
+  edition.advances_with = standing.advances_with;
 }
 
 Status NameTable::Journal(const EditionRecord& record, uint64_t request) {

@@ -91,13 +91,14 @@ void NameTable::EndUpdate(const Edition& written) {
   }
 }
 
-Status NameTable::AdvanceSharers(const Edition& written) {
+Status NameTable::PrepareSharers(const Edition& written) {
   for (const EditionId id : updates_.at(written.id)) {
     Edition& other = editions_.at(id);
-    Standing advanced = StandingOf(other);
-    ++advanced.generation;
-    PEERMAP_TRY(Journal(other, advanced));
-    SetStanding(other, advanced);
+    Standing prepared = StandingOf(other);
+    prepared.advances_with = written.writer;
+    // If the commit fails, this restores the record.
+    changed_editions_.insert(id);
+    PEERMAP_TRY(Journal(other, prepared));
   }
   return {};
 }
