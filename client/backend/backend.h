@@ -177,7 +177,7 @@ class Imported {
   // Whether a stale import should be closed before this one is mapped.
   virtual bool Clashes() const { return false; }
   // Whether the last Map failed because other memory of the same owner is still mapped.
-  virtual bool WasCrowdedOut() const { return false; }
+  virtual bool HasClashed() const { return false; }
   // Called before destruction if other processes can still open the object.
   virtual void LeaveToOthers() {}
   // A device context whose enqueues the destructor would block, if there is one.

@@ -47,7 +47,7 @@ class LegacyImported final : public Imported {
     }
   }
 
-  bool WasCrowdedOut() const override { return crowded_out_; }
+  bool HasClashed() const override { return clashed_; }
 
   std::optional<DeviceContext> BlockedPlace() const override {
     const auto found = FirstLiving();
@@ -67,7 +67,7 @@ class LegacyImported final : public Imported {
 
   Result<Placement> Map(const DeviceContext& place, bool /*read_only*/,
                         const Descriptor& /*descriptor*/) override {
-    crowded_out_ = false;
+    clashed_ = false;
     PEERMAP_TRY(gpu_.CheckPeerAccess(place, device_));
     for (const Opened& opened : opened_) {
       if (opened.place.id == place.id ||
@@ -84,8 +84,8 @@ class LegacyImported final : public Imported {
     uintptr_t base = 0;
     const DriverCode code = gpu_->legacy_open(&base, handle_);
     const Status status = gpu_.Check(code, "open its handle");
-    crowded_out_ = code == kDriverAlreadyMapped;
-    if (crowded_out_) {
+    clashed_ = code == kDriverAlreadyMapped;
+    if (clashed_) {
       return Fail(status.code(), status.message(),
                   "; close this process's views of the memory that its owner has freed");
     }
@@ -110,7 +110,7 @@ class LegacyImported final : public Imported {
   IpcHandle handle_;
   int device_;
   std::vector<Opened> opened_;
-  bool crowded_out_ = false;
+  bool clashed_ = false;
 };
 
 }  // namespace

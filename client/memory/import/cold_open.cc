@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "client/memory/import/crowding.h"
+#include "client/memory/import/clashes.h"
 
 namespace peermap::internal {
 namespace {

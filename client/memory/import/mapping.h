@@ -56,7 +56,7 @@ struct alignas(128) Mapping {
   std::unique_ptr<Imported> imported;
   Page::ViewCount* view_count = nullptr;
   // When to give up on a handle that the driver refuses. It outlasts the calls that time out.
-  Deadline crowded_until = Deadline::Never();
+  Deadline clashes_until = Deadline::Never();
   // The daemon has been asked for a hold, and `acquiring` is null once it has granted that.
   bool held = false;
   std::shared_ptr<Call> acquiring;

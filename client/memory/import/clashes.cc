@@ -1,4 +1,4 @@
-#include "client/memory/import/crowding.h"
+#include "client/memory/import/clashes.h"
 
 #include <thread>
 
@@ -40,17 +40,17 @@ Result<Placement> MapAndMakeRoom(Mapping& mapping, const DeviceContext& place, b
     }
   }
   Result<Placement> placement = imported.Map(place, read_only, descriptor);
-  if (!imported.WasCrowdedOut()) return placement;
+  if (!imported.HasClashed()) return placement;
   deadline = std::min(deadline, Deadline::In(kLongestWaitForRoom));
-  if (mapping.crowded_until.never()) mapping.crowded_until = Deadline::In(kPatienceWithViews);
+  if (mapping.clashes_until.never()) mapping.clashes_until = Deadline::In(kPatienceWithViews);
   const std::shared_ptr<void> hurrying = PerProcess<Closer>().Hurry();
   while (true) {
     const bool awaits_work = DropIdleOf(OwnerOf(mapping.id));
     // A flush waits for more than is in the way, so the driver is asked again meanwhile.
     const bool flushed = PerProcess<Closer>().Flush(std::min(deadline, Deadline::In(kFlushSlice)));
     placement = imported.Map(place, read_only, descriptor);
-    if (!imported.WasCrowdedOut() || (flushed && !awaits_work && mapping.crowded_until.passed())) {
-      mapping.crowded_until = Deadline::Never();
+    if (!imported.HasClashed() || (flushed && !awaits_work && mapping.clashes_until.passed())) {
+      mapping.clashes_until = Deadline::Never();
       return placement;
     }
     if (deadline.passed()) {

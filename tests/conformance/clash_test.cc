@@ -5,7 +5,7 @@
 namespace peermap::testing {
 namespace {
 
-using Crowding = GpuTest;
+using Clashes = GpuTest;
 
 constexpr size_t kSmallest = 32;
 constexpr size_t kLargestSmall = 256 << 10;
@@ -29,7 +29,7 @@ Token Next(Peer& owner) {
   return owner.Receive<Token>();
 }
 
-TEST_F(Crowding, IdleMappingsOfFreedMemoryKeepNoOpenOut) {
+TEST_F(Clashes, IdleMappingsOfFreedMemoryKeepNoOpenOut) {
   const auto importer = [](Rank& rank) {
     const Client client = Attach();
     for (size_t size = kSmallest; size <= kLargestSmall; size *= 2) {
@@ -41,7 +41,7 @@ TEST_F(Crowding, IdleMappingsOfFreedMemoryKeepNoOpenOut) {
   RunRanks({{ServeGrowingMemory}, {importer, WithClashes()}});
 }
 
-TEST_F(Crowding, TheCallersOwnViewOfFreedMemoryGivesAnErrorThatSaysSo) {
+TEST_F(Clashes, TheCallersOwnViewOfFreedMemoryGivesAnErrorThatSaysSo) {
   const auto importer = [](Rank& rank) {
     RequireFakeCuda();
     const Client client = Attach();
@@ -69,7 +69,7 @@ TEST_F(Crowding, TheCallersOwnViewOfFreedMemoryGivesAnErrorThatSaysSo) {
   RunRanks({{ServeGrowingMemory}, {importer, WithClashes()}});
 }
 
-TEST_F(Crowding, AViewThatClosesBehindAStreamIsAwaitedAlthoughTheCallerMakesTheProgress) {
+TEST_F(Clashes, AViewThatClosesBehindAStreamIsAwaitedAlthoughTheCallerMakesTheProgress) {
   const auto importer = [](Rank& rank) {
     TakeProgress();
     const Client client = Attach();
@@ -86,7 +86,7 @@ TEST_F(Crowding, AViewThatClosesBehindAStreamIsAwaitedAlthoughTheCallerMakesTheP
 }
 
 // The worker still has the buffers of the last collective open when it posts the next.
-TEST_F(Crowding, NorDoTheBuffersOfAFinishedCollective) {
+TEST_F(Clashes, NorDoTheBuffersOfAFinishedCollective) {
   const auto member = [](Rank& rank) {
     const Party party(rank, FirstDevice());
     const Memory neighbour(kSmallest);

@@ -1,7 +1,7 @@
 // The driver can refuse a handle while memory that its owner has freed is still mapped here. The
 // cache, a finished transfer and the Closer's queue all keep such mappings for a while.
-#ifndef PEERMAP_CLIENT_MEMORY_IMPORT_CROWDING_H_
-#define PEERMAP_CLIENT_MEMORY_IMPORT_CROWDING_H_
+#ifndef PEERMAP_CLIENT_MEMORY_IMPORT_CLASHES_H_
+#define PEERMAP_CLIENT_MEMORY_IMPORT_CLASHES_H_
 
 #include "client/memory/import/mapping.h"
 
@@ -14,4 +14,4 @@ Result<Placement> MapAndMakeRoom(Mapping& mapping, const DeviceContext& place, b
 
 }  // namespace peermap::internal
 
-#endif  // PEERMAP_CLIENT_MEMORY_IMPORT_CROWDING_H_
+#endif  // PEERMAP_CLIENT_MEMORY_IMPORT_CLASHES_H_
