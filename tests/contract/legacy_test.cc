@@ -1,5 +1,7 @@
 // Legacy memory handles: identity and lifetime.
 #include <cstring>
+#include <utility>
+#include <vector>
 
 #include "tests/contract/contract.h"
 
@@ -80,6 +82,40 @@ TEST(Legacy, InALivingBlockANewAllocationHasTheOldHandle) {
         EXPECT_TRUE(Holds(data, kSmall, 2));
         owner.Sync();
       });
+}
+
+// The driver refuses only some of these opens, so this pins what the library does about a refusal.
+TEST(Legacy, AHandleThatClashesWithFreedMemoryOpensOnceThatIsClosed) {
+  static constexpr size_t kLargestSmall = 256 << 10;
+  OnGpu(
+      [](Peer& importer) {
+        Allocate(kSmall, 0);
+        for (size_t size = 32; size <= kLargestSmall; size *= 2) {
+          const CUdeviceptr data = Allocate(size, size);
+          importer.Send(LegacyHandle(data));
+          importer.Sync();
+          Gpu().Free(Pointer(data));
+        }
+      },
+      [](Peer& owner) {
+        std::vector<CUdeviceptr> freed;
+        for (size_t size = 32; size <= kLargestSmall; size *= 2) {
+          const auto handle = owner.Receive<CUipcMemHandle>();
+          CUdeviceptr data = 0;
+          const CUresult result =
+              Cuda().cuIpcOpenMemHandle(&data, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+          if (result != CUDA_SUCCESS) {
+            EXPECT_EQ(result, CUDA_ERROR_ALREADY_MAPPED);
+            for (const CUdeviceptr old : std::exchange(freed, {}))
+              CheckCuda(Cuda().cuIpcCloseMemHandle(old));
+            data = Open(handle);
+          }
+          EXPECT_TRUE(Holds(data, size, size));
+          freed.push_back(data);
+          owner.Sync();
+        }
+      },
+      {}, {.environment = {{"FAKE_GPU_CLASHES", "1"}}});
 }
 
 TEST(Legacy, AnOpenMappingKeepsItsDataWhenTheAddressComesAgain) {

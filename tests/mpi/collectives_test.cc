@@ -133,6 +133,12 @@ TEST(Collectives, BuffersThatAreFreedAndMadeLargerEachTime) {
   }
 }
 
+TEST(Collectives, CharactersAreSummed) {
+  const Array array(Words(4, 0x01010101));
+  MPI_Allreduce(MPI_IN_PLACE, array.data(), 16, MPI_CHAR, MPI_SUM, MPI_COMM_WORLD);
+  EXPECT_EQ(array.Read(), Words(4, 0x01010101 * Size()));
+}
+
 TEST(Collectives, RealAndComplexSums) {
   const auto sum = [](auto one, MPI_Datatype type, int count) {
     const std::array reals{one, one * 2};

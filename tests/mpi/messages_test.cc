@@ -400,6 +400,24 @@ TEST(Memory, ThatMpiHasSeenIsCopiedSynchronously) {
   EXPECT_EQ(value, 1);
 }
 
+TEST(Memory, InTheHeapOrOnTheStackNeedsNoQueryOfTheDriver) {
+  Gpu();
+  const auto calls = reinterpret_cast<uint64_t (*)(const char*)>(
+      dlsym(dlopen("libcuda.so.1", RTLD_NOW), "fake_gpu_call_count"));
+  if (calls == nullptr) GTEST_SKIP() << "needs the fake GPU";
+  constexpr int kMessages = 1000;
+  const Words in_heap{Rank()};
+  int on_stack = -1;
+  const uint64_t before = calls("cuPointerGetAttributes");
+  for (int i = 0; i < kMessages; ++i) {
+    MPI_Sendrecv(in_heap.data(), 1, MPI_INT, Rank(), 0, &on_stack, 1, MPI_INT, Rank(), 0,
+                 MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  }
+  EXPECT_EQ(on_stack, Rank());
+  // The library's own thread makes a few.
+  EXPECT_LT(calls("cuPointerGetAttributes") - before, kMessages);
+}
+
 TEST(Reset, LeavesTheLayerUsable) {
   for (int round = 0; round < 2; ++round) {
     {

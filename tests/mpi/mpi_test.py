@@ -61,6 +61,11 @@ def test_collectives_outlast_a_driver_that_refuses_overlapping_handles(mpi):
     assert traffic["staged_calls"] == 0 < traffic["own_collectives"]
 
 
+@only("openmpi")
+def test_sums_of_characters_stay_on_the_gpu(mpi):
+    assert mpi.passes("Collectives.Characters*").traffic(0)["own_collectives"] == 16
+
+
 @only("mpich")
 def test_a_preloaded_layer_starts_a_daemon(mpi):
     layer = str(mpi.tree / "lib/libpeermap_mpi.so")
