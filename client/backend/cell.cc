@@ -48,9 +48,10 @@ bool AwaitWith(const Done& done, Deadline deadline, const Sleep& sleep_until) {
 
 void WakeCell(const Cell& cell) { WakeAll(LowHalf(cell)); }
 
-bool AwaitCell(const Cell& cell, uint64_t value, Deadline deadline) {
+bool AwaitCell(const Cell& cell, uint64_t value, Deadline deadline, SleepFlag* sleep) {
   return AwaitWith([&] { return cell >= value; }, deadline,
                    [&](Deadline until) {
+                     if (sleep != nullptr) *sleep = 1;
                      const uint64_t seen = cell;
                      if (seen >= value) return;
                      if (const int beyond = ++sleepers - kCrowd; beyond > 0) {

@@ -15,6 +15,10 @@ using Cell = std::atomic<uint64_t>;
 // Streams compare cyclically, so values stay below this one, which releases every wait.
 inline constexpr uint64_t kCellLimit = uint64_t{1} << 62;
 
+// A host thread sets it before it sleeps on one of the cells that it belongs to. Their writers can
+// then leave out the wake, which is a system call.
+using SleepFlag = std::atomic<uint8_t>;
+
 // Wakes the host threads that wait on the cell.
 void WakeCell(const Cell& cell);
 inline void StoreCell(Cell& cell, uint64_t value) {
@@ -29,7 +33,7 @@ inline void RaiseCell(Cell& cell, uint64_t value) {
 }
 
 // Waits until the cell has at least that value. False if the deadline passes first.
-bool AwaitCell(const Cell& cell, uint64_t value, Deadline deadline);
+bool AwaitCell(const Cell& cell, uint64_t value, Deadline deadline, SleepFlag* sleep = nullptr);
 // The same for a condition on several cells.
 bool Poll(const std::function<bool()>& done, Deadline deadline);
 

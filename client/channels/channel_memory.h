@@ -75,6 +75,8 @@ struct alignas(64) Slot {
   uint8_t staged;
   // Whether the offer was captured in a graph. A ring then holds the whole buffer.
   uint8_t captured;
+  // For `first` and `second`.
+  SleepFlag sleep;
   // The label of what blocks either side; see queue_deadlock.h.
   Cell blocked_by;
   // Of the offered buffer. A ring is contiguous.

@@ -95,13 +95,18 @@ Status Transfer::GuardCopies(const StreamBatch& batch) {
 }
 
 void Transfer::WaitFor(StreamBatch& batch, const Cell& cell, uint64_t value) const {
-  batch.Wait(mooring_.AddressOf(cell), value, mooring_.AddressOf(mooring_.seat->gate));
+  batch.Wait(mooring_.AddressOf(cell), value, mooring_.AddressOf(mooring_.seat->gate),
+             &slot_.sleep);
+}
+
+void Transfer::SayProgress(StreamBatch& batch, uint64_t pieces) const {
+  batch.Write(mooring_.AddressOf(first() ? slot_.first : slot_.second), pieces, &slot_.sleep);
 }
 
 void Transfer::Enqueue(StreamBatch& batch) {
   if (taken_) return EnqueueAsSecond(batch, *taken_);
   if (route_.ring) return EnqueueThroughRing(batch);
-  batch.Write(mooring_.AddressOf(slot_.first), 1);
+  SayProgress(batch, 1);
   WaitFor(batch, slot_.second, Slot::kDone);
 }
 
@@ -113,7 +118,7 @@ void Transfer::EnqueueAsSecond(StreamBatch& batch, const Posting& offered) {
   WaitFor(batch, slot_.first, 1);
   for (size_t i = 0; i < count; ++i) {
     if (route_.ring && i > 0) {
-      batch.Write(mooring_.AddressOf(slot_.second), i);
+      SayProgress(batch, i);
       WaitFor(batch, slot_.first, i + 1);
     }
     const Block own = route_.buffer + (i * pieces.bytes);
@@ -121,7 +126,7 @@ void Transfer::EnqueueAsSecond(StreamBatch& batch, const Posting& offered) {
     const bool sends = posting_.sends != 0;
     route_.Move(mover_, batch, sends ? far : own, sends ? own : far, pieces.LengthOf(i, size));
   }
-  batch.Write(mooring_.AddressOf(slot_.second), Slot::kDone);
+  SayProgress(batch, Slot::kDone);
 }
 
 // A receiver cannot know how much will come. It puts its own bytes into the ring as a sender does,
@@ -142,10 +147,10 @@ void Transfer::EnqueueThroughRing(StreamBatch& batch) {
     }
     if (i >= count) continue;
     move(i, true);
-    batch.Write(mooring_.AddressOf(slot_.first), i + 1);
+    SayProgress(batch, i + 1);
   }
   WaitFor(batch, slot_.second, Slot::kDone);
-  batch.Write(mooring_.AddressOf(slot_.first), Slot::kDone);
+  SayProgress(batch, Slot::kDone);
 }
 
 void Transfer::NoteAwaitedBy(const StreamMonitor::StreamKey& stream) {

@@ -103,7 +103,7 @@ class Transfer final : public Operation,
   void EnqueueWait(StreamBatch& batch) override { WaitFor(batch, final_cell(), Slot::kDone); }
   void NoteAwaitedBy(const StreamMonitor::StreamKey& stream) override;
   bool AwaitEnd(Deadline deadline) const override {
-    return AwaitCell(final_cell(), Slot::kDone, deadline);
+    return AwaitCell(final_cell(), Slot::kDone, deadline, &slot_.sleep);
   }
   Outcome GetOutcome() const override;
 
@@ -112,6 +112,8 @@ class Transfer final : public Operation,
   bool passive() const { return first() && !through_ring_; }
   Cell& final_cell() const { return first() && through_ring_ ? slot_.first : slot_.second; }
   void WaitFor(StreamBatch& batch, const Cell& cell, uint64_t value) const;
+  // Writes this side's cell.
+  void SayProgress(StreamBatch& batch, uint64_t pieces) const;
   Status StartOn(StreamBatch& batch, bool blocks);
   Status GuardCopies(const StreamBatch& batch);
   // Enqueues this side's steps.

@@ -47,8 +47,8 @@ void StreamBatch::Begin(std::shared_ptr<Operation> operation, Role role) {
        .kept = role.waits && on_gpu ? PerProcess<Closer>().BeginWait() : nullptr});
 }
 
-void StreamBatch::Wait(uintptr_t cell, uint64_t value, uintptr_t gate) {
-  Add({cell, value, true});
+void StreamBatch::Wait(uintptr_t cell, uint64_t value, uintptr_t gate, SleepFlag* sleep) {
+  Add({.address = cell, .value = value, .waits = true, .sleep = sleep});
   Add({gate, Seat::kOpen, true});
 }
 

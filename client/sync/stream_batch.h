@@ -48,12 +48,15 @@ class StreamBatch {
   // Before the first step.
   void Begin(std::shared_ptr<Operation> operation, Role role);
   // `gate` is the address of the gate of the process's seat.
-  void Wait(uintptr_t cell, uint64_t value, uintptr_t gate);
+  void Wait(uintptr_t cell, uint64_t value, uintptr_t gate, SleepFlag* sleep = nullptr);
   // For a baton, a cell that only this process's streams write, or one whose gate comes later.
   void WaitUngated(uintptr_t cell, uint64_t value) { Add({cell, value, true}); }
   // See CellStep for `quiet`.
   void Write(uintptr_t cell, uint64_t value, bool quiet = false) {
     Add(last_write_ = {.address = cell, .value = value, .quiet = quiet});
+  }
+  void Write(uintptr_t cell, uint64_t value, SleepFlag* sleep) {
+    Add(last_write_ = {.address = cell, .value = value, .sleep = sleep});
   }
   void WriteHalf(uintptr_t cell, uint32_t value) { Add({cell, value, false, /*narrow=*/true}); }
   void Copy(uintptr_t to, uintptr_t from, size_t size);

@@ -94,6 +94,7 @@ void PrintOrdering() {
   FIELD(Slot, staged);
   FIELD(Slot, blocked_by);
   FIELD(Slot, captured);
+  FIELD(Slot, sleep);
   FIELD(Slot, shape);
   FIELD(Slot, link_state);
 

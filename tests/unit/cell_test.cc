@@ -3,9 +3,14 @@
 #include <gtest/gtest.h>
 #include <sys/resource.h>
 
+#include <bit>
 #include <chrono>
+#include <future>
 #include <thread>
 #include <vector>
+
+#include "client/backend/host/host_queue.h"
+#include "common/os/futex.h"
 
 namespace peermap::internal {
 namespace {
@@ -31,6 +36,23 @@ TEST(Cells, ACrowdOfWaitersPollsLessOftenThanEachWouldAlone) {
   const int64_t milliseconds = (Deadline::Clock::now() - start) / std::chrono::milliseconds(1);
   StoreCell(cell, 1);
   EXPECT_LT(sleeps, milliseconds * 40);
+}
+
+TEST(Cells, AHostStreamWakesAWaiterThatHasSetTheFlag) {
+  Cell cell = 0;
+  SleepFlag sleep = 0;
+  EXPECT_FALSE(AwaitCell(cell, 1, Deadline::In({}), &sleep));
+  EXPECT_EQ(sleep, 0);
+  while (sleep == 0) AwaitCell(cell, 1, Deadline::In(std::chrono::milliseconds(5)), &sleep);
+  // Unlike AwaitCell, this does not look again by itself.
+  auto waiter = std::async(std::launch::async, [&] {
+    const auto& low_half = reinterpret_cast<const std::atomic<uint32_t>&>(cell);
+    AwaitChange(low_half, 0, Deadline::In(std::chrono::seconds(60)));
+  });
+  EXPECT_EQ(waiter.wait_for(std::chrono::milliseconds(20)), std::future_status::timeout);
+  const CellStep write{.address = std::bit_cast<uintptr_t>(&cell), .value = 1, .sleep = &sleep};
+  std::make_shared<HostQueue>()->Add({&write, 1});
+  EXPECT_EQ(waiter.wait_for(std::chrono::seconds(30)), std::future_status::ready);
 }
 
 }  // namespace

@@ -92,6 +92,8 @@ struct CellStep {
   bool narrow = false;
   // No other stream or process waits for the write, so the host may put it off.
   bool quiet = false;
+  // The word's SleepFlag, if all of its waiters use one. Only a host stream reads it.
+  std::atomic<uint8_t>* sleep = nullptr;
 };
 inline constexpr size_t kMaxCellSteps = 16;
 

@@ -16,10 +16,11 @@ constexpr uint64_t kAllItems = std::numeric_limits<uint64_t>::max();
 bool TakeStep(const CellStep& step, const Deadline* deadline) {
   Cell& cell = *std::bit_cast<Cell*>(step.address);
   if (step.waits) {
-    return cell >= step.value || (deadline != nullptr && AwaitCell(cell, step.value, *deadline));
+    return cell >= step.value ||
+           (deadline != nullptr && AwaitCell(cell, step.value, *deadline, step.sleep));
   }
   cell = step.value;
-  if (!step.quiet) WakeCell(cell);
+  if (!step.quiet && (step.sleep == nullptr || *step.sleep != 0)) WakeCell(cell);
   return true;
 }
 
