@@ -312,6 +312,7 @@ class Backend : public Source {
   // Does nothing if the device runs no kernels. The first load of each module in a device context
   // waits for that context's queued work, so it must come before an operation's waits.
   virtual Status Load(const DeviceContext& /*place*/, Module /*module*/) { return {}; }
+  virtual bool NeedsLoad(const DeviceContext& /*place*/, Module /*module*/) { return false; }
   // Whether a guarded copy can use that memory wherever a plain one can.
   virtual bool CanGuard(const DeviceContext& /*place*/, uintptr_t /*address*/) { return true; }
   virtual Status Flush(const DeviceContext& place, FlushScope scope) = 0;

@@ -43,7 +43,7 @@ Result<std::shared_ptr<ChannelEnd>> ChannelEnd::Create(std::shared_ptr<Client> c
                                                        const EndTerms& terms) {
   PEERMAP_LET(auto region, Region::Create(std::move(client), sizeof(ChannelMemory)));
   region->As<ChannelMemory>().layout = ChannelMemory::kLayout;
-  return Join(std::move(region), terms);
+  return Join(std::move(region), terms, Deadline::Never());
 }
 
 Result<std::shared_ptr<ChannelEnd>> ChannelEnd::Open(std::shared_ptr<Client> client,
@@ -54,15 +54,16 @@ Result<std::shared_ptr<ChannelEnd>> ChannelEnd::Open(std::shared_ptr<Client> cli
   if (region->As<ChannelMemory>().layout != ChannelMemory::kLayout) {
     return Fail(Code::kUnsupported, "the channel is of a later release; upgrade this library");
   }
-  return Join(std::move(region), terms);
+  return Join(std::move(region), terms, deadline);
 }
 
 Result<std::shared_ptr<ChannelEnd>> ChannelEnd::Join(std::shared_ptr<Region> region,
-                                                     const EndTerms& terms) {
+                                                     const EndTerms& terms, Deadline deadline) {
   Backend& backend = *terms.device.backend;
   Client& client = region->client();
   PEERMAP_LET(const DeviceContext place, backend.Resolve(terms.device.ordinal));
-  PEERMAP_TRY(PerProcess<CopyStreams>().Prepare(backend, place));
+  // A group does this once its ranks have met.
+  if (!terms.peer_rank) PEERMAP_TRY(PerProcess<CopyStreams>().Prepare(backend, place, deadline));
   PEERMAP_LET(const Location location, region->At(backend, place));
   const bool guest = !region->created() && !region->owner().same_user;
   std::shared_ptr<ChannelEnd> end(new ChannelEnd(std::move(region), terms, place));

@@ -91,7 +91,7 @@ class ChannelEnd final : public Watched, public std::enable_shared_from_this<Cha
   ChannelEnd(std::shared_ptr<Region> region, const EndTerms& terms, const DeviceContext& place);
   // ---- channel_end.cc ----
   static Result<std::shared_ptr<ChannelEnd>> Join(std::shared_ptr<Region> region,
-                                                  const EndTerms& terms);
+                                                  const EndTerms& terms, Deadline deadline);
   Seat& peer_seat() const { return memory_.seats.at(1 - side_); }
   ChannelMemory::End& own() const { return memory_.ends.at(side_); }
   ChannelMemory::End& peer() const { return memory_.ends.at(1 - side_); }

@@ -13,11 +13,12 @@ constexpr size_t kLeastStreams = 7;
 
 }  // namespace
 
-Status CopyStreams::Prepare(Backend& backend, const DeviceContext& place) {
+Status CopyStreams::Prepare(Backend& backend, const DeviceContext& place, Deadline deadline) {
   const std::pair key(backend.kind(), place.id);
   MutexLock lock(mutex_);
   if (sets_.contains(key)) return {};
   lock.unlock();
+  PEERMAP_TRY(PerProcess<StreamMonitor>().AwaitWaits(key, deadline));
   Set set;
   for (size_t count = kLeastStreams; set.streams.size() < count;) {
     PEERMAP_LET(auto stream, backend.CreateStream(place));

@@ -24,7 +24,7 @@ class CopyStreams {
 
   // Creates the device context's copy streams on the first call. Creating a stream can wait for
   // other streams, so they are all created before anything is queued.
-  Status Prepare(Backend& backend, const DeviceContext& place);
+  Status Prepare(Backend& backend, const DeviceContext& place, Deadline deadline);
   // Chooses a copy stream that adds no delay to the transfer, if there is one. `caller` is the
   // stream that the transfer was posted on, and its device context must have been prepared.
   Choice Choose(const std::shared_ptr<Transfer>& transfer, const StreamMonitor::StreamKey& caller);

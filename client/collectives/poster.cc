@@ -24,11 +24,17 @@ Poster::Poster(std::shared_ptr<Member> member, const Reach& reach)
 
 // Loading a kernel waits for the context's queued work, which may itself be waiting for the
 // collective that needs the kernel. So all kernels are loaded before the first collective.
-void Poster::LoadKernels() {
+Status Poster::LoadKernels(Deadline deadline) {
   const Reach& reach = setting_.reach;
+  Backend& backend = reach.backend();
   for (size_t module = 0; module < loads_.size(); ++module) {
-    loads_.at(module) = reach.backend().Load(reach.place(), static_cast<Module>(module));
+    if (backend.NeedsLoad(reach.place(), static_cast<Module>(module))) {
+      PEERMAP_TRY(
+          PerProcess<StreamMonitor>().AwaitWaits({backend.kind(), reach.place().id}, deadline));
+    }
+    loads_.at(module) = backend.Load(reach.place(), static_cast<Module>(module));
   }
+  return {};
 }
 
 Result<std::shared_ptr<Posted>> Poster::Post(Arguments arguments, Stream& stream, bool awaited,

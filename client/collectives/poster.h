@@ -14,8 +14,8 @@ class Poster {
   // Every rank must have joined the board.
   Poster(std::shared_ptr<Member> member, const Reach& reach);
 
-  // Call this before any rank can post.
-  void LoadKernels();
+  // Call this before the first post.
+  Status LoadKernels(Deadline deadline);
 
   // The deadline bounds the waits for the daemon and for a free round. With `awaited`, somebody may
   // wait for the request.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "client/channels/copy_streams.h"
 #include "common/os/mutex.h"
 
 namespace peermap::internal {
@@ -157,7 +158,6 @@ Status Group::Advance(Deadline deadline) {
     card_ = nullptr;
   }
   poster_ = std::make_unique<Poster>(member_, *reach_);
-  poster_->LoadKernels();
   for (const auto& channel : channels_) {
     for (const auto& end : {channel->sender, channel->receiver})
       end->OnGraphFailure([member = std::weak_ptr(member_)] {
@@ -165,7 +165,10 @@ Status Group::Advance(Deadline deadline) {
       });
   }
   PEERMAP_TRY(client_->Ping(deadline));
-  return AwaitAll(kCardGone, deadline);
+  PEERMAP_TRY(AwaitAll(kCardGone, deadline));
+  // These wait for this process's streams, which may wait for what a rank does after its join.
+  PEERMAP_TRY(PerProcess<CopyStreams>().Prepare(reach_->backend(), reach_->place(), deadline));
+  return poster_->LoadKernels(deadline);
 }
 
 Status Group::Present(Deadline deadline) {

@@ -95,6 +95,30 @@ void StreamMonitor::Add(const ContextKey& context, const DeviceContext& place,
   graphs_.Add(context, place, std::move(replay));
 }
 
+Status StreamMonitor::AwaitWaits(const ContextKey& context, Deadline deadline) {
+  if (context.first == BackendKind::kHost) return {};
+  MutexLock lock(mutex_);
+  const uint64_t last = last_sequence_;
+  lock.unlock();
+  std::shared_ptr<Operation> pending;
+  const auto have_ended = [&] {
+    pending = nullptr;
+    const MutexLock polling(mutex_);
+    for (const auto& [key, track] : NeighboursOf({context.first, context.second, 0})) {
+      const auto found = std::ranges::find_if(track.entries, [&](const Entry& entry) {
+        return entry.waits && entry.sequence <= last && !entry.Passed();
+      });
+      if (found == track.entries.end()) continue;
+      pending = found->operation;
+      return false;
+    }
+    return true;
+  };
+  if (Poll(have_ended, deadline)) return {};
+  return Fail(Code::kTimeout, "the driver sets up a context's first channel or group only after ",
+              "its streams' waits, so make both before any wait; ", pending->Describe());
+}
+
 void StreamMonitor::Harvest() {
   Litter litter;
   const MutexLock lock(mutex_);

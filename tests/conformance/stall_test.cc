@@ -309,6 +309,51 @@ TEST_F(Stalls, AProgressCallIsNotCaughtBehindAWaitThatBeginsWhileItPreparesToClo
 
 // At the start of each driver call of the application's thread, another thread takes the two locks
 // that the I/O thread shares with exports and opens.
+// Loading the group's kernels waits for the receive, and the send comes only after the join.
+TEST_F(Stalls, AFirstGroupIsJoinedBehindAReceiveFromOneOfItsRanks) {
+  const auto join = [](const End& end, int rank) {
+    return end.client.JoinGroup(
+        "late",
+        {.rank = rank, .size = 2, .job = "test", .device = FirstDevice(), .timeout = kPatience});
+  };
+  RunEnds(
+      [&](Peer& sender, End& end) {
+        const Memory in(kPage);
+        end.channel.Receive(in.data(), kPage, 0, end.stream);
+        const Group group = join(end, 0);
+        end.stream.Synchronize(kPatience);
+        EXPECT_TRUE(Holds(in.data(), kPage, 3));
+        sender.Sync();
+      },
+      [&](Peer& receiver, End& end) {
+        const Memory out(kPage);
+        Fill(out.data(), kPage, 3);
+        const Group group = join(end, 1);
+        end.channel.Send(out.data(), kPage, 0, end.stream);
+        end.stream.Synchronize(kPatience);
+        receiver.Sync();
+      });
+}
+
+TEST_F(Stalls, AFirstGroupBehindAnOwnWaitTimesOutAndHoldsUpNoSignal) {
+  RunAlone([] {
+    const Client client = Attach();
+    const Stream waiting = MakeStream();
+    const Stream signalling = MakeStream();
+    const Timeline timeline = client.CreateTimeline();
+    const auto join = [&, device = FirstDevice()](Timeout timeout) {
+      client.JoinGroup("own",
+                       {.rank = 0, .size = 1, .job = "test", .device = device, .timeout = timeout});
+    };
+    timeline.Wait(waiting, 1);
+    EXPECT_REFUSED(TIMEOUT, "before.*a timeline is at 0", join(std::chrono::seconds(2)));
+    auto joined = std::async(std::launch::async, join, kPatience);
+    EXPECT_EQ(joined.wait_for(kMoment), std::future_status::timeout);
+    timeline.Signal(signalling, 1);
+    EXPECT_NO_THROW(joined.get());
+  });
+}
+
 TEST_F(Stalls, NoDriverCallIsMadeUnderALockThatTheIoThreadNeeds) {
   RunPair(ServeEachKind, [](Peer& owner) {
     RequireFakeGpu();

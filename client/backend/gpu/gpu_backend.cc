@@ -215,11 +215,16 @@ class GpuBackend final : public Backend {
     return gpu_.kernels.Load(place, module).status();
   }
 
+  bool NeedsLoad(const DeviceContext& place, Module module) override {
+    return !gpu_.kernels.Has(place, module) && gpu_.kernels.RunIn(place);
+  }
+
   bool CanGuard(const DeviceContext& place, uintptr_t address) override {
     const PointerFacts facts = gpu_->describe(address);
     const bool foreign =
         facts.origin == PointerFacts::Origin::kLegacy && facts.context != place.context;
-    return !foreign && gpu_.kernels.HasCopy(place) && LetKernelsReach(gpu_, place, address, 1);
+    return !foreign && gpu_.kernels.Has(place, Module::kCopy) &&
+           LetKernelsReach(gpu_, place, address, 1);
   }
 
   bool Works(const DeviceContext& place) override {

@@ -46,9 +46,9 @@ Result<void*> Kernels::Load(const DeviceContext& place, Module module) {
   return loaded_.emplace(key, kernel).first->second;
 }
 
-bool Kernels::HasCopy(const DeviceContext& place) {
+bool Kernels::Has(const DeviceContext& place, Module module) {
   const MutexLock lock(mutex_);
-  const auto found = loaded_.find({place.id, Module::kCopy});
+  const auto found = loaded_.find({place.id, module});
   return found != loaded_.end() && found->second != nullptr;
 }
 

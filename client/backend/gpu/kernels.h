@@ -19,8 +19,8 @@ class Kernels {
   bool RunIn(const DeviceContext& place);
   // Null if the device runs no kernels.
   Result<void*> Load(const DeviceContext& place, Module module);
-  // Whether the kernel for copies has been loaded.
-  bool HasCopy(const DeviceContext& place);
+  // Whether the module's kernel has been loaded.
+  bool Has(const DeviceContext& place, Module module);
   // As Stream::ApplyStrided and ApplyReduction.
   Status Copy(const DeviceContext& place, void* stream, StridedCopy copy, uintptr_t guard);
   Status Reduce(const DeviceContext& place, void* stream, const Reduction& job, uintptr_t guard);
