@@ -1,5 +1,6 @@
 // Random datatypes must move the same bytes on a GPU as the MPI itself moves on the host.
 #include <dlfcn.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <random>
@@ -145,6 +146,48 @@ TEST(Datatypes, AbsoluteAddressesMayJoinSeveralAllocations) {
     EXPECT_EQ(back.Read(), packed.Read());
     MPI_Type_free(&type);
   }
+}
+
+TEST(Datatypes, AbsoluteAddressesMayJoinHostAndGpuMemory) {
+  const Array on_gpu(Words(2, -1));
+  // A mapping this large lies below the GPU's memory, and the stack lies above it.
+  constexpr size_t kBytes = size_t{1} << 30;
+  auto* mapped = static_cast<int*>(mmap(nullptr, kBytes, PROT_READ | PROT_WRITE,
+                                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  std::array on_stack{-1, -1};
+  std::array<MPI_Aint, 3> addresses{};
+  MPI_Get_address(mapped, addresses.data());
+  MPI_Get_address(on_gpu.data(), &addresses[1]);
+  MPI_Get_address(on_stack.data(), &addresses[2]);
+  MPI_Datatype type;
+  MPI_Type_create_hindexed_block(3, 2, addresses.data(), MPI_INT, &type);
+  MPI_Type_commit(&type);
+  const Words out = Counting(6, 1);
+  Words back(6);
+  MPI_Sendrecv(out.data(), 6, MPI_INT, Next(), 0, MPI_BOTTOM, 1, type, Previous(), 0,
+               MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  EXPECT_EQ(std::tuple(mapped[1], on_gpu.Read()[0], on_stack[0]), std::tuple(2, 3, 5));
+  MPI_Sendrecv(MPI_BOTTOM, 1, type, Next(), 0, back.data(), 6, MPI_INT, Previous(), 0,
+               MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  EXPECT_EQ(back, out);
+  MPI_Type_free(&type);
+
+  // Rank 0 gets its block from the host, and the others get theirs from the GPU.
+  std::vector<MPI_Datatype> types(Size());
+  for (int rank = 0; rank < Size(); ++rank) {
+    MPI_Type_create_hindexed_block(1, 1, &addresses.at(rank == 0 ? 0 : 1), MPI_INT, &types[rank]);
+    MPI_Type_commit(&types[rank]);
+  }
+  const Words ones(Size(), 1);
+  Words offsets = Counting(Size(), 0);
+  for (int& offset : offsets) offset *= sizeof(int);
+  Words got(Size());
+  MPI_Alltoallw(MPI_BOTTOM, ones.data(), Words(Size()).data(), types.data(), got.data(),
+                ones.data(), offsets.data(), std::vector<MPI_Datatype>(Size(), MPI_INT).data(),
+                MPI_COMM_WORLD);
+  EXPECT_EQ(got, Words(Size(), Rank() == 0 ? 1 : 3));
+  for (MPI_Datatype& one : types) MPI_Type_free(&one);
+  munmap(mapped, kBytes);
 }
 
 }  // namespace

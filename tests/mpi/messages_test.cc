@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstring>
 #include <random>
+#include <set>
 #include <thread>
 
 #include "tests/mpi/program.h"
@@ -236,13 +237,22 @@ TEST(Messages, ACancelledReceiveLeavesItsBuffer) {
   const Array in(Words(4, -1));
   MPI_Request request;
   MPI_Status status;
-  MPI_Irecv(in.data(), 4, MPI_INT, Previous(), 0, MPI_COMM_WORLD, &request);
-  MPI_Cancel(&request);
-  MPI_Wait(&request, &status);
-  int cancelled = 0;
-  MPI_Test_cancelled(&status, &cancelled);
-  EXPECT_EQ(cancelled, 1);
-  EXPECT_EQ(in.Read(), Words(4, -1));
+  for (const int count : {4, 0}) {
+    // UCX leaves an earlier message's size in the status.
+    const Words out(4);
+    Words earlier(4);
+    MPI_Irecv(earlier.data(), 4, MPI_INT, Previous(), 1, MPI_COMM_WORLD, &request);
+    MPI_Send(out.data(), 4, MPI_INT, Next(), 1, MPI_COMM_WORLD);
+    MPI_Wait(&request, &status);
+    MPI_Irecv(in.data(), count, MPI_INT, Previous(), 0, MPI_COMM_WORLD, &request);
+    MPI_Cancel(&request);
+    MPI_Wait(&request, &status);
+    int cancelled = 0;
+    MPI_Test_cancelled(&status, &cancelled);
+    EXPECT_EQ(cancelled, 1);
+    EXPECT_EQ(in.Read(), Words(4, -1));
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
 }
 
 TEST(Messages, PersistentOnesCarryEachStartsData) {
@@ -287,6 +297,54 @@ TEST(Messages, AFreedSendArrives) {
   MPI_Recv(in.data(), kLarge, MPI_INT, Previous(), 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
   EXPECT_EQ(in.Read(), Counting(kLarge, Previous()));
   MPI_Barrier(MPI_COMM_WORLD);
+}
+
+// More than a rank can offer at once, from a rank that never waits for a request.
+TEST(Messages, FreedSendsEnd) {
+  const Array array(Words(4, Rank()));
+  for (int i = 0; i < 600; ++i) {
+    MPI_Request request;
+    if (Rank() == 0) {
+      MPI_Isend(array.data(), 4, MPI_INT, 1, 0, MPI_COMM_WORLD, &request);
+      MPI_Request_free(&request);
+    } else if (Rank() == 1) {
+      MPI_Recv(array.data(), 4, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+  }
+  EXPECT_EQ(array.Read(), Words(4, Rank() == 1 ? 0 : Rank()));
+}
+
+// Across nodes or without a daemon, the truncated receive is the host MPI's own request.
+TEST(Messages, ATruncationIsReportedBesideAReceiveThatIsPending) {
+  MPI_Comm comm;
+  MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+  for (MPI_Comm one : {comm, MPI_COMM_WORLD}) MPI_Comm_set_errhandler(one, MPI_ERRORS_RETURN);
+  const Array in({-1});
+  const Words out{7, 8};
+  int room = 0;
+  std::array<MPI_Request, 2> requests{};
+  std::array<MPI_Status, 2> statuses{};
+  MPI_Irecv(&room, 1, MPI_INT, Previous(), 0, comm, requests.data());
+  MPI_Irecv(in.data(), 1, MPI_INT, Previous(), 1, comm, &requests[1]);
+  MPI_Send(out.data(), 2, MPI_INT, Next(), 0, comm);
+  MPI_Barrier(comm);
+  std::set<int> failures;
+  for (int tries = 0, ended = 0; tries < 100; ++tries) {
+    if (MPI_Testall(2, requests.data(), &ended, statuses.data()) == MPI_SUCCESS) continue;
+    failures.insert(ClassOf(statuses[0].MPI_ERROR));
+    EXPECT_EQ(statuses[1].MPI_ERROR, MPI_ERR_PENDING);
+  }
+  MPI_Barrier(comm);
+  MPI_Send(out.data(), 1, MPI_INT, Next(), 1, comm);
+  for (MPI_Request& request : requests) {
+    const int result = MPI_Wait(&request, MPI_STATUS_IGNORE);
+    if (result != MPI_SUCCESS) failures.insert(ClassOf(result));
+  }
+  EXPECT_EQ(failures, std::set<int>{MPI_ERR_TRUNCATE});
+  EXPECT_EQ(in.Read(), Words{7});
+  MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL);
+  MPI_Comm_free(&comm);
 }
 
 TEST(Messages, ExchangesWorkWithItselfAndWithNobody) {

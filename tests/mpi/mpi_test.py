@@ -67,6 +67,23 @@ def test_sums_of_characters_stay_on_the_gpu(mpi):
 
 
 @only("mpich")
+def test_freed_sends_give_their_offers_back(mpi):
+    assert mpi.passes("Messages.FreedSendsEnd").traffic(0)["staged"] == 0
+
+
+@only("openmpi")
+def test_a_cancelled_receive_is_no_truncation_under_ucx(mpi):
+    ucx = {"OMPI_MCA_pml": "ucx", "UCX_TLS": "self,posix", "OMPI_MCA_opal_common_ucx_tls": "any"}
+    mpi.passes("Messages.ACancelled*", OMPI_MCA_opal_common_ucx_devices="any", **ucx)
+
+
+@only("mpich")
+def test_a_failure_of_the_mpis_own_request_is_reported(mpi):
+    layer = str(mpi.tree / "lib/libpeermap_mpi.so")
+    mpi.passes("Messages.ATruncationIs*", layer=False, LD_PRELOAD=layer, PEERMAP_SOCKET="/run/none")
+
+
+@only("mpich")
 def test_a_preloaded_layer_starts_a_daemon(mpi):
     layer = str(mpi.tree / "lib/libpeermap_mpi.so")
     job = mpi.passes("Once.*", layer=False, LD_PRELOAD=layer)

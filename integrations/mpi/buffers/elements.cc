@@ -24,7 +24,14 @@ std::optional<Device> Elements::FindGpu() const {
   if (size() == 0) return std::nullopt;
   const std::optional<Device> gpu = GpuAt(lowest());
   // A datatype of absolute addresses can join several allocations.
-  return gpu || type->predefined ? gpu : GpuAt(end() - 1);
+  if (gpu || type->predefined) return gpu;
+  if (address != reinterpret_cast<int64_t>(MPI_BOTTOM)) return GpuAt(end() - 1);
+  for (const Block& block : type->blocks()) {
+    for (const int64_t byte : {block.start, block.start + static_cast<int64_t>(block.span()) - 1}) {
+      if (const std::optional<Device> found = GpuAt(address + byte)) return found;
+    }
+  }
+  return std::nullopt;
 }
 
 std::optional<Block> Elements::AsBlock(size_t bytes) const {

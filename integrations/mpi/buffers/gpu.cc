@@ -55,6 +55,8 @@ size_t BytesLeftInAllocation(int64_t address) {
 
 size_t SpanInAllocation(const Block& block) {
   const size_t left = BytesLeftInAllocation(block.start);
+  // Any two rows of one size form a block, so it may begin in host memory and end on a GPU.
+  if (left == 0 && !block.contiguous() && GpuAt(block.start + block.span() - 1)) return 0;
   if (left == 0 || left >= block.span()) return block.span();
   // One copy can cross the chunks of a range.
   const bool chunked = Inspect(block.start).kind == PEERMAP_MEMORY_VMM &&

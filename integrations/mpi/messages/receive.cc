@@ -120,7 +120,7 @@ class Receiving final : public Request, private Inbox::Open {
 
   void Amend(MPI_Status& status) override {
     if (incoming_) return Describe(*incoming_, status);
-    if (!room_.has_no_bytes() || BytesIn(status) == 0) return;
+    if (!room_.has_no_bytes() || IsCancelled(status) || BytesIn(status) == 0) return;
     SetBytes(status, 0);
     if (host_result_ == MPI_SUCCESS) ThrowTruncated();
   }

@@ -1,6 +1,7 @@
 #include "integrations/mpi/requests/completion.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "integrations/mpi/requests/host_completion.h"
 #include "integrations/mpi/requests/progress.h"
@@ -44,14 +45,22 @@ class Division {
     return true;
   }
 
-  // MPICH advances a file's request only while it is tested. This test completes no request.
-  void AdvanceRest() const {
-    if (std::ranges::count(rest, MPI_REQUEST_NULL) == std::ssize(rest)) return;
+  // MPICH advances a file's request only while it is tested. This test completes no request, except
+  // that MPICH 4 completes all that it can once one has failed. The call must then report that.
+  int AdvanceRest(MPI_Status* statuses) {
+    if (std::ranges::count(rest, MPI_REQUEST_NULL) == std::ssize(rest)) return MPI_SUCCESS;
     std::vector<MPI_Request> tested = rest;
     tested.push_back(StartOwnHandle());
+    std::vector<MPI_Status> found(tested.size());
     int ended = 0;
-    HOST(Testall)(static_cast<int>(tested.size()), tested.data(), &ended, MPI_STATUSES_IGNORE);
+    const int result = HOST_TEST(family_, all, static_cast<int>(tested.size()), tested.data(),
+                                 &ended, found.data());
     EndOwnHandle(tested.back());
+    tested.pop_back();
+    if (std::exchange(rest, tested) == tested) return MPI_SUCCESS;
+    for (const auto& [index, request] : own) found[index].MPI_ERROR = MPI_ERR_PENDING;
+    if (statuses != MPI_STATUSES_IGNORE) std::copy_n(found.begin(), rest.size(), statuses);
+    return result;
   }
 
   // Gives the program what the host has done to the rest.
@@ -105,19 +114,23 @@ int Completion::All(int* flag, MPI_Status*& statuses) const {
   Division division(*this);
   if (division.plain()) return call();
   int result = MPI_SUCCESS;
+  bool ready = false;
   const bool done = division.Settle([&] {
     // Every request is asked each time, since that advances it.
-    bool ready = true;
+    ready = true;
     for (const auto& [index, request] : division.own) ready &= request->IsReady();
-    if (!ready) division.AdvanceRest();
-    if (!ready) return false;
+    if (!ready) {
+      result = division.AdvanceRest(statuses);
+      return result != MPI_SUCCESS;
+    }
     int ended = 0;
     result = HOST_TEST(family, all, count, division.rest.data(), &ended, statuses);
     return ended != 0 || result != MPI_SUCCESS;
   });
-  SetFlag(flag, done);
+  SetFlag(flag, done && ready);
   if (!done) return result;
   division.Restore();
+  if (!ready) return result;
   Results results(result, statuses);
   for (const auto& [index, request] : division.own) {
     results.Add(index, division.Complete(index, *request, results.StatusAt(index)), count);
@@ -195,7 +208,11 @@ int Free(const HostCall& call, MPI_Request* handle) {
   const auto request = handle != nullptr ? Request::Of(*handle) : nullptr;
   if (!request) return call();
   *handle = MPI_REQUEST_NULL;
-  return request->Free();
+  const int result = request->Free();
+  // Freed requests keep their buffers' copies and their offers until they have been seen to end.
+  const Lock lock;
+  PerProcess<Progress>().MakeIfDoubled();
+  return result;
 }
 
 }  // namespace peermap::mpi

@@ -27,6 +27,7 @@ void Progress::Make() {
     failure = std::current_exception();
   }
   for (const auto& task : copying) task->End(failure);
+  left_ = tasks_.size();
   idle_ = tasks_.empty();
 }
 

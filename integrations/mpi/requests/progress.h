@@ -34,11 +34,17 @@ class Progress {
   }
   // Steps every task, and waits for the copies that they make.
   void Make();
+  // For a caller that adds tasks and never waits. Its cost stays in proportion to their number.
+  void MakeIfDoubled() {
+    if (tasks_.size() > 2 * left_) Make();
+  }
   // Whether a call may wait inside the host, where the layer makes no progress. It needs no lock.
   bool idle() const { return idle_; }
 
  private:
   std::vector<std::shared_ptr<Task>> tasks_;
+  // How many tasks the last Make has left.
+  size_t left_ = 0;
   std::atomic<bool> idle_ = true;
 };
 

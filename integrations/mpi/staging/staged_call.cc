@@ -77,10 +77,12 @@ std::optional<GpuBuffer> FindPacked(const Packed& packed, const Operand& element
 }  // namespace
 
 std::optional<GpuBuffer> GpuBuffer::Of(const Operand& operand, Use use, int rank, int ranks) {
-  const std::vector<Elements> first = operand.Divide(rank, ranks, 1);
-  const std::optional<Device> gpu = first.empty() ? std::nullopt : first[0].FindGpu();
-  if (!gpu) return std::nullopt;
-  return GpuBuffer{operand.buffer, use, *gpu, operand.Divide(rank, ranks)};
+  // With a datatype for each rank, each piece may lie in another allocation.
+  for (const Elements& piece : operand.Divide(rank, ranks, operand.types != nullptr ? ranks : 1)) {
+    if (const std::optional<Device> gpu = piece.FindGpu())
+      return GpuBuffer{operand.buffer, use, *gpu, operand.Divide(rank, ranks)};
+  }
+  return std::nullopt;
 }
 
 int CallStaged(const HostCall& call, const Subject& subject, const GpuBuffers& buffers) {
