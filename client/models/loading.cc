@@ -111,6 +111,14 @@ std::string DefaultName(const std::string& title, const std::string& gpu) {
   return Concat(Hex(format::Checksum(name), 16), "...", end);
 }
 
+// Wakes the name and returns 0 if it has that source, and otherwise returns its generation.
+Result<uint64_t> WakeIfCurrent(const Errand& errand, const Name& name, std::string_view source) {
+  PEERMAP_LET(const Sleeper sleeper, LookAtSleeper(errand, name));
+  if (!format::HasSource(sleeper.metadata, source)) return sleeper.info.generation;
+  PEERMAP_TRY(WakeUp(errand, name));
+  return uint64_t{0};
+}
+
 // Returns the claim to publish the name, or null if the name already has that source.
 Result<std::shared_ptr<HeldStake>> ClaimUnlessCurrent(const Errand& errand, const Name& name,
                                                       std::string_view source) {
@@ -120,9 +128,11 @@ Result<std::shared_ptr<HeldStake>> ClaimUnlessCurrent(const Errand& errand, cons
         .kind = StakeKind::kFill, .name = name, .guarded = true, .outdated = outdated};
     const Result<Grant> grant = errand.client->names().Take(looking, false, errand.deadline);
     if (grant.status().code() == Code::kUnreachable) {
-      PEERMAP_LET(const Sleeper sleeper, LookAtSleeper(errand, name));
-      outdated = format::HasSource(sleeper.metadata, source) ? 0 : sleeper.info.generation;
-      if (outdated == 0) PEERMAP_TRY(WakeUp(errand, name));
+      const Result<uint64_t> other = WakeIfCurrent(errand, name, source);
+      // If it has been removed or torn meanwhile, the next try claims it.
+      const Code code = other.status().code();
+      if (code != Code::kNotFound && code != Code::kPeerLost) PEERMAP_TRY(other.status());
+      outdated = other.ok() ? *other : 0;
       continue;
     }
     PEERMAP_TRY(grant.status());

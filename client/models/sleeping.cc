@@ -128,9 +128,13 @@ Status CopyFromHost(const Errand& errand, Attachment& asleep, Publication public
   return errand.client->names().Publish(publication, errand.Committed().deadline).status();
 }
 
-Status Move(const Errand& errand, const Name& name, bool sleeps) {
+// Puts the name to sleep if it was `seen` awake, and otherwise wakes it.
+Status Move(const Errand& errand, const Name& name, const NameInfo& seen) {
   Names& names = errand.client->names();
-  const Stake claiming{.kind = StakeKind::kFill, .name = name, .moves = true};
+  const bool sleeps = seen.state != NameState::kAsleep;
+  // With the edition, this never gets the answer that was saved for a move of another version.
+  const Stake claiming{
+      .kind = StakeKind::kFill, .name = name, .edition = seen.edition, .moves = true};
   PEERMAP_LET(const Grant claim, names.Take(claiming, false, errand.deadline));
   if ((claim.named.names[0].state == NameState::kAsleep) == sleeps) return {};
   Attachment::Terms terms{
@@ -159,20 +163,23 @@ Status PutToSleep(const Errand& errand, const Name& name) {
   }
   const Deadline::Duration left = errand.deadline.remaining();
   PEERMAP_LET(const NameInfo before, names.GetInfo(name, errand.deadline));
-  if (before.state != NameState::kAsleep) PEERMAP_TRY(Move(errand, name, true));
+  if (before.state != NameState::kAsleep) PEERMAP_TRY(Move(errand, name, before));
   return names.AwaitReadersGone(name, Deadline::In(left));
 }
 
 Status WakeUp(const Errand& errand, const Name& name) {
   Names& names = errand.client->names();
-  PEERMAP_LET(const NameInfo before, names.GetInfo(name, errand.deadline));
-  if (before.state != NameState::kAsleep) return {};
-  Status moved = Move(errand, name, false);
-  if (moved.ok() || moved.code() == Code::kTimeout || moved.code() == Code::kUnavailable)
-    return moved;
-  // Any step fails if another caller has woken the name or published it anew, which is as good.
-  PEERMAP_LET(const NameInfo after, names.GetInfo(name, errand.Committed().deadline));
-  return after.state == NameState::kAsleep ? moved : Status();
+  PEERMAP_LET(NameInfo info, names.GetInfo(name, errand.deadline));
+  while (info.state == NameState::kAsleep) {
+    Status moved = Move(errand, name, info);
+    if (moved.ok() || moved.code() == Code::kTimeout || moved.code() == Code::kUnavailable)
+      return moved;
+    // Any step fails if another caller has woken the name or published it anew.
+    const EditionId tried = info.edition;
+    PEERMAP_LET(info, names.GetInfo(name, errand.Committed().deadline));
+    if (info.edition == tried) return moved;
+  }
+  return {};
 }
 
 Result<Sleeper> LookAtSleeper(const Errand& errand, const Name& name) {

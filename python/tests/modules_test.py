@@ -286,6 +286,22 @@ def test_a_model_sleeps_and_wakes_under_its_reader(chain, client, peer):
     assert attached(chain, create=Chain)().tolist() == [1] * 8
 
 
+@pytest.mark.parametrize("step", ["name_info", "wake"])
+@pytest.mark.parametrize("change", ["remove_name", "wake"])
+def test_a_sleeping_name_may_change_while_it_is_asked_for(chain, client, monkeypatch, step, change):
+    fill(chain, 1)
+    client.sleep(chain)
+    stock = getattr(peermap.Client, step)
+
+    def overtaken(*arguments, **options):
+        monkeypatch.undo()
+        getattr(client, change)(chain)
+        return stock(*arguments, **options)
+
+    monkeypatch.setattr(peermap.Client, step, overtaken)
+    assert attached(chain, create=Chain)().tolist() == [int(change == "wake")] * 8
+
+
 def test_a_sleeping_name_is_woken_only_for_its_own_source(client, name):
     def get(source, value):
         def create():

@@ -216,6 +216,45 @@ TEST_F(Claims, ANameThatSharesItsBytesShowsAnUpdateAndItsCommit) {
   });
 }
 
+TEST_F(Claims, TwoProcessesNeverUpdateTheSameBytesThroughTwoNames) {
+  RunPair(
+      [](Peer& other) {
+        const Client client = Attach();
+        const Buffer buffer = Buffer::Alloc(kPage, kHost);
+        for (const char* name : {"a", "b"}) client.Publish(name, {{buffer.data(), kPage}});
+        for (const bool torn : {false, true}) {
+          if (torn) client.BeginUpdate("a");
+          const Claim claim = client.BeginUpdate("a");
+          other.Sync();
+          other.Sync();
+          std::this_thread::sleep_for(kMoment);
+          claim.CommitWhole();
+          other.Sync();
+        }
+      },
+      [](Peer& first) {
+        const Client client = Attach();
+        for (int round = 0; round < 2; ++round) {
+          first.Sync();
+          EXPECT_REFUSED(TIMEOUT, "by PID", client.BeginUpdate("b", kMoment));
+          first.Sync();
+          client.BeginUpdate("b", kPatience).CommitWhole();
+          first.Sync();
+        }
+      });
+}
+
+TEST_F(Claims, ACallerWithTimeGetsNoAnswerThatWasSavedForOneThatTimedOut) {
+  RunAlone([&] {
+    const Client client = Attach();
+    daemon_.Pause();
+    EXPECT_REFUSED(TIMEOUT, "", client.BeginUpdate("w", Timeout()));
+    daemon_.Resume();
+    const uint64_t generation = client.Publish("w", {});
+    EXPECT_EQ(client.BeginUpdate("w", kPatience).Commit(), generation + 1);
+  });
+}
+
 TEST_F(Claims, ANameThatEndsDuringItsUpdateTearsTheNamesOfItsBytes) {
   RunPair(
       [](Peer& updater) {

@@ -1,5 +1,6 @@
 // Guards keep updates and sleeps apart from a reader's use of a name.
 #include <atomic>
+#include <fstream>
 #include <future>
 #include <thread>
 
@@ -30,6 +31,16 @@ void UpdateTo(const Client& client, uint32_t seed) {
   const Claim claim = client.BeginUpdate("w", kPatience);
   Overwrite(client, claim, seed);
   claim.CommitWhole();
+}
+
+// Whether a thread without a guard would have to wait for one.
+bool IsPaused(const Attachment& attached) {
+  const auto refuses = [&] {
+    peermap_guard guard{};
+    return peermap_guard_take({attached.get().id}, 0, 0, &guard) == PEERMAP_TIMEOUT ||
+           peermap_guard_release(guard, nullptr, 0) != PEERMAP_OK;
+  };
+  return std::async(std::launch::async, refuses).get();
 }
 
 std::string PidOf(const Peer& peer) { return "PID " + std::to_string(peer.pid()) + " "; }
@@ -131,9 +142,7 @@ TEST_F(Guards, AReadersDeathEndsItsGuardAndTheDeathOfAWaitingUpdaterTearsNothing
     const Client client = Attach();
     const Attachment attached = AttachGuarded(client);
     rank.Barrier();
-    peermap_guard guard{};
-    EXPECT_EVENTUALLY(peermap_guard_take({attached.get().id}, 0, 0, &guard) == PEERMAP_TIMEOUT ||
-                      peermap_guard_release(guard, nullptr, 0) != PEERMAP_OK);
+    EXPECT_EVENTUALLY(IsPaused(attached));
     rank.peer(1).Kill();
     static_cast<void>(attached.TakeGuard(kPatience));
     EXPECT_EQ(StateOf(client, "w"), PEERMAP_NAME_READY);
@@ -223,12 +232,7 @@ TEST_F(Guards, AThreadThatHoldsOneGetsAnotherOnASecondAttachment) {
         const Attachment second = AttachGuarded(client);
         Guard outer = first.TakeGuard();
         updater.Sync();
-        const auto is_paused = [&] {
-          peermap_guard guard{};
-          return peermap_guard_take({second.get().id}, 0, 0, &guard) == PEERMAP_TIMEOUT ||
-                 peermap_guard_release(guard, nullptr, 0) != PEERMAP_OK;
-        };
-        EXPECT_EVENTUALLY(std::async(std::launch::async, is_paused).get());
+        EXPECT_EVENTUALLY(IsPaused(second));
         const Guard inner = second.TakeGuard(Timeout());
         outer = Guard();
         std::this_thread::sleep_for(kMoment);
@@ -239,6 +243,43 @@ TEST_F(Guards, AThreadThatHoldsOneGetsAnotherOnASecondAttachment) {
         const Client client = Attach();
         reader.Sync();
         UpdateTo(client, 2);
+      });
+}
+
+TEST_F(Guards, AnAttachThatIsSentAgainKeepsNoPauseOfTheDeadDaemon) {
+  RunPair(
+      [](Peer& reader) {
+        const Client client = Attach();
+        reader.Sync();
+        client.BeginUpdate("w");
+        ADD_FAILURE() << "the update did not wait";
+      },
+      [&](Peer& updater) {
+        const Client client = Attach();
+        const Attachment first = AttachGuarded(client);
+        Guard guard = first.TakeGuard();
+        updater.Sync();
+        EXPECT_EVENTUALLY(IsPaused(first));
+        daemon_.Pause();
+        EXPECT_REFUSED(TIMEOUT, "", client.Attach("w", {.timeout = Timeout(), .guarded = true}));
+        daemon_.Resume();
+        client.Ping(kPatience);
+        daemon_.Kill();
+        updater.Kill();
+        daemon_.Restart();
+        client.Ping(kPatience);
+        guard = Guard();
+        // Only a caller without time to wait gets the saved answer.
+        Attachment second;
+        EXPECT_EVENTUALLY([&] {
+          try {
+            second = client.Attach("w", {.timeout = Timeout(), .guarded = true});
+          } catch (const Error& error) {
+            EXPECT_EQ(error.code(), PEERMAP_TIMEOUT);
+          }
+          return static_cast<bool>(second);
+        }());
+        static_cast<void>(second.TakeGuard(kPatience));
       });
 }
 
@@ -363,6 +404,62 @@ TEST_F(Sleep, AWakeSucceedsIfTheNameIsPublishedAnewMeanwhile) {
       EXPECT_TRUE(Holds(client.Attach("w"), 2));
     });
   }
+}
+
+TEST_F(Sleep, AWakeGoesOnToAVersionThatHasFallenAsleepMeanwhile) {
+  RunAlone([] {
+    const Client client = Attach();
+    client.Sleep("w");
+    bool overtaken = false;
+    const auto overtake = [&](uint64_t /*done*/, uint64_t /*total*/) {
+      if (std::exchange(overtaken, true)) return true;
+      std::async(std::launch::async, [&] {
+        Weights(2).Persist(client, "w");
+        client.Sleep("w", {.timeout = kPatience});
+      }).get();
+      return true;
+    };
+    client.Wake("w", {.on_progress = overtake});
+    EXPECT_TRUE(Holds(client.Attach("w"), 2));
+  });
+}
+
+TEST_F(Sleep, ItWaitsForItsReadersWhileAnotherCallerTriesToWakeIt) {
+  RunAlone([] {
+    const Client client = Attach();
+    const Attachment attached = AttachGuarded(client);
+    const Guard guard = attached.TakeGuard();
+    const auto sleep = [&] {
+      EXPECT_REFUSED(TIMEOUT, "asleep, but",
+                     client.Sleep("w", {.timeout = std::chrono::seconds(1)}));
+    };
+    const auto sleep_and_stop = [&](uint64_t /*done*/, uint64_t /*total*/) {
+      std::jthread(sleep).join();
+      return false;
+    };
+    std::jthread(sleep).join();
+    EXPECT_REFUSED(DENIED, "stopped", client.Wake("w", {.on_progress = sleep_and_stop}));
+  });
+}
+
+TEST_F(Sleep, ALoadReadsTheCheckpointIfTheNameIsRemovedWhileItWakes) {
+  const TempFolder folder;
+  const std::string path = folder.path() + "/model.safetensors";
+  const std::string header = R"({"t":{"dtype":"U8","shape":[2],"data_offsets":[0,2]}})";
+  std::ofstream(path) << static_cast<char>(header.size()) << std::string(7, 0) << header << "ab";
+  RunAlone([&] {
+    const Client client = Attach();
+    client.Load(path, {.name = "w", .device = FirstDevice()});
+    client.Sleep("w");
+    bool removed = false;
+    const auto remove = [&](uint64_t /*done*/, uint64_t /*total*/) {
+      if (!std::exchange(removed, true)) client.RemoveName("w");
+      return true;
+    };
+    client.Load(path, {.name = "w", .device = FirstDevice(), .on_progress = remove});
+    EXPECT_TRUE(removed);
+    EXPECT_EQ(StateOf(client, "w"), PEERMAP_NAME_READY);
+  });
 }
 
 TEST_F(Sleep, AnOvertakenOneDoesNotUseAnotherClaimOfItsProcess) {

@@ -57,8 +57,9 @@ Names::Asking Names::Resume(const Question& question, Deadline deadline) {
   if (!left) return {.id = stakes_.MintId()};
   // A caller with time to wait gets a fresh answer instead of a saved one.
   const Asking& asking = left.mapped();
-  const bool outdated =
-      std::get<bool>(question) && asking.call && asking.call->done && !Polls(deadline);
+  const bool repeatable =
+      std::get<bool>(question) || (asking.stake && asking.stake->terms().kind != StakeKind::kPause);
+  const bool outdated = repeatable && asking.call && asking.call->done && !Polls(deadline);
   return outdated ? Asking{.id = stakes_.MintId()} : std::move(left.mapped());
 }
 
@@ -98,6 +99,7 @@ Result<Named> Names::Await(Asking& asking, const Start& start, Deadline deadline
       // Without this check, only some of the request's messages might be sent.
       if (!connection_.AwaitReady(Deadline::In({})).ok())
         return Fail(Code::kUnavailable, "the daemon was lost");
+      if (asking.stake) asking.stake->Unsettle();
       asking.call = start(asking);
     }
     const Status status = connection_.Wait(*asking.call, deadline);
@@ -221,10 +223,11 @@ Result<Grant> Names::TryTake(const Stake& terms, Deadline deadline) {
   PEERMAP_TRY(CheckName(terms.name.text));
   const bool pauses = terms.kind == StakeKind::kPause;
   const bool reads = terms.kind == StakeKind::kAttachment || terms.kind == StakeKind::kWatch;
-  const Question question{reads, terms.name,
-                          Concat("take ", static_cast<int>(terms.kind), terms.unready ? "!" : "",
-                                 terms.guarded ? "g" : "", terms.moves ? "m " : " ",
-                                 static_cast<int>(terms.readers), " ", terms.outdated)};
+  const Question question{
+      reads, terms.name,
+      Concat("take ", static_cast<int>(terms.kind), terms.unready ? "!" : "",
+             terms.guarded ? "g" : "", terms.moves ? "m " : " ", static_cast<int>(terms.readers),
+             " ", terms.outdated, " ", terms.edition)};
   // A saved update claim that no caller owns would tear its name if the process ended.
   const bool leaves = terms.kind != StakeKind::kUpdate || Polls(deadline);
   Asking asking = Resume(question, deadline);
@@ -300,7 +303,7 @@ Result<Grant> Names::Take(Stake terms, bool await_absent, Deadline deadline) {
 }
 
 Status Names::AwaitReadersGone(const Name& name, Deadline deadline) {
-  return TryTake({.kind = StakeKind::kPause, .name = name}, deadline).status();
+  return TryTake({.kind = StakeKind::kPause, .name = name, .moves = true}, deadline).status();
 }
 
 Result<NameInfo> Names::AwaitReady(const Name& name, uint64_t generation, Deadline deadline) {

@@ -63,6 +63,13 @@ void HeldStake::Settle(StakeKind taken, const NameInfo& info) {
   if (unheard_) unheard_->clear();
 }
 
+void HeldStake::Unsettle() {
+  const MutexLock lock(stakes_.mutex_);
+  if (terms_.kind == StakeKind::kWatch) return;
+  taken_ = StakeKind::kNone;
+  info_ = {};
+}
+
 void HeldStake::Touch() {
   const MutexLock lock(stakes_.mutex_);
   touched_ = true;

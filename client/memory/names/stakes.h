@@ -80,6 +80,8 @@ class HeldStake {
   const Stake& terms() const { return terms_; }
   // Records that the daemon has granted the stake, as this kind.
   void Settle(StakeKind taken, const NameInfo& info);
+  // Forgets what the daemon has said, before the stake is asked for again.
+  void Unsettle();
   // From now on, dropping an update tears its name.
   void Touch();
   void NoteCommitted();

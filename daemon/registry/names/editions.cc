@@ -73,8 +73,8 @@ NameInfo NameTable::InfoOf(const Edition& edition) const {
   StakeId claim = edition.writer;
   if (edition.stranded) {
     info.state = info.claimed ? NameState::kFilling : NameState::kAbsent;
-  } else if (edition.state == NameState::kReady && !edition.updated_with.empty()) {
-    info.state = NameState::kUpdating;
+  } else if (edition.state != NameState::kUpdating && !edition.updated_with.empty()) {
+    if (edition.state == NameState::kReady) info.state = NameState::kUpdating;
     info.claimed = true;
     claim = editions_.at(*edition.updated_with.begin()).writer;
   } else if (edition.state == NameState::kReady && edition.asleep) {

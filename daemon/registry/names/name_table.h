@@ -186,7 +186,8 @@ class NameTable final : public ObjectNames {
   Status CheckReaders(const Edition& written, const Stake& update) const;
   // Whether the edition's memory would be freed by a sleep.
   Status CheckMovable(const Edition& edition) const;
-  Status CheckLeft(const Edition& asleep) const;
+  // Returns kUnavailable while the name is asleep and a reader may still map its earlier memory.
+  Result<Named> CheckLeft(const Name& name);
   Status CheckAllBack(const Edition& edition) const;
   // Begins or ends the attachment's pause as its edition demands. Returns whether it has changed.
   bool ReviewPause(Staked& attachment);

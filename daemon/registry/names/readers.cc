@@ -35,12 +35,8 @@ Result<Named> NameTable::Pause(const Stake& stake) {
     RemoveStake(stake.id);
     edition = Current(stake.name);
   }
-  if (edition == nullptr || edition->writer != 0) return named;
+  if (edition == nullptr || edition->writer != 0 || edition->asleep) return named;
   named.taken = StakeKind::kPause;
-  if (edition->asleep) {
-    PEERMAP_TRY(CheckLeft(*edition));
-    return named;
-  }
   if (!repeated) PEERMAP_TRY(quotas_.Check(edition->user(), Resource::kHolds, 1));
   Staked& staked = repeated ? stakes_.at(stake.id) : AddStake(stake);
   clients_.at(OwnerOf(stake.id)).doubted_stakes.erase(stake.id);
@@ -109,14 +105,19 @@ Status NameTable::CheckMovable(const Edition& edition) const {
   return CheckAllBack(edition);
 }
 
-Status NameTable::CheckLeft(const Edition& asleep) const {
+Result<Named> NameTable::CheckLeft(const Name& name) {
+  const Edition* asleep = Current(name);
+  Named named{.names = {asleep != nullptr ? InfoOf(*asleep) : NameInfo{.name = name}}};
+  if (asleep == nullptr || !asleep->asleep) return named;
   for (const auto& [id, edition] : editions_) {
-    if (edition.asleep || edition.first() != asleep.origin || edition.attachments.empty()) continue;
+    if (edition.asleep || edition.first() != asleep->origin || edition.attachments.empty())
+      continue;
     return Fail(Code::kUnavailable, "it is asleep, but ",
                 NameClient(OwnerOf(*edition.attachments.begin())),
                 " still holds a guard on its memory, or is paused");
   }
-  return CheckAllBack(asleep);
+  PEERMAP_TRY(CheckAllBack(*asleep));
+  return named;
 }
 
 Status NameTable::CheckAllBack(const Edition& edition) const {

@@ -28,7 +28,7 @@ Result<Named> NameTable::Answer(ClientId client, Stake stake) {
     return Fail(Code::kDenied, "only user ", stake.name.user.value_or(0),
                 " may fill or update its names");
   }
-  if (stake.kind == StakeKind::kPause) return Pause(stake);
+  if (stake.kind == StakeKind::kPause) return stake.moves ? CheckLeft(stake.name) : Pause(stake);
   if (const Edition* held = Current(stake.name);
       writes && held != nullptr && held->writer == stake.id) {
     taker.doubted_stakes.erase(stake.id);
@@ -48,8 +48,12 @@ Result<Named> NameTable::Answer(ClientId client, Stake stake) {
     Inform(AddStake(stake));
     named.taken = StakeKind::kWatch;
   } else if (stake.kind == StakeKind::kUpdate) {
-    // Names that share bytes may be updated at the same time, as by one process.
-    if (!filled || edition->writer != 0) return named;
+    // Only one process may update names that share bytes at the same time.
+    const auto is_anothers = [&](EditionId id) {
+      return OwnerOf(editions_.at(id).writer) != client;
+    };
+    if (!filled || edition->writer != 0 || std::ranges::any_of(edition->updated_with, is_anothers))
+      return named;
     const Status readers = CheckReaders(*edition, stake);
     if (readers.ok()) return ClaimName(edition, stake);
     if (readers.code() != Code::kUnavailable || stake.readers == Readers::kNone) return readers;

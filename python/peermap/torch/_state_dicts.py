@@ -183,6 +183,24 @@ def outdated_generation(client: Client, name: str, source: bytes, timeout: float
     return 0 if _has_source(metadata, source) else generation
 
 
+def _wake_if_current(
+    client: Client, name: str, source: bytes, timeout: float | None
+) -> tuple[int, int]:
+    """Returns its generation if it sleeps with another source, and if it is awake; or else 0."""
+    try:
+        if (info := client.name_info(name)).state != "asleep":
+            return 0, info.generation
+        # The GPU may have no room for the old version beside the new one.
+        if source and (outdated := outdated_generation(client, name, source, timeout)):
+            return outdated, 0
+        client.wake(name, timeout=timeout)
+    except Error as error:
+        # If it has been removed or torn meanwhile, the next try claims it.
+        if error.code not in ("NOT_FOUND", "PEER_LOST"):
+            raise
+    return 0, 0
+
+
 def attach_state_dict(
     name: str,
     *,
@@ -218,17 +236,18 @@ def attach_state_dict(
     if user is not None:
         raise TypeError("a name can be created only for the process's own user")
     described = b"" if source is None else describe(source)
-    outdated = 0
+    outdated, awake_at = 0, 0
     while True:
         try:
             found = client.attach_or_claim(name, outdated=outdated, **options)
         except Error as error:
-            if error.code != "UNREACHABLE" or client.name_info(name).state != "asleep":
+            if error.code != "UNREACHABLE":
                 raise
-            # The GPU may have no room for the old version beside the new one.
-            outdated = outdated_generation(client, name, described, timeout) if described else 0
-            if outdated == 0:
-                client.wake(name, timeout=timeout)
+            earlier = awake_at
+            outdated, awake_at = _wake_if_current(client, name, described, timeout)
+            # The first time, another process may have woken it just now.
+            if awake_at == earlier != 0:
+                raise
             continue
         if isinstance(found, Claim):
             with found:
