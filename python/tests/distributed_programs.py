@@ -209,6 +209,53 @@ def a_timeout_names_the_absent_rank(rank, _size):
     dist.barrier()
 
 
+def no_call_after_a_timeout_is_paired_with_an_earlier_one(rank, _size):
+    patience = datetime.timedelta(seconds=0.5)
+    for_sums, for_messages = dist.new_group(), dist.new_group()
+    options = dist.AllreduceOptions()
+    options.timeout = patience
+    if rank == 0:
+        for_messages._ranks.timeout = patience.total_seconds()
+        with pytest.raises(dist.DistBackendError, match="has not been called by rank 1"):
+            for_sums.allreduce([torch.ones(1)], options).wait()
+        with pytest.raises(dist.DistBackendError, match="no send matches"):
+            dist.recv(torch.ones(1), 1, group=for_messages)
+    dist.barrier()
+    with pytest.raises(dist.DistBackendError, match="aborted"):
+        dist.all_reduce(torch.ones(1), group=for_sums)
+    if rank == 0:
+        with pytest.raises(dist.DistBackendError, match="earlier message has timed out"):
+            dist.recv(torch.ones(1), 1, group=for_messages)
+    dist.barrier()
+
+
+def receives_from_any_rank_match_in_their_order(rank, size):
+    for _ in range(5):
+        numbers = torch.zeros(size - 1, dtype=torch.int64)
+        works = [dist.irecv(number) for number in numbers] if rank == 0 else []
+        for sender in range(1, size):
+            if rank == sender:
+                dist.send(torch.tensor(rank), 0)
+            while rank == 0 and sum(work.is_completed() for work in reversed(works)) < sender:
+                pass
+            dist.barrier()
+        assert rank != 0 or numbers.tolist() == list(range(1, size))
+
+
+def a_barrier_completes_the_earlier_collectives(rank, size):
+    # This keeps the thread that completes asynchronous calls busy, unless the call has ended.
+    done = threading.Event()
+    time.sleep(0.2 * rank)
+    future = dist.all_reduce(torch.ones(1), async_op=True).get_future()
+    future.then(lambda _: threading.current_thread() is threading.main_thread() or done.wait(30))
+    parts = [torch.zeros(1) for _ in range(size)]
+    dist.all_gather(parts, torch.tensor([rank + 1.0]), async_op=True)
+    dist.barrier()
+    gathered = torch.cat(parts).tolist()
+    done.set()
+    assert gathered == list(range(1, size + 1))
+
+
 def a_death_in_training_is_an_exception_before_any_step(rank, _size):
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1).to(DEVICE))
     steps = 0

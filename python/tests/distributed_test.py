@@ -54,6 +54,9 @@ def run_ranks(peers, folder, program):
         (programs.training_gives_gloos_losses, 2),
         pytest.param(programs.a_graph_replays_collectives_and_messages, 2, marks=needs_real_gpu),
         (programs.a_timeout_names_the_absent_rank, 2),
+        (programs.no_call_after_a_timeout_is_paired_with_an_earlier_one, 2),
+        (programs.receives_from_any_rank_match_in_their_order, 3),
+        (programs.a_barrier_completes_the_earlier_collectives, 2),
         (programs.ranks_that_disagree_are_told_so, 2),
         (programs.what_frameworks_do_beyond_the_plain_calls, 2),
         (programs.more_unawaited_messages_than_a_channel_has_slots, 2),
@@ -115,6 +118,25 @@ def test_importing_it_leaves_other_backends_as_they_were(spawn, folder):
     assert peermap.torch.default_client
     store = f"{folder}/store"
     assert spawn(LOOPBACK)(lambda: rank_main(default_backend, 0, 1, store, "cpu:gloo")) == "gloo"
+
+
+@pytest.mark.parametrize("ending", ["dist.destroy_process_group()", "pass"])
+def test_a_rank_may_end_before_another_has_called_its_last_collective(folder, ending):
+    script = f"""
+        import sys, time, torch, torch.distributed as dist
+        import peermap.torch
+        rank = int(sys.argv[1])
+        dist.init_process_group("peermap", "file://{folder}/store", world_size=2, rank=rank)
+        dist.all_reduce(tensor := torch.ones(1, device={programs.DEVICE!r}))
+        time.sleep(2 * rank)
+        work = dist.reduce(tensor, 1, async_op=True)
+        if rank == 1:
+            work.wait()
+            assert tensor.item() == 4
+        {ending}
+    """
+    ranks = [subprocess.Popen([sys.executable, "-c", textwrap.dedent(script), n]) for n in "01"]
+    assert [rank.wait(3 * PATIENCE) for rank in ranks] == [0, 0]
 
 
 def test_torchrun_restarts_its_ranks_after_a_death(folder):

@@ -1,5 +1,6 @@
 """Runs a process group's collectives on the host."""
 
+import collections
 from typing import Any, NamedTuple
 
 import torch
@@ -22,6 +23,8 @@ class Step(NamedTuple):
     options: dict[str, Any]
     # Each pair is a caller's tensor, and what is then copied into it.
     copies: list[tuple[torch.Tensor, torch.Tensor]]
+    # Whether it ends only after the copies of the earlier calls.
+    is_barrier: bool = False
 
     def post(self, group: Group, stream: object, timeout: float, *, keeps: bool) -> Request:
         return group._post(
@@ -38,11 +41,19 @@ class HostLane:
         self.group = group
         self._stream = Stream("host")
         self._helper = Helper()
+        # The asynchronous calls that may not have ended.
+        self._unfinished: collections.deque[HostWork] = collections.deque()
 
     def run(
         self, steps: list[Step], result: list[torch.Tensor], timeout: float, *, is_async: bool
     ) -> dist.Work:
-        requests = [step.post(self.group, self._stream, timeout, keeps=True) for step in steps]
+        try:
+            requests = [step.post(self.group, self._stream, timeout, keeps=True) for step in steps]
+        except Error as error:
+            if error.code == "TIMEOUT":
+                self._give_up()
+            raise
+        earlier = self._unfinished.copy() if steps[0].is_barrier else ()
 
         def finish(seconds: float) -> None:
             try:
@@ -54,11 +65,24 @@ class HostLane:
                 raise
             for step in steps:
                 step.copy_out()
+            for other in earlier:
+                other.complete()
 
-        work = HostWork(finish, result, timeout)
+        work = HostWork(finish, result, timeout, self._give_up)
         if is_async:
+            self._unfinished.append(work)
             work.follow(self._helper)
+            self._helper.submit(lambda: self._unfinished.remove(work))
         return work
 
+    def _give_up(self) -> None:
+        if not self.group.closed:
+            self.group.abort()
+
+    def drain(self) -> None:
+        for work in self._unfinished.copy():
+            work.complete()
+
     def close(self) -> None:
+        self.drain()
         self.group.close()

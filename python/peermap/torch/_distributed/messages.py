@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import threading
 import time
 import weakref
 
@@ -26,6 +27,7 @@ class _Message:
     _unsettled: "weakref.WeakValueDictionary[int, _Message]" = weakref.WeakValueDictionary()
 
     def __init__(self, tensor: torch.Tensor, tag: int, *, sends: bool) -> None:
+        self.given = tensor
         self.tensor, self.tag, self.sends = unwrap(tensor), tag, sends
         self.plain = self.tensor.detach().resolve_conj().resolve_neg().contiguous()
         self.request: Request | None = None
@@ -140,9 +142,36 @@ class Messages:
         self._on_gpu: dict[int, _GpuPair] = {}
         # By tag, so that receives with one tag are matched in order, and hold up no others.
         self._any_source = weakref.WeakValueDictionary[int, Helper]()
+        # Held from finding a send until its receive is posted, so that no other receive takes it.
+        self._receiving = threading.Lock()
+        self._has_timed_out = False
+
+    def _begin(self, tensor: torch.Tensor, tag: int, *, sends: bool) -> _Message:
+        if self._has_timed_out:
+            raise dist.DistBackendError(
+                "peermap: an earlier message has timed out, and this one could be matched in its "
+                "place; make a new group"
+            )
+        return _Message(tensor, tag, sends=sends)
+
+    def _give_up(self) -> None:
+        self._has_timed_out = True
+
+    def _work_for(
+        self, message: _Message, posted: "concurrent.futures.Future[None]", delay: str
+    ) -> HostWork:
+        """`delay` says why the message may not have been posted in time."""
+
+        def finish(seconds: float) -> None:
+            if not concurrent.futures.wait([posted], seconds).done:
+                raise Error("TIMEOUT", delay)
+            posted.result()
+            message.finish(seconds)
+
+        return HostWork(finish, [message.given], self._ranks.timeout, self._give_up)
 
     def post(self, tensor: torch.Tensor, peer: int, tag: int, *, sends: bool) -> dist.Work:
-        message, timeout = _Message(tensor, tag, sends=sends), self._ranks.timeout
+        message, timeout = self._begin(tensor, tag, sends=sends), self._ranks.timeout
         if tensor.is_cuda:
             if peer not in self._on_gpu:
                 self._on_gpu[peer] = _GpuPair(self._ranks, peer, tensor.device)
@@ -150,17 +179,12 @@ class Messages:
             if torch.cuda.is_current_stream_capturing():
                 return _CapturedMessage(message)
         else:
-            message.post(self._on_host[peer], self._stream, timeout)
+            with contextlib.nullcontext() if sends else self._receiving:
+                message.post(self._on_host[peer], self._stream, timeout)
             posted = concurrent.futures.Future()
             posted.set_result(None)
-
-        def finish(seconds: float) -> None:
-            if not concurrent.futures.wait([posted], seconds).done:
-                raise Error("TIMEOUT", f"rank {peer} has not begun to send or receive on its GPU")
-            posted.result()
-            message.finish(seconds)
-
-        work = HostWork(finish, [tensor], timeout)
+        delay = f"rank {peer} has not begun to send or receive on its GPU"
+        work = self._work_for(message, posted, delay)
         work.sender = peer
         return work
 
@@ -168,23 +192,26 @@ class Messages:
         """The sender is chosen by a thread, since a send does not end until it is received."""
         if tensor.is_cuda:
             raise dist.DistBackendError("peermap: a receive on a GPU must name its source rank")
-        message = _Message(tensor, tag, sends=False)
+        message = self._begin(tensor, tag, sends=False)
         helper = self._any_source.setdefault(tag, Helper())
+        posted: concurrent.futures.Future[None] = concurrent.futures.Future()
+        work = self._work_for(message, posted, f"no rank has sent a message with tag {tag}")
+        deadline = time.monotonic() + self._ranks.timeout
 
-        def finish(seconds: float, _kept_until_the_end: Helper = helper) -> None:
-            deadline = time.monotonic() + seconds
-            while work.sender < 0:
-                sender = self._find_sender(tag)
-                if sender is not None:
-                    message.post(self._on_host[sender], self._stream, seconds)
-                    work.sender = sender
-                elif time.monotonic() >= deadline:
-                    raise Error("TIMEOUT", f"no rank has sent a message with tag {tag}")
-                else:
+        def choose(_kept_until_the_end: Helper = helper) -> None:
+            try:
+                while time.monotonic() < deadline:
+                    with self._receiving:
+                        if (sender := self._find_sender(tag)) is not None:
+                            message.post(self._on_host[sender], self._stream, self._ranks.timeout)
+                            work.sender = sender
+                            posted.set_result(None)
+                            return
                     time.sleep(_ANY_SOURCE_POLL)
-            message.finish(max(deadline - time.monotonic(), 0))
+            except Exception as error:
+                posted.set_exception(error)
 
-        work = HostWork(finish, [tensor], self._ranks.timeout)
+        helper.submit(choose)
         work.follow(helper)
         return work
 
@@ -202,7 +229,7 @@ class Messages:
                 lost += error.code == "PEER_LOST"
             else:
                 return rank
-        if lost >= self._ranks.size - 1:
+        if lost >= len(self._on_host) - 1:
             raise Error("PEER_LOST", "every other rank has died or left")
         return None
 

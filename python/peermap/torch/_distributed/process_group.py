@@ -7,7 +7,11 @@ PyTorch's C++ calls some of these methods by name, and has renamed some between 
 # mypy: disable-error-code=override
 # ruff: noqa: N802
 
+import contextlib
 import datetime
+import sys
+import weakref
+from multiprocessing import util
 from typing import Any
 
 import torch
@@ -48,6 +52,8 @@ class ProcessGroup(dist.ProcessGroup):
         self._on_host = HostLane(self._ranks.on_host)
         self._on_gpu: GpuLane | None = None
         self._messages = Messages(self._ranks)
+        # Unlike atexit, this also runs in multiprocessing's children.
+        self._at_exit = util.Finalize(None, _drain_at_exit, [weakref.ref(self)], exitpriority=0)
 
     def _lane(self, device: torch.device) -> HostLane | GpuLane:
         if self._on_gpu is not None and device == self._on_gpu.device:
@@ -199,7 +205,8 @@ class ProcessGroup(dist.ProcessGroup):
         elif torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             torch.cuda.current_stream().synchronize()
         nothing = [torch.empty(0, dtype=torch.bool, device="cpu")]
-        return self._run([steps.make(Verb.ALL_GATHER, nothing, nothing)], [], opts)
+        step = steps.make(Verb.ALL_GATHER, nothing, nothing)._replace(is_barrier=True)
+        return self._run([step], [], opts)
 
     # ---- Messages ----
 
@@ -220,7 +227,14 @@ class ProcessGroup(dist.ProcessGroup):
 
     # ---- The group itself ----
 
+    def drain(self) -> None:
+        """Waits for its collectives, since the other ranks' calls need this process alive."""
+        self._on_host.drain()
+        if self._on_gpu is not None:
+            self._on_gpu.drain()
+
     def shutdown(self) -> None:
+        self._at_exit.cancel()
         self._messages.close()
         self._on_host.close()
         if self._on_gpu is not None:
@@ -255,6 +269,13 @@ class ProcessGroup(dist.ProcessGroup):
 
     def setGroupDesc(self, description: str) -> None:
         self._description = description
+
+
+def _drain_at_exit(reference: "weakref.ref[ProcessGroup]") -> None:
+    # After an uncaught exception, the other ranks should hear of the failure at once.
+    if (group := reference()) is not None and not hasattr(sys, "last_value"):
+        with contextlib.suppress(dist.DistBackendError):
+            group.drain()
 
 
 def _op_of(opts: Any) -> Any:

@@ -46,14 +46,20 @@ class HostWork(dist.Work):
     """An operation that the host waits for.
 
     `finish` waits at most for the given seconds, and is not called again once it has succeeded.
+    The operation stays posted after its timeout, so `on_timeout` must make later calls fail. They
+    would otherwise be paired with the wrong calls of the other ranks.
     """
 
     def __init__(
-        self, finish: Callable[[float], object], result: list[torch.Tensor], timeout: float
+        self,
+        finish: Callable[[float], object],
+        result: list[torch.Tensor],
+        timeout: float,
+        on_timeout: Callable[[], object],
     ) -> None:
         super().__init__()
         self._finish: Callable[[float], object] | None = finish
-        self._result = result
+        self._result, self._on_timeout = result, on_timeout
         self._deadline = time.monotonic() + timeout
         self._lock = threading.Lock()
         self._future: torch.futures.Future[Any] = torch.futures.Future()
@@ -68,6 +74,8 @@ class HostWork(dist.Work):
         except Error as error:
             if error.code == "TIMEOUT" and seconds is not None and seconds < left:
                 return False
+            if error.code == "TIMEOUT":
+                self._on_timeout()
             self._error = backend_error(error)
         except RuntimeError as error:
             self._error = error
@@ -90,6 +98,14 @@ class HostWork(dist.Work):
         else:
             self._future.set_exception(self._error)
         return True
+
+    @property
+    def has_ended(self) -> bool:
+        return self._finish is None
+
+    def complete(self) -> None:
+        """Waits for its end, and leaves any error to its own caller."""
+        self._advance()
 
     def follow(self, helper: Helper) -> None:
         """Has it completed even if nobody waits for it."""
