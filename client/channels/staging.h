@@ -39,8 +39,10 @@ struct Pieces {
 // destroyed. Thread-safe.
 class Staging : public std::enable_shared_from_this<Staging> {
  public:
-  // A region of more than `kept_bytes` is dropped as soon as it is unused.
-  explicit Staging(std::shared_ptr<Client> client, size_t kept_bytes = ~size_t{0})
+  static constexpr size_t kKeepsAll = ~size_t{0};
+
+  // Its unused rings take at most `kept_bytes` together.
+  explicit Staging(std::shared_ptr<Client> client, size_t kept_bytes = kKeepsAll)
       : client_(std::move(client)), kept_bytes_(kept_bytes) {}
 
   // Returns a ring for the caller's exclusive use, until the caller drops it.
@@ -48,10 +50,14 @@ class Staging : public std::enable_shared_from_this<Staging> {
   Result<std::shared_ptr<Region>> OpenPeers(const Token& token, size_t size, Deadline deadline);
 
  private:
+  // Drops unused rings until that many bytes more fit.
+  void MakeRoom(size_t bytes) PEERMAP_REQUIRES(mutex_);
+
   const std::shared_ptr<Client> client_;
   const size_t kept_bytes_;
   Mutex mutex_;
   std::multimap<size_t, std::shared_ptr<Region>> spare_ PEERMAP_GUARDED_BY(mutex_);
+  size_t spare_bytes_ PEERMAP_GUARDED_BY(mutex_) = 0;
   std::map<ObjectId, std::shared_ptr<Region>> peers_ PEERMAP_GUARDED_BY(mutex_);
 };
 

@@ -5,7 +5,7 @@
 namespace peermap::internal {
 namespace {
 
-// Staging regions of up to this size are kept for later collectives.
+// This much staging memory is kept for later collectives.
 constexpr size_t kKeptStagingBytes = size_t{256} << 20;
 constexpr size_t kStagingAlignment = 256;
 

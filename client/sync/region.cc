@@ -44,10 +44,14 @@ Region::~Region() {
   PerProcess<MappingCache>().Close(view_);
 }
 
+bool Region::Lives() const {
+  return created() || PerProcess<MappingCache>().MappingOf(view_)->Lives();
+}
+
 Result<Token> Region::Export(Token::Names names, const Access& access, Deadline deadline) const {
   if (!created()) {
     if (!access.empty()) return Fail(Code::kDenied, "only its creator can admit others to it");
-    if (PerProcess<MappingCache>().MappingOf(view_)->Lives()) return token_;
+    if (Lives()) return token_;
     return Fail(Code::kStale, "cannot export it: its creator has destroyed it, or has exited");
   }
   const Range all{address_, size_};

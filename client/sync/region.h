@@ -36,6 +36,8 @@ class Region {
   bool created() const { return view_ == 0; }
   // Only if it was opened.
   const Owner& owner() const { return owner_; }
+  // Whether its creator still has it.
+  bool Lives() const;
   uintptr_t address() const { return address_; }
   size_t size() const { return size_; }
   template <typename T>

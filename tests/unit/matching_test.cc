@@ -135,6 +135,23 @@ TEST_F(TimelineTest, AValueThatWasReachedStandsAfterItsSignallersDeathAndNoLater
   signaller->Close();
 }
 
+using StagingTest = LibraryTest;
+
+TEST_F(StagingTest, UnusedRingsStayWithinTheLimitTogetherAndThePeerDropsThemToo) {
+  constexpr size_t kKept = size_t{1} << 20;
+  const auto own = std::make_shared<Staging>(owner_.client, kKept);
+  const auto peers = std::make_shared<Staging>(importer_.client, kKept);
+  std::vector<std::pair<std::weak_ptr<Region>, ObjectId>> opened;
+  for (const size_t size : {kKept / 4, kKept / 2, kKept / 4, kKept, kKept}) {
+    const std::shared_ptr<Region> ring = ValueOf(own->Take(size));
+    const Token token = ValueOf(ring->Export(Token::Names::kMemory, {}, Soon()));
+    opened.emplace_back(ValueOf(peers->OpenPeers(token, size, Soon())), token.id);
+  }
+  EXPECT_EQ(opened[0].second, opened[2].second);
+  EXPECT_EQ(opened[3].second, opened[4].second);
+  for (size_t i = 0; i < opened.size(); ++i) EXPECT_EQ(opened[i].first.expired(), i < 3) << i;
+}
+
 }  // namespace
 
 }  // namespace peermap::internal
