@@ -67,12 +67,51 @@ def test_no_request_sees_both_old_and_new_weights(server, expected):
     new, old = weights(1), server.generate(PROMPT[:5], LONG)
     assert server.generate(PROMPT) != expected
     with ThreadPoolExecutor() as pool:
-        # One runs, and the others wait as preempted ones would.
+        # One runs, and the others wait without a token.
         requests = [pool.submit(server.generate, PROMPT[:5], LONG) for _ in range(3)]
-        eventually(lambda: _server.count_waiting(server.url) == 2)
+        eventually(lambda: _server.read_queue(server.url).waiting == 2)
         send_weights(new, HTTPVLLMWeightSyncClient(server.url))
-        assert [one.result() for one in requests] == [old] * 3
+        results = sorted(one.result() for one in requests)
+    assert results == sorted([old] + [server.generate(PROMPT[:5], LONG)] * 2)
+    assert results[0] != results[2]
     assert server.generate(PROMPT) == expected
+
+
+@pytest.fixture(scope="module")
+def _cramped(checkpoints):
+    """Its cache has room for one long request, so a second one is preempted."""
+    options = ("--max-model-len=512", "--block-size=128", "--num-gpu-blocks-override=5")
+    with Server(checkpoints[0], PLUGIN[1], *options) as started:
+        yield started
+
+
+@pytest.fixture
+def cramped(_cramped):
+    send_weights(weights(0), _cramped.url)
+    return _cramped
+
+
+def test_a_preempted_request_ends_on_the_old_weights(cramped):
+    # Batching changes the rounding, so old tokens vary. These weights give nothing but token 0.
+    new = {"lm_head.weight": torch.zeros_like(weights(0).lm_head.weight)}
+    with ThreadPoolExecutor() as pool:
+        requests = [pool.submit(cramped.generate, PROMPT[i : i + 5], LONG) for i in (0, 5)]
+        eventually(lambda: _server.read_queue(cramped.url).may_have_preempted)
+        send_weights(new, cramped.url)
+        assert [any(one.result()[LONG - 12 :]) for one in requests] == [True, True]
+    assert not any(cramped.generate(PROMPT))
+
+
+def test_a_queue_that_never_shrinks_refuses_the_update_and_loses_no_request(server, monkeypatch):
+    old = server.generate(PROMPT[:5], LONG)
+    with ThreadPoolExecutor() as pool:
+        requests = [pool.submit(server.generate, PROMPT[:5], LONG) for _ in range(2)]
+        eventually(lambda: _server.read_queue(server.url).waiting == 1)
+        monkeypatch.setattr(_server, "read_queue", lambda _url: _server.Queue(9, True))
+        with pytest.raises(RuntimeError, match="keeps 9 requests queued"):
+            send_weights(weights(1), server.url)
+        assert [one.result() for one in requests] == [old] * 2
+    assert server.generate(PROMPT[:5], LONG) == old
 
 
 @pytest.mark.parametrize("last_call", ["pause", "start_weight_update", "update_weights"])

@@ -41,17 +41,23 @@ class _Served:
             self._finish_requests()
 
     def _finish_requests(self) -> None:
-        """A pause finishes only the running ones, and a preempted one has tokens already."""
+        """Finishes those that have tokens. The others stay queued, and get the new weights."""
         fewest, tries = sys.maxsize, 0
         while True:
             _server.call(self._url, "pause?mode=wait&clear_cache=false")
-            waiting = _server.count_waiting(self._url)
-            fewest, tries = (waiting, 0) if waiting < fewest else (fewest, tries + 1)
-            if waiting == 0 or tries == _MOST_FRUITLESS_PAUSES:
+            queue = _server.read_queue(self._url)
+            if queue is None or not queue.may_have_preempted:
                 break
-            # This admits the next ones, and also the few that arrive before the pause.
+            fewest, tries = (queue.waiting, 0) if queue.waiting < fewest else (fewest, tries + 1)
+            if tries == _MOST_FRUITLESS_PAUSES:
+                raise RuntimeError(
+                    f"{self._url} keeps {queue.waiting} requests queued, and some may have tokens "
+                    "of the old weights; send it fewer, or abort them with its /pause first"
+                )
+            # A pause runs no preempted request. This admits them, and the few that arrive now.
             _server.call(self._url, "resume")
-        _server.call(self._url, "pause?mode=abort&clear_cache=true")
+        mode = "abort" if queue is None else "keep"
+        _server.call(self._url, f"pause?mode={mode}&clear_cache=true")
 
     def start_weight_update(self) -> None:
         _server.call(self._url, "start_weight_update")

@@ -10,7 +10,7 @@ import re
 import sys
 import urllib.error
 import urllib.request
-from typing import Any
+from typing import Any, NamedTuple
 
 # A pause waits for the running requests.
 _MOST_SECONDS = 600
@@ -38,11 +38,25 @@ def call(url: str, path: str, body: object = None, method: str = "POST") -> Any:
     return json.loads(_fetch(url, path, body, method))
 
 
-def count_waiting(url: str) -> int:
-    """The requests that are queued or preempted, or 0 if the server keeps no statistics."""
-    metrics = _fetch(url, "metrics", None, "GET")
-    counts = re.findall(rb"^vllm:num_requests_waiting\{.* (\S+)$", metrics, re.MULTILINE)
-    return int(sum(map(float, counts)))
+class Queue(NamedTuple):
+    waiting: int
+    # False only if none of the waiting requests has tokens yet.
+    may_have_preempted: bool
+
+
+def read_queue(url: str) -> Queue | None:
+    """Returns None if the server keeps no statistics."""
+    metrics = _fetch(url, "metrics", None, "GET").decode()
+
+    def total(name: str) -> int:
+        return int(sum(map(float, re.findall(rf"^vllm:{name}\{{.* (\S+)$", metrics, re.MULTILINE))))
+
+    if "vllm:num_requests_waiting{" not in metrics:
+        return None
+    waiting = total("num_requests_waiting")
+    # The second figure counts the preemptions of finished requests, but not of cancelled ones.
+    unfinished = total("num_preemptions_total") - total("request_num_preemptions_sum")
+    return Queue(waiting, waiting > 0 and unfinished > 0)
 
 
 def _resume_at_end_of_input(url: str) -> None:
