@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "client/channels/transfer.h"
+#include "client/sync/context_setup.h"
 
 namespace peermap::internal {
 namespace {
@@ -14,11 +15,16 @@ constexpr size_t kLeastStreams = 7;
 }  // namespace
 
 Status CopyStreams::Prepare(Backend& backend, const DeviceContext& place, Deadline deadline) {
-  const std::pair key(backend.kind(), place.id);
-  MutexLock lock(mutex_);
-  if (sets_.contains(key)) return {};
-  lock.unlock();
-  PEERMAP_TRY(PerProcess<StreamMonitor>().AwaitWaits(key, deadline));
+  const ContextKey key(backend.kind(), place.id);
+  const auto needed = [&] {
+    const MutexLock lock(mutex_);
+    return !sets_.contains(key);
+  };
+  return PerProcess<ContextSetup>().Run(key, deadline, needed,
+                                        [&] { return Create(backend, place); });
+}
+
+Status CopyStreams::Create(Backend& backend, const DeviceContext& place) {
   Set set;
   for (size_t count = kLeastStreams; set.streams.size() < count;) {
     PEERMAP_LET(auto stream, backend.CreateStream(place));
@@ -28,8 +34,8 @@ Status CopyStreams::Prepare(Backend& backend, const DeviceContext& place, Deadli
   // Like making a stream, a load waits for the queued work, which a transfer must not do. If it
   // fails, the transfers that need the kernel say so.
   static_cast<void>(backend.Load(place, Module::kCopy));
-  lock.lock();
-  sets_.try_emplace(key, std::move(set));
+  const MutexLock lock(mutex_);
+  sets_.try_emplace({backend.kind(), place.id}, std::move(set));
   return {};
 }
 

@@ -39,6 +39,8 @@ class CopyStreams {
     size_t next_shared = 0;
   };
 
+  Status Create(Backend& backend, const DeviceContext& place);
+
   Mutex mutex_;
   // By backend and device context id.
   std::map<std::pair<BackendKind, uint64_t>, Set> sets_ PEERMAP_GUARDED_BY(mutex_);

@@ -5,8 +5,8 @@
 namespace peermap::internal {
 namespace {
 
-// This much staging memory is kept for later collectives.
-constexpr size_t kKeptStagingBytes = size_t{256} << 20;
+// This much staging memory is kept for later collectives: one region of each size up to 256 MiB.
+constexpr size_t kKeptStagingBytes = (size_t{512} << 20) - 1;
 constexpr size_t kStagingAlignment = 256;
 
 }  // namespace

@@ -1,7 +1,10 @@
 #include "client/collectives/poster.h"
 
 #include <algorithm>
+#include <ranges>
 #include <thread>
+
+#include "client/sync/context_setup.h"
 
 namespace peermap::internal {
 namespace {
@@ -25,16 +28,18 @@ Poster::Poster(std::shared_ptr<Member> member, const Reach& reach)
 // Loading a kernel waits for the context's queued work, which may itself be waiting for the
 // collective that needs the kernel. So all kernels are loaded before the first collective.
 Status Poster::LoadKernels(Deadline deadline) {
-  const Reach& reach = setting_.reach;
-  Backend& backend = reach.backend();
-  for (size_t module = 0; module < loads_.size(); ++module) {
-    if (backend.NeedsLoad(reach.place(), static_cast<Module>(module))) {
-      PEERMAP_TRY(
-          PerProcess<StreamMonitor>().AwaitWaits({backend.kind(), reach.place().id}, deadline));
-    }
-    loads_.at(module) = backend.Load(reach.place(), static_cast<Module>(module));
-  }
-  return {};
+  Backend& backend = setting_.reach.backend();
+  const DeviceContext& place = setting_.reach.place();
+  const auto needed = [&] {
+    return std::ranges::any_of(std::views::iota(size_t{0}, loads_.size()), [&](size_t module) {
+      return backend.NeedsLoad(place, static_cast<Module>(module));
+    });
+  };
+  return PerProcess<ContextSetup>().Run({backend.kind(), place.id}, deadline, needed, [&] {
+    for (size_t module = 0; module < loads_.size(); ++module)
+      loads_.at(module) = backend.Load(place, static_cast<Module>(module));
+    return Status();
+  });
 }
 
 Result<std::shared_ptr<Posted>> Poster::Post(Arguments arguments, Stream& stream, bool awaited,

@@ -95,15 +95,16 @@ void StreamMonitor::Add(const ContextKey& context, const DeviceContext& place,
   graphs_.Add(context, place, std::move(replay));
 }
 
-Status StreamMonitor::AwaitWaits(const ContextKey& context, Deadline deadline) {
-  if (context.first == BackendKind::kHost) return {};
-  MutexLock lock(mutex_);
-  const uint64_t last = last_sequence_;
-  lock.unlock();
+uint64_t StreamMonitor::last_sequence() {
+  const MutexLock lock(mutex_);
+  return last_sequence_;
+}
+
+Status StreamMonitor::AwaitWaits(const ContextKey& context, uint64_t last, Deadline deadline) {
   std::shared_ptr<Operation> pending;
   const auto have_ended = [&] {
     pending = nullptr;
-    const MutexLock polling(mutex_);
+    const MutexLock lock(mutex_);
     for (const auto& [key, track] : NeighboursOf({context.first, context.second, 0})) {
       const auto found = std::ranges::find_if(track.entries, [&](const Entry& entry) {
         return entry.waits && entry.sequence <= last && !entry.Passed();
@@ -114,9 +115,7 @@ Status StreamMonitor::AwaitWaits(const ContextKey& context, Deadline deadline) {
     }
     return true;
   };
-  if (Poll(have_ended, deadline)) return {};
-  return Fail(Code::kTimeout, "the driver sets up a context's first channel or group only after ",
-              "its streams' waits, so make both before any wait; ", pending->Describe());
+  return Poll(have_ended, deadline) ? Status() : Fail(Code::kTimeout, pending->Describe());
 }
 
 void StreamMonitor::Harvest() {

@@ -86,10 +86,10 @@ class StreamMonitor {
   // Call this before any step of the operation is enqueued.
   void Add(const StreamKey& key, const DeviceContext& place, Entry entry);
   void Add(const ContextKey& context, const DeviceContext& place, std::shared_ptr<Replay> replay);
-  // Call this before a driver call that waits for the context's queued work. It waits for the
-  // stream waits so far, and unlike the driver it has a deadline and holds up no other thread's
-  // work.
-  Status AwaitWaits(const ContextKey& context, Deadline deadline);
+  // The sequence of the newest entry.
+  uint64_t last_sequence();
+  // Waits for the context's stream waits up to that sequence. A timeout describes one of them.
+  Status AwaitWaits(const ContextKey& context, uint64_t last, Deadline deadline);
   // Drops the entries that the streams have passed.
   void Harvest();
 

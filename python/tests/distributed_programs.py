@@ -242,6 +242,19 @@ def receives_from_any_rank_match_in_their_order(rank, size):
         assert rank != 0 or numbers.tolist() == list(range(1, size))
 
 
+def a_receive_that_waits_for_a_slot_holds_up_no_receive_from_any_rank(rank, _size):
+    first, numbers = torch.tensor(9 * rank), torch.arange(600) * rank
+    if rank == 0:
+        works = [dist.irecv(first, tag=9)] + [dist.irecv(number, 1) for number in numbers]
+    else:
+        time.sleep(1)
+        dist.send(first, 0, tag=9)
+        works = [dist.isend(number, 0) for number in numbers]
+    for work in works:
+        work.wait()
+    assert (first.item(), numbers.tolist()) == (9, list(range(600)))
+
+
 def a_barrier_completes_the_earlier_collectives(rank, size):
     # This keeps the thread that completes asynchronous calls busy, unless the call has ended.
     done = threading.Event()

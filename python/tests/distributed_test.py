@@ -56,6 +56,7 @@ def run_ranks(peers, folder, program):
         (programs.a_timeout_names_the_absent_rank, 2),
         (programs.no_call_after_a_timeout_is_paired_with_an_earlier_one, 2),
         (programs.receives_from_any_rank_match_in_their_order, 3),
+        (programs.a_receive_that_waits_for_a_slot_holds_up_no_receive_from_any_rank, 2),
         (programs.a_barrier_completes_the_earlier_collectives, 2),
         (programs.ranks_that_disagree_are_told_so, 2),
         (programs.what_frameworks_do_beyond_the_plain_calls, 2),
@@ -137,6 +138,24 @@ def test_a_rank_may_end_before_another_has_called_its_last_collective(folder, en
     """
     ranks = [subprocess.Popen([sys.executable, "-c", textwrap.dedent(script), n]) for n in "01"]
     assert [rank.wait(3 * PATIENCE) for rank in ranks] == [0, 0]
+
+
+def test_a_child_that_raises_does_not_wait_for_its_collectives(folder):
+    script = f"""
+        import multiprocessing, torch, torch.distributed as dist
+        import peermap.torch
+        def join(rank):
+            dist.init_process_group("peermap", "file://{folder}/store", world_size=2, rank=rank)
+        def fail():
+            join(1)
+            dist.all_reduce(torch.ones(1), async_op=True)
+            raise ValueError
+        (child := multiprocessing.get_context("fork").Process(target=fail)).start()
+        join(0)
+        child.join({PATIENCE})
+        assert child.exitcode == 1
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True)
 
 
 def test_torchrun_restarts_its_ranks_after_a_death(folder):

@@ -307,8 +307,6 @@ TEST_F(Stalls, AProgressCallIsNotCaughtBehindAWaitThatBeginsWhileItPreparesToClo
   RunRanks({{owner}, {importer, {.environment = {{"FAKE_GPU_CONTEXT_MS", "300"}}}}});
 }
 
-// At the start of each driver call of the application's thread, another thread takes the two locks
-// that the I/O thread shares with exports and opens.
 // Loading the group's kernels waits for the receive, and the send comes only after the join.
 TEST_F(Stalls, AFirstGroupIsJoinedBehindAReceiveFromOneOfItsRanks) {
   const auto join = [](const End& end, int rank) {
@@ -354,6 +352,38 @@ TEST_F(Stalls, AFirstGroupBehindAnOwnWaitTimesOutAndHoldsUpNoSignal) {
   });
 }
 
+TEST_F(Stalls, OneOfTwoThreadsThatAreRanksMayPostWhileTheOtherStillJoins) {
+  RunAlone([] {
+    RequireFakeCuda();
+    const Client client = Attach();
+    const std::array streams{MakeStream(), MakeStream()};
+    const std::array memory{Memory(), Memory()};
+    // The second rank is slow in every load that it makes.
+    static thread_local bool is_slow = false;
+    reinterpret_cast<void (*)(void (*)(const char*))>(FindFakeGpuHook("fake_gpu_on_call"))(
+        [](const char* function) {
+          if (is_slow && std::string_view(function).starts_with("cuModuleLoad"))
+            std::this_thread::sleep_for(kMoment);
+        });
+    const auto reduce = [&, device = FirstDevice()](int32_t rank) {
+      is_slow = rank == 1;
+      const Group group = client.JoinGroup(
+          "threads",
+          {.rank = rank, .size = 2, .job = "test", .device = device, .timeout = kPatience});
+      uint32_t* words = WordsOf(memory.at(rank));
+      group.AllReduce(words, words, 1, PEERMAP_SUM, streams.at(rank));
+      streams.at(rank).Synchronize(kPatience);
+    };
+    for (const Memory& one : memory) Put<uint32_t>(one.data(), {2});
+    std::future<void> second = std::async(std::launch::async, reduce, 1);
+    reduce(0);
+    second.get();
+    EXPECT_EQ(Get<uint32_t>(memory[1].data(), 1)[0], 4);
+  });
+}
+
+// At the start of each driver call of the application's thread, another thread takes the two locks
+// that the I/O thread shares with exports and opens.
 TEST_F(Stalls, NoDriverCallIsMadeUnderALockThatTheIoThreadNeeds) {
   RunPair(ServeEachKind, [](Peer& owner) {
     RequireFakeGpu();

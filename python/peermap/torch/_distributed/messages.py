@@ -21,6 +21,9 @@ from peermap.torch._distributed.work import Helper, HostWork
 _ANY_SOURCE_POLL = 1e-4
 _POSTING_SLICE = 0.01
 
+_Lock = contextlib.AbstractContextManager[object]
+_NO_LOCK: _Lock = contextlib.nullcontext()
+
 
 class _Message:
     # The messages that have a request. Each request keeps one of its channel's slots.
@@ -33,12 +36,16 @@ class _Message:
         self.request: Request | None = None
         self._moved: Transfer | None = None
 
-    def post(self, channel: Channel, stream: object, timeout: float) -> None:
+    def post(
+        self, channel: Channel, stream: object, timeout: float, lock: _Lock = _NO_LOCK
+    ) -> None:
+        """It holds the lock only for one try at a time."""
         start = channel.start_send if self.sends else channel.start_receive
         deadline = time.monotonic() + timeout
         while self.request is None:
             try:
-                self.request = start(self.plain, stream, tag=self.tag, timeout=_POSTING_SLICE)
+                with lock:
+                    self.request = start(self.plain, stream, tag=self.tag, timeout=_POSTING_SLICE)
             except Error as error:
                 if error.code not in PASSING or time.monotonic() >= deadline:
                     raise
@@ -179,8 +186,8 @@ class Messages:
             if torch.cuda.is_current_stream_capturing():
                 return _CapturedMessage(message)
         else:
-            with contextlib.nullcontext() if sends else self._receiving:
-                message.post(self._on_host[peer], self._stream, timeout)
+            lock = _NO_LOCK if sends else self._receiving
+            message.post(self._on_host[peer], self._stream, timeout, lock)
             posted = concurrent.futures.Future()
             posted.set_result(None)
         delay = f"rank {peer} has not begun to send or receive on its GPU"

@@ -272,8 +272,11 @@ class ProcessGroup(dist.ProcessGroup):
 
 
 def _drain_at_exit(reference: "weakref.ref[ProcessGroup]") -> None:
-    # After an uncaught exception, the other ranks should hear of the failure at once.
-    if (group := reference()) is not None and not hasattr(sys, "last_value"):
+    # After an uncaught exception, the other ranks should hear of the failure at once. In
+    # multiprocessing's children, that exception is still on its way.
+    error = getattr(sys, "last_value", sys.exc_info()[1])
+    is_clean = error is None or (isinstance(error, SystemExit) and not error.code)
+    if (group := reference()) is not None and is_clean:
         with contextlib.suppress(dist.DistBackendError):
             group.drain()
 
