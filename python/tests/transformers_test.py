@@ -142,6 +142,21 @@ def test_another_process_attaches_and_follows_an_update(client, tmp_path, peer):
     assert torch.equal(logits_of(model), logits_of(newer))
 
 
+def test_a_model_keeps_its_guard_under_mixed_precision(client, name):
+    accelerator = need("accelerate").Accelerator(mixed_precision="bf16", cpu=not REAL_GPU)
+    peermap.torch.publish_state_dict(name, torch.nn.Linear(4, 2).to(WHERE))
+    model, x = torch.nn.Linear(4, 2), torch.ones(4, device=WHERE)
+    state = peermap.torch.attach_state_dict(name)
+    model.load_state_dict(state, assign=True)
+    model = accelerator.prepare(model)
+    assert peermap.torch.names_of(model) == [name] and model(x).shape == (2,)
+    client.sleep(name)
+    with refused("UNREACHABLE", "asleep"):
+        model(x)
+    with refused("UNREACHABLE", "asleep"):
+        accelerator.unwrap_model(model, keep_fp32_wrapper=False)(x)
+
+
 def test_the_recipe_for_any_module_suits_a_llama(name, tmp_path):
     expected = ordinary(save_tiny(tmp_path))
     state = peermap.torch.attach_state_dict(name, create=lambda: expected)

@@ -177,7 +177,8 @@ class _GuardedForward:
             reader.leave(self.kind, guard)
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("__wrapped__", "__deepcopy__"):
+        # From a bound method's parts, Accelerate would build a new `forward` that has no guard.
+        if name in ("__wrapped__", "__deepcopy__", "__func__", "__self__"):
             raise AttributeError(name)
         return getattr(self.__wrapped__, name)
 
