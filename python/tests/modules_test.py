@@ -217,6 +217,30 @@ def test_a_module_can_be_copied_and_cast_after_a_wake(chain, client, use):
     assert use(model)().tolist() == [1] * 8
 
 
+def test_only_a_copy_of_a_recurrent_layer_offers_its_weights_to_cudnn(name, monkeypatch):
+    peermap.torch.publish_state_dict(name, torch.nn.LSTM(4, 4).to(WHERE))
+    model = built_from(peermap.torch.attach_state_dict(name), lambda: torch.nn.LSTM(4, 4))
+    copies, offered = (copy.deepcopy(model), pickle.loads(pickle.dumps(model))), []
+    monkeypatch.setattr(torch.nn.Parameter, "is_cuda", True, raising=False)
+    monkeypatch.setattr(torch.backends.cudnn, "is_acceptable", offered.append)
+    for layer in (model, *copies):
+        layer.flatten_parameters()
+    assert list(map(id, offered)) == [id(one.weight_ih_l0) for one in copies]
+
+
+@needs_real_gpu
+@pytest.mark.filterwarnings("ignore:RNN module weights are not part")
+@pytest.mark.parametrize("kind", [torch.nn.LSTM, torch.nn.GRU, torch.nn.RNN])
+def test_a_recurrent_layer_follows_an_update_after_its_first_pass(name, kind):
+    older, newer, x = kind(4, 4).cuda(), kind(4, 4).cuda(), torch.ones(2, 4, device="cuda")
+    peermap.torch.publish_state_dict(name, older)
+    model = built_from(peermap.torch.attach_state_dict(name), lambda: kind(4, 4))
+    torch.testing.assert_close(model(x), older(x))
+    with peermap.torch.update_state_dict(name, timeout=PATIENCE) as state:
+        state.update(newer.state_dict())
+    torch.testing.assert_close(model(x), newer(x))
+
+
 def test_a_replica_runs_on_its_own_weights(chain):
     model = attached(chain)
     replica = model._replicate_for_data_parallel()

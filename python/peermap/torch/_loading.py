@@ -44,9 +44,13 @@ class ModuleState(dict[str, Any]):
         return dict, (dict(self),)
 
 
+def _owner_of(tensor: Any) -> Reader | None:
+    return _owners.get(tensor.untyped_storage()) if is_plain(tensor) else None
+
+
 def _refuse_writes(tensors: Iterable[tuple[str, Any]], doing: str) -> None:
     for key, tensor in tensors if _owners else ():
-        reader = _owners.get(tensor.untyped_storage()) if is_plain(tensor) else None
+        reader = _owner_of(tensor)
         if reader is not None and not reader.writable:
             raise Error(
                 "DENIED",
@@ -101,6 +105,19 @@ def _set_hidden(module: torch.nn.Module, state: ModuleState) -> None:
             setattr(part, name, tensor.clone())
 
 
+@functools.cache
+def _keep_recurrent_weights_in_place() -> None:
+    """cuDNN would move them to a private buffer, which no update reaches."""
+    stock = torch.nn.RNNBase.flatten_parameters
+
+    @functools.wraps(stock)
+    def flatten_parameters(self: torch.nn.RNNBase) -> None:
+        if not any(map(_owner_of, self._flat_weights)):
+            stock(self)
+
+    torch.nn.RNNBase.flatten_parameters = flatten_parameters  # type: ignore[method-assign]
+
+
 def adopt(module: torch.nn.Module, state: ModuleState) -> None:
     """For a module that has been given the state's tensors as its own."""
     if state._reader is None:
@@ -109,6 +126,7 @@ def adopt(module: torch.nn.Module, state: ModuleState) -> None:
         _set_hidden(module, state)
     for tensor in state._shared:
         _owners[tensor.untyped_storage()] = state._reader
+    _keep_recurrent_weights_in_place()
     return guard_passes(module, state._reader)
 
 
