@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from peers import here, keep
-from support import PATIENCE, REAL_GPU, need, needs_real_gpu, refused, start_script
+from support import PATIENCE, REAL_GPU, need, needs_real_gpu, refused, run_script, start_script
 
 torch = need("torch")
 
@@ -151,6 +151,17 @@ def test_a_bare_state_dict_keeps_updates_out_until_it_is_guarded(chain, peer):
         pass
     peer.kill()
     fill(chain, 3)
+
+
+def test_a_module_is_guarded_by_a_state_dict_that_is_attached_in_the_call(name):
+    peermap.torch.publish_state_dict(name, torch.nn.Linear(4, 2).to(WHERE))
+    printed = run_script(f"""
+        import torch, peermap.torch
+        served = torch.nn.Linear(4, 2)
+        served.load_state_dict(peermap.torch.attach_state_dict({name!r}), assign=True)
+        print(*peermap.torch.names_of(served))
+    """)
+    assert printed.split() == [name]
 
 
 def test_a_backward_pass_is_refused_after_an_update(chain):

@@ -33,7 +33,6 @@ class ModuleState(dict[str, Any]):
             unpack(tensors, self._extras, trusted=trusted) if extras else (tensors, {})
         )
         super().__init__(entries)
-        _watch_loads()
 
     @property
     def _metadata(self) -> dict[str, dict[str, Any]]:
@@ -106,12 +105,13 @@ def _set_hidden(module: torch.nn.Module, state: ModuleState) -> None:
 
 
 @functools.cache
-def _keep_recurrent_weights_in_place() -> None:
-    """cuDNN would move them to a private buffer, which no update reaches."""
+def _protect_shared_weights() -> None:
+    register_optimizer_step_pre_hook(_before_step)
     stock = torch.nn.RNNBase.flatten_parameters
 
     @functools.wraps(stock)
     def flatten_parameters(self: torch.nn.RNNBase) -> None:
+        # cuDNN would move the weights to a private buffer, which no update reaches.
         if not any(map(_owner_of, self._flat_weights)):
             stock(self)
 
@@ -126,7 +126,7 @@ def adopt(module: torch.nn.Module, state: ModuleState) -> None:
         _set_hidden(module, state)
     for tensor in state._shared:
         _owners[tensor.untyped_storage()] = state._reader
-    _keep_recurrent_weights_in_place()
+    _protect_shared_weights()
     return guard_passes(module, state._reader)
 
 
@@ -156,7 +156,6 @@ def guard(module: torch.nn.Module, timeout: float | None = None) -> contextlib.E
         return guards.pop_all()
 
 
-@functools.cache
 def _watch_loads() -> None:
     """PyTorch has no hook that sees both the module and the state dict that it was given."""
     stock = torch.nn.Module.load_state_dict
@@ -181,4 +180,7 @@ def _watch_loads() -> None:
             return stock(self, given, strict, assign)
 
     torch.nn.Module.load_state_dict = load_state_dict  # type: ignore[method-assign]
-    register_optimizer_step_pre_hook(_before_step)
+
+
+# In `module.load_state_dict(attach_state_dict(name))`, Python looks up the method first.
+_watch_loads()
