@@ -157,6 +157,35 @@ def test_a_model_keeps_its_guard_under_mixed_precision(client, name):
         accelerator.unwrap_model(model, keep_fp32_wrapper=False)(x)
 
 
+def save_with_precise_norms(folder, seed):
+    model = ordinary(save_tiny(folder, seed=seed), dtype=torch.bfloat16)
+    model.model.norm.weight.data = torch.rand(32, device=WHERE)
+    model.save_pretrained(folder)
+    return transformers.AutoModelForCausalLM, torch.bfloat16
+
+
+def save_half_t5(folder, seed):
+    torch.manual_seed(seed)
+    config = transformers.T5Config(vocab_size=64, d_model=32, d_ff=48, d_kv=8, num_layers=1)
+    transformers.T5ForConditionalGeneration(config).half().save_pretrained(folder)
+    return transformers.AutoModelForSeq2SeqLM, torch.float16
+
+
+@pytest.mark.parametrize("save", [save_with_precise_norms, save_half_t5])
+def test_an_update_reaches_the_few_weights_that_loading_casts(client, tmp_path, save):
+    kind, dtype = save(tmp_path / "older", 0)
+    save(tmp_path / "newer", 1)
+    options = {"dtype": dtype, **PLACE}
+    model = from_pretrained(tmp_path / "older", name="served", **options)
+    newer = kind.from_pretrained(tmp_path / "newer", **options).state_dict()
+    with peermap.torch.update_state_dict("served") as state:
+        state.update({key: newer[key] for key in state})
+    later = from_pretrained(tmp_path / "older", name="served", **options)
+    for served in (model, later):
+        torch.testing.assert_close(served.state_dict(), newer, rtol=0, atol=0)
+    assert [one.name for one in client.list_names()] == ["served"]
+
+
 def test_the_recipe_for_any_module_suits_a_llama(name, tmp_path):
     expected = ordinary(save_tiny(tmp_path))
     state = peermap.torch.attach_state_dict(name, create=lambda: expected)

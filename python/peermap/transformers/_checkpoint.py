@@ -1,18 +1,12 @@
-"""Finds a model's files, and whether their tensors can be its parameters as they are."""
+"""Finds a model's files, and reads which tensors they have."""
 
-import collections
 import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import safetensors
 import torch
 import transformers
-
-_DTYPES = {"F16": torch.float16, "BF16": torch.bfloat16, "F32": torch.float32, "F64": torch.float64}
-# The share of a model's bytes that may need converting, and so be a copy in each process.
-_MOST_CONVERTED = 0.01
 
 
 def find_file(model: str, name: str, hub: dict[str, Any]) -> Path | None:
@@ -42,22 +36,10 @@ class Checkpoint:
         shards, _ = transformers.utils.hub.get_checkpoint_shard_files(model, index, **hub)
         return cls(index, [Path(shard) for shard in shards])
 
-    def suits(self, empty: torch.nn.Module, dtype: torch.dtype | None) -> bool:
-        """Whether it has a tensor of the right shape and dtype for nearly every parameter."""
-        stored: collections.Counter[tuple[Any, ...]] = collections.Counter()
-        for shard in self.shards:
-            with safetensors.safe_open(shard, "pt") as file:
-                for key in file.keys():  # noqa: SIM118
-                    tensor = file.get_slice(key)
-                    kind = (_DTYPES.get(tensor.get_dtype()), *tensor.get_shape())
-                    stored[kind] += 1
-        dtype = dtype or next((kind[0] for kind in stored if kind[0]), None)
-        needed = collections.Counter((dtype, *one.shape) for one in empty.parameters())
-
-        def size(counts: collections.Counter[tuple[Any, ...]]) -> int:
-            return sum(torch.Size(kind[1:]).numel() * count for kind, count in counts.items())
-
-        return size(needed - stored) <= _MOST_CONVERTED * size(needed)
+    def read_headers(self) -> dict[str, torch.Tensor]:
+        """Its tensors on the meta device."""
+        read = transformers.modeling_utils.load_state_dict
+        return {key: one for shard in self.shards for key, one in read(shard, "meta").items()}
 
 
 def read_base_of_adapter(model: str, hub: dict[str, Any]) -> str | None:

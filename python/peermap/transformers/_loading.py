@@ -58,7 +58,7 @@ _LOADING = (
 # By model type, the weights that a forward pass writes to.
 _WRITTEN = {"rwkv": ["*.attention.output.weight", "*.feed_forward.value.weight"]}
 
-_patching = threading.Lock()
+_patching = threading.RLock()
 
 
 @functools.cache
@@ -83,16 +83,18 @@ def _one_device(device_map: Any) -> torch.device | None:
 
 
 @contextlib.contextmanager
-def _without_warm_up() -> Iterator[None]:
-    """transformers would allocate the model's whole size on the GPU, to load into it."""
-    modeling = transformers.modeling_utils
+def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
     with _patching:
-        stock = modeling.caching_allocator_warmup
-        modeling.caching_allocator_warmup = lambda *_arguments, **_options: None
+        stock = getattr(owner, name)
+        setattr(owner, name, value)
         try:
             yield
         finally:
-            modeling.caching_allocator_warmup = stock
+            setattr(owner, name, stock)
+
+
+def _unfilled_keys(info: dict[str, Any]) -> set[str]:
+    return {*info["missing_keys"], *(one[0] for one in info["mismatched_keys"])}
 
 
 class _Request:
@@ -148,17 +150,13 @@ class _Request:
                 return self.kind(config, *self.arguments)
             return self.kind.from_config(config, **self.remote)
 
-    def wanted_dtype(self) -> torch.dtype | None:
-        dtype = self.config.dtype if self.dtype == "auto" else self.dtype
-        return getattr(torch, dtype) if isinstance(dtype, str) else dtype  # type: ignore[no-any-return]
-
     def load_ordinarily(self, **changed: Any) -> Any:
         return self.kind.from_pretrained(self.model, *self.arguments, **self.given | changed)
 
     def convert(self) -> torch.nn.Module:
         """The model on the CPU, without the tensors that the checkpoint has not filled."""
         model, info = self.load_ordinarily(device_map=None, output_loading_info=True)
-        for key in [*info["missing_keys"], *(one[0] for one in info["mismatched_keys"])]:
+        for key in _unfilled_keys(info):
             owner, _, name = key.rpartition(".")
             setattr(model.get_submodule(owner), name, None)
         return model  # type: ignore[no-any-return]
@@ -176,14 +174,11 @@ class _Request:
                 **_HUB | self.hub | self.rest,
             )
 
-    def build(self, empty: Any, state: AttachedStateDict) -> Any:
-        """Returns what the original would."""
-        options = dict(self.loading)
-        if self.device != torch.device("cpu"):
-            options["device_map"] = {"": self.device}
+    def _load_from(self, empty: Any, state: dict[str, Any], options: dict[str, Any]) -> Any:
         # An automatic class may have chosen a part of the configuration.
         config = self.config if type(empty.config) is type(self.config) else empty.config
-        with _without_warm_up():
+        # transformers would allocate the model's whole size on the GPU, to load into it.
+        with _replaced(transformers.modeling_utils, "caching_allocator_warmup", lambda *_, **__: 0):
             return type(empty).from_pretrained(
                 None,
                 *self.arguments,
@@ -194,6 +189,44 @@ class _Request:
                 **self.rest,
             )
 
+    def find_stored_keys(self, empty: Any, checkpoint: Checkpoint) -> dict[str, str] | None:
+        """The checkpoint's key for each key of the model that it fills.
+
+        None if loading would convert any tensor, since no update would reach the result. A trial
+        on the meta device tells, because loading the real files could replace a name in use.
+        """
+        options = {
+            "device_map": {"": "meta"},
+            "ignore_mismatched_sizes": True,
+            "key_mapping": self.loading.get("key_mapping"),
+            "output_loading_info": True,
+        }
+        try:
+            stored = checkpoint.read_headers()
+            with (
+                _replaced(transformers.modeling_utils.logger, "disabled", True),
+                _replaced(transformers.utils.logging, "_tqdm_active", False),
+            ):
+                model, info = self._load_from(empty, stored, options)
+        except Exception:
+            # Loading may need the tensors' values. Converting raises any other error again.
+            return None
+        keys = {one.untyped_storage(): key for key, one in stored.items()}
+        unfilled, found = _unfilled_keys(info), {}
+        for key, one in model.state_dict().items():
+            if key not in unfilled and isinstance(one, torch.Tensor):
+                if one.untyped_storage() not in keys:
+                    return None
+                found[key] = keys[one.untyped_storage()]
+        return found
+
+    def build(self, empty: Any, state: AttachedStateDict) -> Any:
+        """Returns what the original would."""
+        options = dict(self.loading)
+        if self.device != torch.device("cpu"):
+            options["device_map"] = {"": self.device}
+        return self._load_from(empty, state, options)
+
 
 def _load_shared(request: _Request, empty: Any, store: Store) -> Any:
     _guard_model_methods()
@@ -202,12 +235,8 @@ def _load_shared(request: _Request, empty: Any, store: Store) -> Any:
         if request.reads_safetensors
         else None
     )
-    as_stored = (
-        checkpoint is not None
-        and not isinstance(request.dtype, dict)
-        and checkpoint.suits(empty, request.wanted_dtype())
-    )
-    if checkpoint is not None and as_stored:
+    stored_keys = request.find_stored_keys(empty, checkpoint) if checkpoint else None
+    if checkpoint and stored_keys:
         state = store.get_checkpoint(checkpoint.path)
     else:
         # Without safetensors, a snapshot's folder is named after its revision.
@@ -233,7 +262,7 @@ def _load_shared(request: _Request, empty: Any, store: Store) -> Any:
     with state._reader.guard():
         result = request.build(empty, state)
         model = result[0] if isinstance(result, tuple) else result
-        if as_stored:
+        if stored_keys:
             adopt(model, state)
         else:
             model.load_state_dict(state, strict=False, assign=True)
