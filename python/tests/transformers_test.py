@@ -186,6 +186,25 @@ def test_an_update_reaches_the_few_weights_that_loading_casts(client, tmp_path, 
     assert [one.name for one in client.list_names()] == ["served"]
 
 
+def test_a_model_that_writes_to_its_weights_while_loading_is_shared(tmp_path):
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+    kind = transformers.ChineseCLIPModel
+    saved = kind(
+        transformers.ChineseCLIPConfig(
+            text_config=sizes | {"num_hidden_layers": 1, "vocab_size": 64},
+            vision_config=sizes | {"num_hidden_layers": 1, "image_size": 32},
+        )
+    )
+    # Loading clears the padding token's row.
+    saved.text_model.embeddings.word_embeddings.weight.data[0] = 1
+    saved.save_pretrained(tmp_path)
+    model, expected = from_pretrained(tmp_path, **PLACE), kind.from_pretrained(tmp_path, **PLACE)
+    assert is_shared(model)
+    inputs = torch.tensor([[5, 0, 7]], device=WHERE), torch.rand(1, 3, 32, 32, device=WHERE)
+    assert torch.equal(model(*inputs).logits_per_text, expected(*inputs).logits_per_text)
+    torch.testing.assert_close(model.state_dict(), expected.state_dict(), rtol=0, atol=0)
+
+
 def test_the_recipe_for_any_module_suits_a_llama(name, tmp_path):
     expected = ordinary(save_tiny(tmp_path))
     state = peermap.torch.attach_state_dict(name, create=lambda: expected)

@@ -13,9 +13,11 @@ from typing import Any
 
 import torch
 import transformers
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from peermap._client import Client
 from peermap.torch import AttachedStateDict, default_client
+from peermap.torch._extras import is_plain
 from peermap.torch._guards import guard_method
 from peermap.torch._loading import adopt
 from peermap.transformers._checkpoint import Checkpoint, find_file, read_base_of_adapter
@@ -91,6 +93,27 @@ def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
             yield
         finally:
             setattr(owner, name, stock)
+
+
+class _SkipWrites(TorchDispatchMode):
+    """Some models write to their loaded weights as they initialize, as to clear a padding row."""
+
+    def __init__(self, state: dict[str, Any]) -> None:
+        super().__init__()
+        self._storages = {one.untyped_storage() for one in state.values() if is_plain(one)}
+        self.skipped = False
+
+    def __torch_dispatch__(
+        self, function: Any, types: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
+        options = options or {}
+        for index, formal in enumerate(function._schema.arguments):
+            if formal.alias_info is not None and formal.alias_info.is_write:
+                target = arguments[index] if index < len(arguments) else options.get(formal.name)
+                if is_plain(target) and target.untyped_storage() in self._storages:
+                    self.skipped = True
+                    return target
+        return function(*arguments, **options)
 
 
 def _unfilled_keys(info: dict[str, Any]) -> set[str]:
@@ -192,7 +215,7 @@ class _Request:
     def find_stored_keys(self, empty: Any, checkpoint: Checkpoint) -> dict[str, str] | None:
         """The checkpoint's key for each key of the model that it fills.
 
-        None if loading would convert any tensor, since no update would reach the result. A trial
+        None if loading would copy a tensor, which no update would reach, or write to one. A trial
         on the meta device tells, because loading the real files could replace a name in use.
         """
         options = {
@@ -206,10 +229,13 @@ class _Request:
             with (
                 _replaced(transformers.modeling_utils.logger, "disabled", True),
                 _replaced(transformers.utils.logging, "_tqdm_active", False),
+                _SkipWrites(stored) as writes,
             ):
                 model, info = self._load_from(empty, stored, options)
         except Exception:
             # Loading may need the tensors' values. Converting raises any other error again.
+            return None
+        if writes.skipped:
             return None
         keys = {one.untyped_storage(): key for key, one in stored.items()}
         unfilled, found = _unfilled_keys(info), {}
@@ -260,7 +286,9 @@ def _load_shared(request: _Request, empty: Any, store: Store) -> Any:
         )
     assert state._reader is not None
     with state._reader.guard():
-        result = request.build(empty, state)
+        # A converted state already has the results of such writes.
+        with contextlib.nullcontext() if stored_keys else _SkipWrites(state):
+            result = request.build(empty, state)
         model = result[0] if isinstance(result, tuple) else result
         if stored_keys:
             adopt(model, state)
