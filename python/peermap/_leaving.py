@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from multiprocessing import util
 
 from peermap import _native
@@ -10,12 +11,32 @@ from peermap import _native
 _LAST = -1000
 
 
+def _find_awaited_threads() -> list[threading.Thread]:
+    own = (threading.main_thread(), threading.current_thread())
+    return [one for one in threading.enumerate() if not one.daemon and one not in own]
+
+
+def _finish_after_threads() -> None:
+    while threads := _find_awaited_threads():
+        threads[0].join()
+    _native.finish_sending()
+
+
+def _finish() -> None:
+    if _find_awaited_threads():
+        # A child of multiprocessing runs its finalizers before it stops its executors and joins its
+        # threads, and those may go on using the tensors.
+        threading.Thread(target=_finish_after_threads, name="peermap-exit", daemon=False).start()
+    else:
+        _native.finish_sending()
+
+
 def _finish_sending_at_exit(_: object = None) -> None:
     """Uses a multiprocessing finalizer, because multiprocessing's children skip atexit hooks.
 
     Such finalizers run in the main process too.
     """
-    util.Finalize(None, _native.finish_sending, exitpriority=_LAST)
+    util.Finalize(None, _finish, exitpriority=_LAST)
 
 
 def watch_exit() -> None:

@@ -19,6 +19,9 @@ IS_HIP = torch.version.hip is not None
 # The public equivalents of these functions take ten to eighty times as long.
 from_capsule = torch._C._from_dlpack
 current_stream: Callable[[int], int] | None = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+describe_current_stream = getattr(torch._C, "_cuda_getCurrentStream", None)
+is_capturing = getattr(torch._C, "_cuda_isCurrentStreamCapturing", None)
+Stream = getattr(torch._C, "_CudaStreamBase", None)
 
 # These match the traits in native/tensors/sources.h.
 _REQUIRES_GRAD, _PARAMETER, _CONJUGATE, _NEGATED = 1, 2, 4, 8

@@ -9,6 +9,8 @@ import time
 import weakref
 from collections import OrderedDict
 from multiprocessing.reduction import ForkingPickler
+from queue import Empty
+from types import SimpleNamespace
 
 import pytest
 from peers import context, here, keep
@@ -354,6 +356,72 @@ def test_uninstall_gives_sending_back(sender):
     assert b"peermap" not in dumps([torch.ones(1) for _ in range(6)])
     assert "dump" not in vars(ForkingPickler)
     assert sender.outstanding() == []
+
+
+@pytest.mark.parametrize(
+    "kinds", [[torch.Tensor], torch._storage_classes], ids=["tensor", "storage"]
+)
+def test_the_program_may_remove_pytorchs_reducers(monkeypatch, kinds):
+    for kind in kinds:
+        monkeypatch.delitem(ForkingPickler._extra_reducers, kind)
+    assert pickle.loads(dumps("hello")) == "hello"
+    first, second, label = pickle.loads(dumps([place(torch.ones(2))] * 2 + [torch.tensor(3)]))
+    assert (first.tolist(), second is first, label.item()) == ([1, 1], True, 3)
+
+
+def test_the_programs_own_reducer_is_used(monkeypatch):
+    reducers = ForkingPickler._extra_reducers
+    monkeypatch.setitem(reducers, torch.Tensor, lambda one: (torch.tensor, (one.tolist(),)))
+    tensors = [torch.nn.Parameter(place(torch.ones(1))), place(torch.ones(1)), place(torch.ones(1))]
+    received = pickle.loads(dumps(tensors))
+    for tensor in tensors:
+        tensor.data.fill_(2)
+    assert [one.item() for one in received] == [2, 1, 1]
+
+
+def test_a_pickle_that_fails_leaves_an_earlier_one_of_the_tensor_alone(peer):
+    tensor = place(torch.ones(2))
+    message = dumps(tensor)
+    with pytest.raises((pickle.PicklingError, AttributeError)):
+        dumps((tensor, lambda: 0))
+    assert [peer(lambda: pickle.loads(message).tolist()) for _ in range(3)] == [[1, 1]] * 3
+
+
+def test_a_queue_waits_for_a_side_stream_only_before_a_tensor_that_peermap_sends(monkeypatch):
+    finished, queue = threading.Event(), context.Queue()
+    event = SimpleNamespace(query=finished.is_set, synchronize=finished.wait)
+    monkeypatch.setattr(peermap.torch._queues, "_mark_side_streams", lambda: [event])
+    try:
+        queue.put([torch.tensor(7)])
+        assert queue.get(timeout=PATIENCE)[0].item() == 7
+        queue.put([torch.tensor(7), place(torch.ones(1))])
+        with pytest.raises(Empty):
+            queue.get(timeout=0.2)
+    finally:
+        finished.set()
+    assert [one.item() for one in queue.get(timeout=PATIENCE)] == [7, 1]
+
+
+def _send_and_serve_on_a_thread(pipe):
+    def serve():
+        pipe.recv()
+        pipe.send(len(peermap.torch.default_client().outstanding()))
+
+    pipe.send(place(torch.ones(1)))
+    threading.Thread(target=serve).start()
+
+
+def test_a_child_has_not_ended_while_its_threads_run():
+    near, far = context.Pipe()
+    child = context.Process(target=_send_and_serve_on_a_thread, args=(far,))
+    child.start()
+    assert near.poll(PATIENCE)
+    time.sleep(1)
+    message = near.recv_bytes()
+    near.send(None)
+    assert near.recv() == 1
+    child.join()
+    assert pickle.loads(message).item() == 1
 
 
 def test_reduce_tensor_replaces_pytorchs(peer):

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <csignal>
 #include <deque>
+#include <memory>
 #include <optional>
 #include <semaphore>
 #include <thread>
@@ -26,6 +27,8 @@ constexpr Clock::duration kDrowsy = std::chrono::milliseconds(100);
 // The thread holds the GIL for at most 1/kDutyCycle of the time.
 constexpr int kDutyCycle = 50;
 
+thread_local int polls_on_this_thread = 0;
+
 class Poller {
  public:
   void Add(PollTask task) {
@@ -38,6 +41,9 @@ class Poller {
   // Destroying a task can run any Python code, which may call Poll again. So each task is removed
   // from the queue while it is polled.
   void Poll(bool all) {
+    ++polls_on_this_thread;
+    const std::unique_ptr<int, void (*)(int*)> counted(&polls_on_this_thread,
+                                                       [](int* polls) { --*polls; });
     for (size_t left = tasks_.size(); left > 0 && !tasks_.empty(); --left) {
       PollTask task = std::move(tasks_.front());
       tasks_.pop_front();
@@ -110,6 +116,7 @@ void AddPollTask(PollTask task) { PerProcess<Poller>().Add(std::move(task)); }
 void PollAllTasks() { PerProcess<Poller>().Poll(true); }
 void PollOldestTasks() { PerProcess<Poller>().Poll(false); }
 void StopPollerThread() { PerProcess<Poller>().Stop(); }
+bool IsPolling() { return polls_on_this_thread != 0; }
 bool IsPollerStopped() { return PerProcess<Poller>().stopped(); }
 
 }  // namespace peermap::python

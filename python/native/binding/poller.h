@@ -20,6 +20,9 @@ void PollAllTasks();
 // cleanup.
 void PollOldestTasks();
 
+// Whether the calling thread is polling or destroying a task.
+bool IsPolling();
+
 // From now on tasks are polled only by the two calls above.
 void StopPollerThread();
 bool IsPollerStopped();

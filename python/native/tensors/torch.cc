@@ -36,6 +36,9 @@ struct Torch {
   nb::object has_names = bridge.attr("has_names");
   nb::object from_capsule = bridge.attr("from_capsule");
   nb::object current_stream = bridge.attr("current_stream");
+  nb::object describe_current_stream = bridge.attr("describe_current_stream");
+  nb::object is_capturing = bridge.attr("is_capturing");
+  nb::object stream_class = bridge.attr("Stream");
   nb::object alias = bridge.attr("alias");
   nb::object apply_traits = bridge.attr("apply_traits");
   peermap_backend gpus =
@@ -143,6 +146,19 @@ Source ReadTorchTensor(nb::handle tensor) {
 
 StreamRef CurrentTorchStream(const peermap_device& device) {
   return NativeStream(nb::cast<uintptr_t>(Load().current_stream(device.ordinal)), device);
+}
+
+// It runs no Python code, where a pending exception of the program's would be raised and lost.
+void FinishCurrentTorchStream(const peermap_device& device) try {
+  const Torch& torch = Load();
+  if (IsTrue(torch.is_capturing())) return;
+  const nb::object found = torch.describe_current_stream(device.ordinal);
+  torch
+      .stream_class(nb::arg("stream_id") = found[0], nb::arg("device_index") = found[1],
+                    nb::arg("device_type") = found[2])
+      .attr("synchronize")();
+} catch (nb::python_error& error) {
+  error.discard_as_unraisable("the wait for a dropped tensor's stream");
 }
 
 bool RecordTorchStream(nb::handle storage, nb::handle stream, nb::handle stock) {

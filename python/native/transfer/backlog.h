@@ -1,8 +1,7 @@
 // Limits the backlog: memory that the program has dropped, but that queued GPU work still uses.
 //
 // A receiver that has dropped a tensor may tell the sender, which then expects the memory back.
-// PyTorch's own sharing waits for the stream at every drop. peermap waits only while the backlog is
-// over its limit.
+// So a drop waits for all of the tensor's streams while the backlog is over its limit.
 #ifndef PEERMAP_PYTHON_NATIVE_TRANSFER_BACKLOG_H_
 #define PEERMAP_PYTHON_NATIVE_TRANSFER_BACKLOG_H_
 

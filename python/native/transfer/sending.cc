@@ -258,6 +258,11 @@ void Withdraw(const Client& client, nb::handle envelope) {
   if (const auto shipment = Shipment::Find(client, envelope)) shipment->Withdraw();
 }
 
+// For an envelope that nobody else has seen. Other envelopes may carry its spare tokens.
+void Discard(const Client& client, nb::handle envelope) {
+  if (const auto shipment = Shipment::Find(client, envelope)) shipment->Withdraw(/*spares=*/false);
+}
+
 void WaitReturned(const Client& client, nb::handle envelope, Seconds timeout) {
   const InterruptibleDeadline deadline(timeout);
   const auto shipment = Shipment::Find(client, envelope);
@@ -289,6 +294,7 @@ void BindSending(nb::module_& module) {
   Define(module, "share", Share);
   Define(module, "share_for_pickle", ShareForPickle);
   Define(module, "withdraw", Withdraw);
+  Define(module, "discard", Discard);
   Define(module, "wait_returned", WaitReturned);
   Define(module, "outstanding", Outstanding);
 }

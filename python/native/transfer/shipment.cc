@@ -73,10 +73,11 @@ void Shipment::SettleAll() {
   for (size_t i = 0; i < blocks.size(); ++i) Settle(i);
 }
 
-void Shipment::Withdraw() {
+void Shipment::Withdraw(bool spares) {
   for (const Lent& block : blocks) {
     if (block.loan.id == 0) continue;
     Check(peermap_loan_withdraw(block.loan));
+    if (!spares) continue;
     for (const BlockRef& kept : block.owners.blocks) kept.WithdrawSpare();
   }
   SettleAll();

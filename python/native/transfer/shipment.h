@@ -48,7 +48,7 @@ struct Shipment : std::enable_shared_from_this<Shipment> {
   // Releases the block if its loan has been returned. Returns whether the loan has been returned.
   bool Settle(size_t block);
   void SettleAll();
-  void Withdraw();
+  void Withdraw(bool spares = true);
   bool AnyLent() const;
 
   Client& client;

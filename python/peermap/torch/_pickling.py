@@ -27,6 +27,7 @@ _Tensor, _Parameter, _Storage = torch.Tensor, torch.nn.Parameter, torch.UntypedS
 _KINDS = (_Tensor, _Parameter)
 _CONTAINERS = (list, tuple, dict)
 _stock_reduce: Callable[[torch.Tensor], Reduced] = reductions.reduce_tensor
+_stock_reduce_storage: Callable[[torch.UntypedStorage], Reduced] = reductions.reduce_storage
 _stock_dump = ForkingPickler.dump
 
 
@@ -101,29 +102,33 @@ class _Message:
     _batch: _Batch | None = None
     _found: dict[int, torch.Tensor] | None = None
     _batched: dict[int, Reduced] = {}  # noqa: RUF012
-    _others: Callable[[Any], Reduced] | None = None
 
     def __init__(self, message: object, table: dict[type, Any]) -> None:
         self._message, self._table = message, table
-        self._stock = table[_Tensor], table[_Parameter]
         self._sent: list[bytes] = []
-        table[_Tensor] = table[_Parameter] = self._reduce
+        # The reducers that it has replaced. Those that the program has chosen stay.
+        self._stock: dict[type, Callable[[Any], Reduced]] = {}
+        for kind in _KINDS:
+            if table.get(kind) in (_stock_reduce, reduce_tensor):
+                self._stock[kind], table[kind] = table[kind], self._reduce
 
     def has_tensors(self) -> bool:
         return self._searched
 
     def close(self, *, failed: bool) -> None:
         """Restores the reducers, and withdraws the envelopes that are not in a finished pickle."""
-        table = self._table
-        table[_Tensor], table[_Parameter] = self._stock
-        if self._others is not None:
-            table[_Storage] = self._others
+        self._table.update(self._stock)
         unused = self._sent if failed else []
         if self._batch is not None and (failed or not self._batch.pickled):
             unused.append(self._batch.envelope)
         for envelope in unused:
             with best_effort():
-                default_client().withdraw(envelope)
+                _native.discard(default_client()._native, envelope)
+
+    def _share(self, tensors: torch.Tensor | list[torch.Tensor]) -> bytes | None:
+        if _queues.posted:
+            _queues.await_streams(self._message)
+        return sender.share(tensors)
 
     def _reduce(self, tensor: torch.Tensor) -> Reduced:
         if batched := self._batched.get(id(tensor)):
@@ -131,14 +136,13 @@ class _Message:
         if not self._searched:
             self._searched = True
             if _queues.posted:
-                _queues.await_streams(self._message)
+                _queues.check_unspoilt(self._message)
             if tensor is not self._message:
                 self._search()
                 return self._reduce(tensor)
-        envelope = sender.share(tensor) if is_ours(tensor) else None
+        envelope = self._share(tensor) if is_ours(tensor) else None
         if envelope is None:
-            reduced: Reduced = self._stock[type(tensor) is _Parameter](tensor)
-            return reduced
+            return self._stock[type(tensor)](tensor)
         self._sent.append(envelope)
         if tensor is not self._message:
             self._take_small_storages()
@@ -149,23 +153,22 @@ class _Message:
             return
         # Keep the tensors alive, so that Python cannot reuse their ids.
         self._found = _find_tensors(self._message)
-        ours = [tensor for tensor in self._found.values() if is_ours(tensor)]
+        ours = [one for one in self._found.values() if type(one) in self._stock and is_ours(one)]
         if ours:
             self._take_small_storages()
-        if len(ours) > 1 and (envelope := sender.share(ours)):
+        if len(ours) > 1 and (envelope := self._share(ours)):
             self._batch = batch = _Batch(envelope)
             self._batched = {id(one): (batch, (index,)) for index, one in enumerate(ours)}
 
     def _take_small_storages(self) -> None:
-        if self._others is None:
-            self._others = self._table[_Storage]
+        if self._table.get(_Storage) is _stock_reduce_storage:
+            self._stock[_Storage] = _stock_reduce_storage
             self._table[_Storage] = self._reduce_storage
 
     def _reduce_storage(self, storage: torch.UntypedStorage) -> Reduced:
-        assert self._others is not None
         offer = _small_storages.offer(storage, sender.take_within)
         if offer is None:
-            return self._others(storage)
+            return _stock_reduce_storage(storage)
         self._sent.append(offer["receipt"])
         return rebuild_tensor, (offer,)
 

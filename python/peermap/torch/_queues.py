@@ -2,7 +2,7 @@
 
 The queue's feeder thread pickles the message later, and that thread's current streams are the
 default streams. So `put` records an event on every current stream that is not a default stream, and
-the feeder thread waits for those events when it finds a tensor in the message.
+the feeder thread waits for those events when it finds a GPU tensor in the message.
 """
 
 import functools
@@ -90,10 +90,19 @@ def _marking(stock: Callable[..., None]) -> Callable[..., None]:
     return put
 
 
-def await_streams(message: object) -> None:
-    for events in tuple(posted.get(id(message), ())):
-        for event in events:
+def _events_of(message: object) -> Events:
+    return [event for events in tuple(posted.get(id(message), ())) for event in events]
+
+
+def check_unspoilt(message: object) -> None:
+    for event in _events_of(message):
+        if isinstance(event, Spoilt):
             event.synchronize()
+
+
+def await_streams(message: object) -> None:
+    for event in _events_of(message):
+        event.synchronize()
 
 
 def forget(message: object) -> None:

@@ -104,6 +104,26 @@ def the_sender_is_joined_before_the_get():
         assert not [name for name in names if name.size == first["other"].nbytes]
 
 
+def _send_and_overwrite(pipe):
+    warm_up()
+    pipe.send(buffer := full(1))
+    pipe.recv()
+    buffer.fill_(2)
+    pipe.recv()
+
+
+@program(needs_gpu=True)
+def the_sender_overwrites_what_the_receiver_has_dropped():
+    _sender, pipe = start(_send_and_overwrite)
+    warm_up()
+    tensor = pipe.recv()
+    delay(1)
+    copy = tensor.clone()
+    del tensor
+    pipe.send(None)
+    assert holds(copy, 1)
+
+
 def _put_under_a_side_stream(pipe, queue):
     warm_up()
     with torch.cuda.stream(torch.cuda.Stream()):
