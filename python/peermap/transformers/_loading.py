@@ -223,6 +223,8 @@ class _Request:
             "ignore_mismatched_sizes": True,
             "key_mapping": self.loading.get("key_mapping"),
             "output_loading_info": True,
+            # Kernels refuse the meta device.
+            "use_kernels": False,
         }
         try:
             stored = checkpoint.read_headers()
