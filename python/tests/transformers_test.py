@@ -205,6 +205,27 @@ def test_a_model_that_writes_to_its_weights_while_loading_is_shared(tmp_path):
     torch.testing.assert_close(model.state_dict(), expected.state_dict(), rtol=0, atol=0)
 
 
+def save_gpt2(folder, kind, seed=0):
+    """With GPT2Model, the file's keys lack the prefix that the language model's keys have."""
+    torch.manual_seed(seed)
+    config = transformers.GPT2Config(vocab_size=64, n_embd=32, n_layer=2, n_head=2)
+    getattr(transformers, kind)(config).save_pretrained(folder)
+    return folder
+
+
+@pytest.mark.parametrize("saved_by", ["GPT2LMHeadModel", "GPT2Model"])
+def test_an_update_takes_the_keys_of_a_model_with_tied_weights(tmp_path, saved_by):
+    older, kind = save_gpt2(tmp_path / "older", saved_by), transformers.AutoModelForCausalLM
+    model = from_pretrained(older, model_class=kind, name="served", **PLACE)
+    trained = ordinary(save_gpt2(tmp_path / "newer", saved_by, seed=1))
+    with peermap.torch.update_state_dict("served") as state:
+        untied = {"lm_head.weight": trained.lm_head.weight + 1}
+        with pytest.raises(KeyError, match="lm_head"):
+            state.update(trained.state_dict() | untied)
+        state.update(trained.state_dict())
+    assert torch.equal(logits_of(model), logits_of(trained))
+
+
 def test_the_recipe_for_any_module_suits_a_llama(name, tmp_path):
     expected = ordinary(save_tiny(tmp_path))
     state = peermap.torch.attach_state_dict(name, create=lambda: expected)

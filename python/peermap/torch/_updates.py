@@ -12,7 +12,7 @@ from peermap._client import Client
 from peermap._errors import Error
 from peermap._names import Attachment, Update
 from peermap.torch._connection import default_client
-from peermap.torch._extras import pack
+from peermap.torch._extras import is_plain, pack
 from peermap.torch._state_dicts import AttachedStateDict, current_gpu, is_small
 
 # Tensors with the same extent are the same elements of the same memory.
@@ -70,10 +70,24 @@ class UpdatedStateDict(AttachedStateDict):
     def __setitem__(self, key: str, value: torch.Tensor) -> None:
         self.update({key: value})
 
+    def _with_own_keys(self, entries: dict[str, Any]) -> dict[str, Any]:
+        """A checkpoint has tied weights under one key, and may lack its model's prefix."""
+        if len(entries) > 1 and self.keys().isdisjoint(entries):
+            for key in entries:
+                head, _, rest = key.partition(".")
+                if rest in self:
+                    entries = {old.removeprefix(f"{head}."): one for old, one in entries.items()}
+                    break
+        known = {key: one for key, one in entries.items() if key in self}
+        if unknown := entries.keys() - known.keys():
+            tied = {_extent_of(one) for one in known.values() if is_plain(one) and one.data_ptr()}
+            for key in unknown:
+                if not is_plain(entries[key]) or _extent_of(entries[key]) not in tied:
+                    raise KeyError(key)
+        return known
+
     def update(self, *others: Any, **named: torch.Tensor) -> None:
-        entries = dict(*others, **named)
-        for key in entries.keys() - self.keys():
-            raise KeyError(key)
+        entries = self._with_own_keys(dict(*others, **named))
         given, extras = pack(entries, is_small)
         for key, pickled in extras.entries.items():
             if key not in self._extras.entries and key not in given:
