@@ -226,6 +226,18 @@ def test_an_update_takes_the_keys_of_a_model_with_tied_weights(tmp_path, saved_b
     assert torch.equal(logits_of(model), logits_of(trained))
 
 
+def test_private_patterns_match_the_keys_of_the_model(client, tmp_path):
+    options = {"model_class": transformers.AutoModelForCausalLM, **PLACE}
+    patterns = ["transformer.h.1.*", "lm_head.weight", "ln_f.*"]
+    model = from_pretrained(save_gpt2(tmp_path, "GPT2Model"), private=patterns, **options)
+    for key, one in model.transformer.named_parameters():
+        assert _native.holds(one.data_ptr()) != key.startswith(("h.1.", "wte.", "ln_f."))
+    assert torch.equal(logits_of(model), logits_of(ordinary(tmp_path)))
+    assert "#" not in client.list_names()[0].name
+    with refused("INVALID_ARGUMENT", "no tensor matches"):
+        from_pretrained(tmp_path, private="transformer.h.2.*", **options)
+
+
 def test_the_recipe_for_any_module_suits_a_llama(name, tmp_path):
     expected = ordinary(save_tiny(tmp_path))
     state = peermap.torch.attach_state_dict(name, create=lambda: expected)

@@ -2,7 +2,10 @@
 
 import contextlib
 import copy
+import dataclasses
+import fnmatch
 import functools
+import glob
 import hashlib
 import logging
 import os
@@ -256,6 +259,15 @@ class _Request:
         return self._load_from(empty, state, options)
 
 
+def _as_stored(patterns: Iterable[str], stored_keys: dict[str, str]) -> Iterator[str]:
+    """Translates patterns for the model's keys to patterns for the checkpoint's keys."""
+    for pattern in patterns:
+        renamed = [stored_keys[key] for key in fnmatch.filter(stored_keys, pattern)]
+        yield from map(glob.escape, renamed)
+        if not renamed or fnmatch.filter(stored_keys.values(), pattern):
+            yield pattern
+
+
 def _load_shared(request: _Request, empty: Any, store: Store) -> Any:
     _guard_model_methods()
     checkpoint = (
@@ -265,7 +277,8 @@ def _load_shared(request: _Request, empty: Any, store: Store) -> Any:
     )
     stored_keys = request.find_stored_keys(empty, checkpoint) if checkpoint else None
     if checkpoint and stored_keys:
-        state = store.get_checkpoint(checkpoint.path)
+        private = list(_as_stored(store.private, stored_keys))
+        state = dataclasses.replace(store, private=private).get_checkpoint(checkpoint.path)
     else:
         # Without safetensors, a snapshot's folder is named after its revision.
         folder = Path(find_file(request.model, "config.json", request.hub) or request.model).parent

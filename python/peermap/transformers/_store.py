@@ -4,7 +4,7 @@ import gc
 import hashlib
 import itertools
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,7 +39,7 @@ class Store:
     client: Client
     device: torch.device
     name: str | None
-    private: str | Iterable[str]
+    private: list[str]
 
     def _attach(self, name: str, **options: object) -> AttachedStateDict:
         with torch.cuda.device(self.device if self.device.type == "cuda" else -1):
