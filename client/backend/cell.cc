@@ -9,8 +9,9 @@
 namespace peermap::internal {
 namespace {
 
-// For a microsecond or two, which is less than a few yields would take.
-constexpr int kBusyPolls = 64;
+// A peer on another CPU answers a small message within this time, and a yield would add to that.
+constexpr Deadline::Duration kBusyTime = std::chrono::microseconds(3);
+constexpr int kPollsPerLookAtClock = 16;
 constexpr Deadline::Duration kSpin = std::chrono::microseconds(50);
 // A GPU's write wakes no thread, so sleeps start short and grow slowly. A wait overshoots by at
 // most a sixteenth.
@@ -31,9 +32,11 @@ template <typename Done, typename Sleep>
 bool AwaitWith(const Done& done, Deadline deadline, const Sleep& sleep_until) {
   if (done()) return true;
   if (deadline.passed()) return done();
-  for (int polls = 0; polls < kBusyPolls; ++polls) {
-    __builtin_ia32_pause();
-    if (done()) return true;
+  for (const Deadline busy = Deadline::In(kBusyTime); !busy.passed();) {
+    for (int polls = 0; polls < kPollsPerLookAtClock; ++polls) {
+      __builtin_ia32_pause();
+      if (done()) return true;
+    }
   }
   if (Spinner::Shared().Spin(std::min(deadline, Deadline::In(kSpin)), done)) return true;
   for (Deadline::Duration sleep = kFirstSleep; !done();
