@@ -21,8 +21,13 @@ Status ContextSetup::Run(const ContextKey& context, Deadline deadline,
   if (!held.ok()) return Fail(Code::kTimeout, "another thread is still setting up the context");
   if (!needed()) return {};
   auto& monitor = PerProcess<StreamMonitor>();
-  if (turn.remembered_until.passed()) turn.last = monitor.last_sequence();
-  const Status waited = monitor.AwaitWaits(context, turn.last, deadline);
+  const bool resumes = !turn.remembered_until.passed();
+  if (!resumes) std::tie(turn.last, turn.renewed) = std::pair(monitor.last_sequence(), false);
+  Status waited = monitor.AwaitWaits(context, turn.last, deadline);
+  if (waited.ok() && resumes && !std::exchange(turn.renewed, true)) {
+    turn.last = monitor.last_sequence();
+    waited = monitor.AwaitWaits(context, turn.last, deadline);
+  }
   turn.remembered_until =
       Deadline::In(waited.ok() ? Deadline::Duration() : kLongestGapBetweenSlices);
   if (waited.ok()) return work();

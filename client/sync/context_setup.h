@@ -27,8 +27,10 @@ class ContextSetup {
   struct Turn {
     TimedLock lock;
     // Under `lock`: the last operation that is waited for. A caller that waits in slices goes on
-    // with the same one, or other threads' new waits could starve it.
+    // with the same one, or other threads' new waits could starve it. That is renewed once, for the
+    // waits that the caller itself has enqueued before it tried again.
     uint64_t last = 0;
+    bool renewed = false;
     Deadline remembered_until = Deadline::In({});
   };
 

@@ -345,9 +345,12 @@ TEST_F(Stalls, AFirstGroupBehindAnOwnWaitTimesOutAndHoldsUpNoSignal) {
     };
     timeline.Wait(waiting, 1);
     EXPECT_REFUSED(TIMEOUT, "before.*a timeline is at 0", join(std::chrono::seconds(2)));
+    timeline.Wait(waiting, 2);
+    timeline.Signal(1);
+    EXPECT_REFUSED(TIMEOUT, "not yet at 2", join(std::chrono::seconds(2)));
     auto joined = std::async(std::launch::async, join, kPatience);
     EXPECT_EQ(joined.wait_for(kMoment), std::future_status::timeout);
-    timeline.Signal(signalling, 1);
+    timeline.Signal(signalling, 2);
     EXPECT_NO_THROW(joined.get());
   });
 }
