@@ -239,6 +239,14 @@ def test_only_a_copy_of_a_recurrent_layer_offers_its_weights_to_cudnn(name, monk
     assert list(map(id, offered)) == [id(one.weight_ih_l0) for one in copies]
 
 
+def test_torch_func_still_works_on_other_recurrent_layers(chain):
+    _shared, layer, x = attached(chain), torch.nn.GRU(2, 2), torch.ones(1, 2)
+    gradients = torch.func.grad(lambda all_: torch.func.functional_call(layer, all_, x)[0].sum())
+    found = gradients(dict(layer.named_parameters()))
+    layer(x)[0].sum().backward()
+    torch.testing.assert_close(found["weight_ih_l0"], layer.weight_ih_l0.grad)
+
+
 @needs_real_gpu
 @pytest.mark.filterwarnings("ignore:RNN module weights are not part")
 @pytest.mark.parametrize("kind", [torch.nn.LSTM, torch.nn.GRU, torch.nn.RNN])

@@ -368,3 +368,14 @@ def test_the_benchmark_measures_each_kind_of_work():
     printed = subprocess.check_output(command, cwd=Path(__file__).parents[1], text=True)
     for work in ("first load", "sleep", "wake", "a later process", "a guard"):
         assert f"\n{work}" in printed
+
+
+def test_a_checkpoint_is_shared_as_it_is_without_accelerate(client, tmp_path):
+    save_tiny(tmp_path)
+    loaded = client.load(tmp_path, device="host").name
+    script = (
+        "import sys; sys.modules['accelerate'] = None; import peermap.transformers, peermap.torch; "
+        "print(*peermap.torch.names_of(peermap.transformers.from_pretrained(sys.argv[1])))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True)
+    assert printed.strip() == loaded

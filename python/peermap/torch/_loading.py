@@ -44,7 +44,9 @@ class ModuleState(dict[str, Any]):
 
 
 def _owner_of(tensor: Any) -> Reader | None:
-    return _owners.get(tensor.untyped_storage()) if is_plain(tensor) else None
+    # The tensors of torch.func look plain, but have no storage.
+    has_storage = is_plain(tensor) and torch._C._has_storage(tensor)
+    return _owners.get(tensor.untyped_storage()) if has_storage else None
 
 
 def _refuse_writes(tensors: Iterable[tuple[str, Any]], doing: str) -> None:

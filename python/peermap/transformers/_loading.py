@@ -234,6 +234,8 @@ class _Request:
             with (
                 _replaced(transformers.modeling_utils.logger, "disabled", True),
                 _replaced(transformers.utils.logging, "_tqdm_active", False),
+                # It demands Accelerate for any device map.
+                _replaced(transformers.modeling_utils, "check_and_set_device_map", lambda one: one),
                 _SkipWrites(stored) as writes,
             ):
                 model, info = self._load_from(empty, stored, options)
