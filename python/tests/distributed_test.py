@@ -140,6 +140,18 @@ def test_a_rank_may_end_before_another_has_called_its_last_collective(folder, en
     assert [rank.wait(3 * PATIENCE) for rank in ranks] == [0, 0]
 
 
+def test_the_exit_waits_for_a_thread_that_is_completing_a_call(folder):
+    script = f"""
+        import threading, time
+        from peermap.torch._distributed.work import Helper
+        began = threading.Event()
+        Helper().submit(lambda: (began.set(), time.sleep(0.1), open("{folder}/ended", "w").close()))
+        began.wait()
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True)
+    assert os.path.exists(f"{folder}/ended")
+
+
 def test_a_child_that_raises_does_not_wait_for_its_collectives(folder):
     script = f"""
         import multiprocessing, torch, torch.distributed as dist

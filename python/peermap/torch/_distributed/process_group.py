@@ -53,7 +53,8 @@ class ProcessGroup(dist.ProcessGroup):
         self._on_gpu: GpuLane | None = None
         self._messages = Messages(self._ranks)
         # Unlike atexit, this also runs in multiprocessing's children.
-        self._at_exit = util.Finalize(None, _drain_at_exit, [weakref.ref(self)], exitpriority=0)
+        arguments = weakref.ref(self), sys.exc_info()[1]
+        self._at_exit = util.Finalize(None, _drain_at_exit, arguments, exitpriority=0)
 
     def _lane(self, device: torch.device) -> HostLane | GpuLane:
         if self._on_gpu is not None and device == self._on_gpu.device:
@@ -271,11 +272,12 @@ class ProcessGroup(dist.ProcessGroup):
         self._description = description
 
 
-def _drain_at_exit(reference: "weakref.ref[ProcessGroup]") -> None:
+def _drain_at_exit(reference: "weakref.ref[ProcessGroup]", handled: BaseException | None) -> None:
     # After an uncaught exception, the other ranks should hear of the failure at once. In
-    # multiprocessing's children, that exception is still on its way.
+    # multiprocessing's children, that exception is still on its way. A child that was forked while
+    # its parent `handled` an exception shows that one for good.
     error = getattr(sys, "last_value", sys.exc_info()[1])
-    is_clean = error is None or (isinstance(error, SystemExit) and not error.code)
+    is_clean = error in (None, handled) or (isinstance(error, SystemExit) and not error.code)
     if (group := reference()) is not None and is_clean:
         with contextlib.suppress(dist.DistBackendError):
             group.drain()

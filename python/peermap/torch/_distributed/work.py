@@ -6,6 +6,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from multiprocessing import util
 from typing import Any
 
 import torch
@@ -19,13 +20,31 @@ def backend_error(error: Error) -> Exception:
 
 
 _thread = threading.local()
+# The helpers' threads that are running a task.
+_busy: set[int] = set()
+_LONGEST_WAIT_AT_EXIT = 1.0
+
+
+def _await_helpers() -> None:
+    """A thread that is inside PyTorch when the interpreter ends aborts the process."""
+    deadline = time.monotonic() + _LONGEST_WAIT_AT_EXIT
+    while _busy and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
+# This priority runs after the groups have been drained.
+util.Finalize(None, _await_helpers, exitpriority=-1)
 
 
 def _serve(tasks: "queue.SimpleQueue[Callable[[], object] | None]") -> None:
     _thread.is_helper = True
     while (task := tasks.get()) is not None:
+        _busy.add(threading.get_ident())
         task()
         del task
+        if tasks.empty():
+            _busy.discard(threading.get_ident())
+    _busy.discard(threading.get_ident())
 
 
 class Helper:
