@@ -46,10 +46,12 @@ void Mover::Reduce(StreamBatch& batch, const Reduction& job, bool by_call) {
 }
 
 void Mover::Call(StreamBatch& batch, std::function<void()> work) {
-  calls_.emplace_front([work = std::move(work), guard = std::bit_cast<const Cell*>(guard_.host)] {
-    if (guard == nullptr || *guard == 0) work();
-  });
-  batch.Call([](void* call) { (*static_cast<std::function<void()>*>(call))(); }, &calls_.front());
+  const auto run = [](void* erased) {
+    HostCall& call = *static_cast<HostCall*>(erased);
+    if (call.guard == nullptr || *call.guard == 0) call.work();
+    call.has_run.store(true, std::memory_order_release);
+  };
+  batch.Call(run, &calls_.emplace_front(std::move(work), std::bit_cast<const Cell*>(guard_.host)));
 }
 
 }  // namespace peermap::internal

@@ -2,6 +2,7 @@
 #ifndef PEERMAP_CLIENT_SYNC_MOVER_H_
 #define PEERMAP_CLIENT_SYNC_MOVER_H_
 
+#include <atomic>
 #include <forward_list>
 #include <functional>
 
@@ -36,10 +37,23 @@ class Mover {
   void Reduce(StreamBatch& batch, const Reduction& job, bool by_call);
 
  private:
+  struct HostCall {
+    HostCall(std::function<void()> call, const Cell* word) : work(std::move(call)), guard(word) {}
+    HostCall(const HostCall&) = delete;
+    HostCall& operator=(const HostCall&) = delete;
+    ~HostCall() { static_cast<void>(has_run.load(std::memory_order_acquire)); }
+
+    const std::function<void()> work;
+    const Cell* const guard;
+    // Orders the run before the destructor. The stream reports its progress through a second
+    // mapping of a cell, which orders nothing in C++ or for ThreadSanitizer.
+    std::atomic<bool> has_run = false;
+  };
+
   void Call(StreamBatch& batch, std::function<void()> work);
 
   Location guard_;
-  std::forward_list<std::function<void()>> calls_;
+  std::forward_list<HostCall> calls_;
 };
 
 }  // namespace peermap::internal
