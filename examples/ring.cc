@@ -112,6 +112,7 @@ void Write(const std::vector<int>& readers) {
     for (const int reader : readers) Offer(reader, Announcement{number, loans[slot].token()});
     std::this_thread::sleep_for(kFrameTime);
   }
+  stream.Synchronize();  // The last copy still reads `pixels`.
   std::cout << "the writer wrote " << kFrames << " frames without waiting\n";
   for (const int reader : readers) close(reader);
   client.Retire(ring.data());
