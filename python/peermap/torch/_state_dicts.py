@@ -186,7 +186,11 @@ def outdated_generation(client: Client, name: str, source: bytes, timeout: float
 def _wake_if_current(
     client: Client, name: str, source: bytes, timeout: float | None
 ) -> tuple[int, int]:
-    """Returns its generation if it sleeps with another source, and if it is awake; or else 0."""
+    """Wakes the name unless it was made from another source, and returns two generations.
+
+    The first is set if the name sleeps with another source, and the second if the name was awake
+    already. Each is otherwise 0.
+    """
     try:
         if (info := client.name_info(name)).state != "asleep":
             return 0, info.generation

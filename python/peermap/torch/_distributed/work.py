@@ -118,10 +118,6 @@ class HostWork(dist.Work):
             self._future.set_exception(self._error)
         return True
 
-    @property
-    def has_ended(self) -> bool:
-        return self._finish is None
-
     def complete(self) -> None:
         """Waits for its end, and leaves any error to its own caller."""
         self._advance()
