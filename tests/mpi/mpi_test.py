@@ -129,6 +129,15 @@ def test_an_mpi_that_accepts_gpu_memory_is_given_it_between_nodes(mpi):
     assert [job.traffic(rank)["passed"] for rank in range(4)] == [0, ONCE, 0, ONCE]
 
 
+# Here the MPI crashes if it is given any of the GPU's memory.
+@only("mpich")
+def test_such_an_mpi_is_given_no_datatype_that_joins_host_and_gpu_memory(mpi):
+    cases = "Datatypes.AbsoluteAddressesMayJoinHostAndGpuMemory"
+    program = ["env", "PEERMAP_MPI_HOST_KNOWS_GPUS=1", *mpi.command(cases)]
+    job = mpi.launch("-n", 3, *program)
+    assert (job.status, job.output.count("PASSED")) == (0, 3), job.output
+
+
 @only("openmpi", "mpich")
 @pytest.mark.parametrize("order", [1, -1])
 def test_another_profiling_library_sees_each_call_once(mpi, order):

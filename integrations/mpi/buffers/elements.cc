@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "integrations/mpi/base/host.h"
 #include "integrations/mpi/buffers/gpu.h"
 
 namespace peermap::mpi {
@@ -32,6 +33,15 @@ std::optional<Device> Elements::FindGpu() const {
     }
   }
   return std::nullopt;
+}
+
+// A host that accepts GPU memory looks at one address, and takes all the bytes to be of that kind.
+bool Elements::SuitHost(Device gpu) const {
+  if (!HostKnows(gpu.backend)) return false;
+  if (type->predefined) return true;
+  const int64_t first = std::min(address, lowest());
+  const Block all{first, Contiguous(std::max(address + 1, end()) - first)};
+  return GpuAt(first) && SpanInAllocation(all) == all.span();
 }
 
 std::optional<Block> Elements::AsBlock(size_t bytes) const {

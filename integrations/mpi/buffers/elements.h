@@ -24,6 +24,8 @@ struct Elements {
   int64_t end() const;
   // Nothing if the bytes lie in host memory, or there are none.
   std::optional<Device> FindGpu() const;
+  // Whether the host can be given these elements, of which some lie on `gpu`.
+  bool SuitHost(Device gpu) const;
 
   // The first `bytes` bytes, if they form one block.
   std::optional<Block> AsBlock(size_t bytes) const;

@@ -77,8 +77,13 @@ Part FindPart(const Collective& collective) {
 
 // Hosts that accept GPU memory still crash on it in many reductions and non-blocking collectives.
 bool SuitsHost(const Collective& collective, const Part& part) {
-  const std::optional<GpuBuffer>& any = part.buffers[part.buffers[0] ? 0 : 1];
-  return any && HostKnows(any->gpu.backend) && collective.op == MPI_OP_NULL && !part.in_place;
+  const auto suits = [](const std::optional<GpuBuffer>& buffer) {
+    return !buffer || std::ranges::all_of(buffer->pieces, [&](const Elements& piece) {
+      return piece.SuitHost(buffer->gpu);
+    });
+  };
+  return (part.buffers[0] || part.buffers[1]) && collective.op == MPI_OP_NULL && !part.in_place &&
+         std::ranges::all_of(part.buffers, suits);
 }
 
 }  // namespace

@@ -51,7 +51,7 @@ class Receiving final : public Request, private Inbox::Open {
         message_(message),
         room_(message.elements()),
         gpu_(gpu) {
-    if (gpu && !HostKnows(gpu->backend)) {
+    if (gpu && !room_.SuitHost(*gpu)) {
       shadow_.emplace(std::vector{room_}, gpu);
       message_.buffer = shadow_->Translate(room_.address);
     }
@@ -181,7 +181,7 @@ int Receive(const HostCall& call, const Message& message, MPI_Status*& status) {
   if (!gpu && call.form() == Form::kBlocking && MayBlockInHost()) {
     return ReceiveInHost(call, message, status);
   }
-  const bool suits_host = !gpu || HostKnows(gpu->backend);
+  const bool suits_host = !gpu || message.elements().SuitHost(*gpu);
   if (suits_host && !MayBeFromNode(Communicator::Of(message.comm).get(), message.peer)) {
     return call();
   }

@@ -45,7 +45,7 @@ class Sending final : public Request {
   }
 
   // Whether the host can be given the buffer as it is.
-  bool plain() const { return !gpu_ || (!receiver_ && HostKnows(gpu_->backend)); }
+  bool plain() const { return !gpu_ || (!receiver_ && elements_.SuitHost(*gpu_)); }
 
   void Post(bool copy) {
     if (gpu_ && receiver_ && mode_ != Mode::kBuffered && !copy) {
