@@ -10,6 +10,9 @@ namespace peermap::internal {
 namespace {
 
 constexpr auto kPeerPoll = std::chrono::microseconds(200);
+// A stream wait that lasts longer may depend on the new channel, so the creator's first post sets
+// the context up instead. That is only a last resort, since later waits may depend on that post.
+constexpr auto kSetupPatience = std::chrono::seconds(3);
 
 std::string NameOf(const Posting& posting) {
   return Concat(posting.sends != 0 ? "send" : "receive", " of ", posting.size, " bytes with ",
@@ -43,7 +46,7 @@ Result<std::shared_ptr<ChannelEnd>> ChannelEnd::Create(std::shared_ptr<Client> c
                                                        const EndTerms& terms) {
   PEERMAP_LET(auto region, Region::Create(std::move(client), sizeof(ChannelMemory)));
   region->As<ChannelMemory>().layout = ChannelMemory::kLayout;
-  return Join(std::move(region), terms, Deadline::Never());
+  return Join(std::move(region), terms, Deadline::In(kSetupPatience));
 }
 
 Result<std::shared_ptr<ChannelEnd>> ChannelEnd::Open(std::shared_ptr<Client> client,
@@ -63,7 +66,9 @@ Result<std::shared_ptr<ChannelEnd>> ChannelEnd::Join(std::shared_ptr<Region> reg
   Client& client = region->client();
   PEERMAP_LET(const DeviceContext place, backend.Resolve(terms.device.ordinal));
   // A group does this once its ranks have met.
-  if (!terms.peer_rank) PEERMAP_TRY(PerProcess<CopyStreams>().Prepare(backend, place, deadline));
+  const Status set_up =
+      terms.peer_rank ? Status() : PerProcess<CopyStreams>().Prepare(backend, place, deadline);
+  if (!region->created() || set_up.code() != Code::kTimeout) PEERMAP_TRY(set_up);
   PEERMAP_LET(const Location location, region->At(backend, place));
   const bool guest = !region->created() && !region->owner().same_user;
   std::shared_ptr<ChannelEnd> end(new ChannelEnd(std::move(region), terms, place));
@@ -71,6 +76,7 @@ Result<std::shared_ptr<ChannelEnd>> ChannelEnd::Join(std::shared_ptr<Region> reg
   facts.guest = guest ? 1 : 0;
   end->device_base_ = location.device;
   end->policy_ = terms.policy;
+  end->lacks_setup_ = !set_up.ok();
   Seat& seat = end->seat();
   if (uint32_t free = ChannelMemory::kFree;
       !seat.state.compare_exchange_strong(free, ChannelMemory::kClaimed)) {

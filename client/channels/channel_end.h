@@ -125,6 +125,8 @@ class ChannelEnd final : public Watched, public std::enable_shared_from_this<Cha
   const std::shared_ptr<Staging> staging_;
   uintptr_t device_base_ = 0;
   HandlePolicy policy_;
+  // Whether the end was made before its context had copy streams.
+  bool lacks_setup_ = false;
   std::shared_ptr<void> death_flag_;
   std::function<void()> on_graph_failure_;
 

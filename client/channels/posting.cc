@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "client/channels/channel_end.h"
+#include "client/channels/copy_streams.h"
 #include "common/os/prefetch.h"
 
 namespace peermap::internal {
@@ -48,6 +49,9 @@ class ChannelEnd::SharedLock {
 Result<std::shared_ptr<Posted>> ChannelEnd::Post(const Message& message, Stream& stream,
                                                  Deadline deadline) {
   PEERMAP_TRY(reach_.CheckStream(stream, "this end of the channel"));
+  if (lacks_setup_) {
+    PEERMAP_TRY(PerProcess<CopyStreams>().Prepare(reach_.backend(), reach_.place(), deadline));
+  }
   PrefetchForWriting(memory_.lock);
   PEERMAP_LET(const size_t extent, ExtentOf(message.shape, message.posting.size));
   PEERMAP_LET(const Location buffer, reach_.Locate(message.data, extent));

@@ -355,6 +355,27 @@ TEST_F(Stalls, AFirstGroupBehindAnOwnWaitTimesOutAndHoldsUpNoSignal) {
   });
 }
 
+TEST_F(Stalls, AFirstChannelIsCreatedBehindAWaitThatEndsOnlyAfterwards) {
+  RunAlone([] {
+    const Client client = Attach();
+    const Stream waiting = MakeStream();
+    const Stream sending = MakeStream();
+    const Memory out(kPage);
+    const Memory in(kPage);
+    Fill(out.data(), kPage, 3);
+    const Timeline timeline = client.CreateTimeline();
+    timeline.Wait(waiting, 1);
+    const Channel first = client.CreateChannel({.device = FirstDevice()});
+    EXPECT_REFUSED(TIMEOUT, "before.*a timeline is at 0",
+                   first.StartSend(out.data(), kPage, 0, sending, kMoment));
+    timeline.Signal(1);
+    const Channel second = client.OpenChannel(first.Export(), {.device = FirstDevice()});
+    const Request sent = first.StartSend(out.data(), kPage, 0, sending);
+    second.StartReceive(in.data(), kPage, 0, waiting).Synchronize(kPatience);
+    EXPECT_TRUE(Holds(in.data(), kPage, 3));
+  });
+}
+
 TEST_F(Stalls, OneOfTwoThreadsThatAreRanksMayPostWhileTheOtherStillJoins) {
   RunAlone([] {
     RequireFakeCuda();
