@@ -3,6 +3,7 @@
 import io
 import os
 import pickle
+import pickletools
 import subprocess
 import threading
 import time
@@ -355,6 +356,7 @@ def test_uninstall_gives_sending_back(sender):
     peermap.torch.uninstall()
     assert b"peermap" not in dumps([torch.ones(1) for _ in range(6)])
     assert "dump" not in vars(ForkingPickler)
+    assert ForkingPickler.dumps.__module__ == "multiprocessing.reduction"
     assert sender.outstanding() == []
 
 
@@ -365,7 +367,9 @@ def test_the_program_may_remove_pytorchs_reducers(monkeypatch, kinds):
     for kind in kinds:
         monkeypatch.delitem(ForkingPickler._extra_reducers, kind)
     assert pickle.loads(dumps("hello")) == "hello"
-    first, second, label = pickle.loads(dumps([place(torch.ones(2))] * 2 + [torch.tensor(3)]))
+    # Without its reducer for tensors, PyTorch itself refuses those on a GPU.
+    tensor = torch.ones(2) if torch.Tensor in kinds and REAL_GPU else place(torch.ones(2))
+    first, second, label = pickle.loads(dumps([tensor] * 2 + [torch.tensor(3)]))
     assert (first.tolist(), second is first, label.item()) == ([1, 1], True, 3)
 
 
@@ -377,6 +381,19 @@ def test_the_programs_own_reducer_is_used(monkeypatch):
     for tensor in tensors:
         tensor.data.fill_(2)
     assert [one.item() for one in received] == [2, 1, 1]
+    assert b"peermap" not in dumps(tensors[1])
+
+
+@pytest.mark.parametrize("protocol", [None, 2, 5])
+@pytest.mark.parametrize("kind", [torch.Tensor.detach, torch.nn.Parameter])
+def test_a_message_that_is_only_a_tensor_is_an_ordinary_pickle(kind, protocol):
+    tensor = kind(place(torch.ones(2)))
+    message = ForkingPickler.dumps(tensor, protocol)
+    newest = max(opcode.proto for opcode, *_ in pickletools.genops(bytes(message)))
+    assert newest <= (protocol or pickle.DEFAULT_PROTOCOL)
+    received = pickle.loads(message)
+    tensor.data.fill_(2)
+    assert (type(received), received.tolist()) == (type(tensor), [2, 2])
 
 
 def test_a_pickle_that_fails_leaves_an_earlier_one_of_the_tensor_alone(peer):

@@ -94,8 +94,10 @@ void MemoryRef::End() {
   for (const Ranges::iterator& range : ranges_) PerProcess<Index>().ranges.erase(range);
   // PyTorch's own sharing waits here, so a program may tell the sender to overwrite the tensor
   // next.
-  if (reusable_on_ && IsGpu(*reusable_on_) && !in_callback && !IsPolling())
-    FinishCurrentTorchStream(*reusable_on_);
+  if (reusable_on_ && IsGpu(*reusable_on_) && !in_callback && !IsPolling() &&
+      FinishCurrentTorchStream(*reusable_on_) && streams_.empty()) {
+    std::erase(followed_, *reusable_on_);
+  }
   std::shared_ptr<const void> kept = std::move(memory_);
   if (latest_) kept = Ending([kept, also = std::move(latest_->memory_)] {});
   if (kind_ == Kind::kAttachment && !guarded_ &&

@@ -53,6 +53,10 @@ struct Torch {
   nb::object requires_grad = Intern("requires_grad");
   nb::object untyped_storage = Intern("untyped_storage");
 
+  // The stream that was last waited for, as describe_current_stream gives it, and its method.
+  nb::object last_stream = nb::none();
+  nb::object finish_last_stream;
+
   // The dtypes that this PyTorch is known to support.
   std::vector<const Dtype*> dtypes;
 };
@@ -149,16 +153,25 @@ StreamRef CurrentTorchStream(const peermap_device& device) {
 }
 
 // It runs no Python code, where a pending exception of the program's would be raised and lost.
-void FinishCurrentTorchStream(const peermap_device& device) try {
-  const Torch& torch = Load();
-  if (IsTrue(torch.is_capturing())) return;
+bool FinishCurrentTorchStream(const peermap_device& device) try {
+  Torch& torch = Load();
+  if (IsTrue(torch.is_capturing())) return false;
   const nb::object found = torch.describe_current_stream(device.ordinal);
-  torch
-      .stream_class(nb::arg("stream_id") = found[0], nb::arg("device_index") = found[1],
-                    nb::arg("device_type") = found[2])
-      .attr("synchronize")();
+  if (!found.equal(torch.last_stream)) {
+    torch.finish_last_stream =
+        torch
+            .stream_class(nb::arg("stream_id") = found[0], nb::arg("device_index") = found[1],
+                          nb::arg("device_type") = found[2])
+            .attr("synchronize");
+    torch.last_stream = found;
+  }
+  // The call releases the GIL, so another thread may replace the member meanwhile.
+  const nb::object finish = torch.finish_last_stream;
+  finish();
+  return true;
 } catch (nb::python_error& error) {
   error.discard_as_unraisable("the wait for a dropped tensor's stream");
+  return false;
 }
 
 bool RecordTorchStream(nb::handle storage, nb::handle stream, nb::handle stock) {

@@ -7,6 +7,8 @@ from multiprocessing.reduction import ForkingPickler
 from peermap._errors import Error
 from peermap.torch import _pickling, _queues
 
+_DUMPS = classmethod(_pickling.dumps)
+
 
 class _Heritage:
     """Installs peermap when it is unpickled. A spawned child unpickles it with its settings."""
@@ -38,6 +40,8 @@ def install(*, take_within: float | None = None) -> None:
     _pickling.sender.take_within = take_within
     # Unlike a registered reducer, this is not undone by PyTorch's init_reductions.
     ForkingPickler.dump = _pickling.dump  # type: ignore[method-assign, assignment]
+    if vars(ForkingPickler)["dumps"] is _pickling.stock_dumps:
+        ForkingPickler.dumps = _DUMPS  # type: ignore[method-assign, assignment]
     _queues.install()
     _settings()["peermap"] = _Heritage()
 
@@ -47,5 +51,7 @@ def uninstall() -> None:
     _pickling.sender.take_within = None
     if vars(ForkingPickler).get("dump") is _pickling.dump:
         del ForkingPickler.dump
+    if vars(ForkingPickler)["dumps"] is _DUMPS:
+        ForkingPickler.dumps = _pickling.stock_dumps  # type: ignore[method-assign]
     _queues.uninstall()
     _settings().pop("peermap", None)

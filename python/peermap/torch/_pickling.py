@@ -4,6 +4,7 @@ Such a pickle refers to only one peermap function, `rebuild_tensor`, so an unpic
 allowlist of functions needs only one more entry.
 """
 
+import pickle
 from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
@@ -29,6 +30,15 @@ _CONTAINERS = (list, tuple, dict)
 _stock_reduce: Callable[[torch.Tensor], Reduced] = reductions.reduce_tensor
 _stock_reduce_storage: Callable[[torch.UntypedStorage], Reduced] = reductions.reduce_storage
 _stock_dump = ForkingPickler.dump
+stock_dumps = vars(ForkingPickler)["dumps"]
+_REDUCERS: dict[type, object] = vars(ForkingPickler)["_extra_reducers"]
+# The pickle of a call of `rebuild_tensor`, before and after the length and bytes of its envelope.
+_BEFORE = b"%b\x03%bpeermap.torch\nrebuild_tensor\n%b" % (
+    pickle.PROTO,
+    pickle.GLOBAL,
+    pickle.BINBYTES,
+)
+_AFTER = pickle.TUPLE1 + pickle.REDUCE + pickle.STOP
 
 
 def reduce_tensor(tensor: torch.Tensor) -> Reduced:
@@ -57,6 +67,11 @@ def rebuild_tensor(envelope: Any, device: DeviceLike = None) -> Any:
         client, envelope, False, _native.TORCH_REUSING, device, False, DEFAULT_TIMEOUT
     )
     return received.__getitem__ if type(received) is list else received
+
+
+def _discard(envelope: bytes) -> None:
+    with best_effort():
+        _native.discard(default_client()._native, envelope)
 
 
 def _find_tensors(message: Any) -> dict[int, torch.Tensor]:
@@ -122,8 +137,7 @@ class _Message:
         if self._batch is not None and (failed or not self._batch.pickled):
             unused.append(self._batch.envelope)
         for envelope in unused:
-            with best_effort():
-                _native.discard(default_client()._native, envelope)
+            _discard(envelope)
 
     def _share(self, tensors: torch.Tensor | list[torch.Tensor]) -> bytes | None:
         if _queues.posted:
@@ -187,3 +201,27 @@ def dump(pickler: ForkingPickler, message: object, /) -> None:
         reducers.close(failed=failed)
         if was_put:
             _queues.forget(message)
+
+
+def dumps(kind: type[ForkingPickler], obj: Any, protocol: int | None = None) -> memoryview:
+    """Takes the place of `ForkingPickler.dumps`.
+
+    A message that is only a tensor needs no pickler, which costs more than sharing the tensor does.
+    """
+    if (
+        _REDUCERS.get(type(obj)) is _stock_reduce
+        and type(obj) in _KINDS
+        and (kind, protocol) == (ForkingPickler, None)
+        and id(obj) not in _queues.posted
+        and is_ours(obj)
+    ):
+        losses, envelope = _unwritten.count, sender.share(obj)
+        if envelope is not None and _unwritten.count != losses:
+            _discard(envelope)
+            _queues.Spoilt().synchronize()
+        if envelope is not None:
+            return memoryview(
+                b"".join((_BEFORE, len(envelope).to_bytes(4, "little"), envelope, _AFTER))
+            )
+    pickled: memoryview = stock_dumps.__func__(kind, obj, protocol)
+    return pickled
