@@ -72,8 +72,7 @@ def test_no_request_sees_both_old_and_new_weights(server, expected):
         eventually(lambda: _server.read_queue(server.url).waiting == 2)
         send_weights(new, HTTPVLLMWeightSyncClient(server.url))
         results = {tuple(one.result()) for one in requests}
-    assert tuple(old) in results
-    assert results <= {tuple(old), tuple(server.generate(PROMPT[:5], LONG))}
+    assert results == {tuple(old), tuple(server.generate(PROMPT[:5], LONG))}
     assert server.generate(PROMPT) == expected
 
 

@@ -236,7 +236,7 @@ TEST_F(Claims, TwoProcessesNeverUpdateTheSameBytesThroughTwoNames) {
         const Client client = Attach();
         for (int round = 0; round < 2; ++round) {
           first.Sync();
-          EXPECT_REFUSED(TIMEOUT, "", client.BeginUpdate("b", kMoment));
+          EXPECT_REFUSED(TIMEOUT, "by PID", client.BeginUpdate("b", std::chrono::seconds(1)));
           first.Sync();
           client.BeginUpdate("b", kPatience).CommitWhole();
           first.Sync();

@@ -14,6 +14,9 @@
 
 namespace peermap::testing {
 
+// A count of words that no MPI sends eagerly.
+inline constexpr int kLarge = 100'000;
+
 using Words = std::vector<int>;
 
 // With the flag --host, memory of every place is plain host memory, and the layer is not needed.
