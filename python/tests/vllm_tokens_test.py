@@ -129,6 +129,20 @@ def test_after_an_attach_and_an_update(engine, client, tmp_path, kind):
 
 
 @pytest.mark.skipif(not REAL_GPU, reason="needs a real GPU")
+def test_with_weights_that_are_quantized_while_loading(engine, client, checkpoints):
+    old, new = (ordinary(engine, folder, quantization="fp8") for folder in checkpoints)
+    first = engine(checkpoints[0], quantization="fp8", **TRAINED)
+    assert tokens(first) == old
+    first.kill()
+    published = only_name(client)
+    assert ":fp8" in published.name
+    peer = engine(checkpoints[0], quantization="fp8", **TRAINED)
+    assert (tokens(peer), only_name(client).generation) == (old, published.generation)
+    peer(lambda: update("Llama"))
+    assert tokens(peer) == new
+
+
+@pytest.mark.skipif(not REAL_GPU, reason="needs a real GPU")
 @pytest.mark.parametrize("load_format", ["peermap", "auto"])
 def test_an_update_is_refused_until_the_weights_are_awake(engine, checkpoints, load_format):
     expected = ordinary(engine, checkpoints[1])
