@@ -5,7 +5,7 @@
 
 namespace peermap::internal {
 
-inline constexpr const char* kVersion = "0.1.0";
+inline constexpr const char* kVersion = "0.2.0";
 
 // The protocol versions that this release speaks.
 inline constexpr uint32_t kMinProtocolVersion = 1;

@@ -40,7 +40,7 @@ PEERMAP_API const char* peermap_last_error(void);
 
 /* The release of these headers. */
 #define PEERMAP_VERSION_MAJOR 0
-#define PEERMAP_VERSION_MINOR 1
+#define PEERMAP_VERSION_MINOR 2
 #define PEERMAP_VERSION_PATCH 0
 
 /* The library's release, as "major.minor.patch". */

@@ -1,6 +1,6 @@
 apiVersion: v2
 name: peermap
 description: A daemon on every node, through which pods share GPU memory
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 kubeVersion: ">=1.30.0-0"

@@ -41,7 +41,7 @@ spec:
         # The kubelet makes the folder root's, and fsGroup does not apply to a hostPath. Its owner
         # needs no capability to hand it to a group of its own.
         - name: folder
-          image: peermap:0.1.0
+          image: peermap:0.2.0
           command: [install, --directory, --group=9464, --mode=0770, /run/peermap]
           volumeMounts:
             - name: run
@@ -57,7 +57,7 @@ spec:
             capabilities: {drop: [ALL]}
       containers:
         - name: peermap
-          image: peermap:0.1.0
+          image: peermap:0.2.0
           command: [peermapd, --take-over, --linger, --config, /etc/peermap/peermapd.conf]
           env:
             - name: PEERMAP_SOCKET
@@ -98,7 +98,7 @@ spec:
             capabilities: {drop: [ALL]}
         # A container's processes end together, so the second copy of persistent memory is held here.
         - name: keeper
-          image: peermap:0.1.0
+          image: peermap:0.2.0
           command: [peermapd, --as-keeper, --socket, /run/peermap/peermap.sock]
           volumeMounts:
             - name: run

@@ -7,7 +7,7 @@ spec:
     spec:
       initContainers:
         - name: peermap
-          image: peermap:0.1.0
+          image: peermap:0.2.0
           # This makes it a sidecar: it starts before the other containers, and ends after them.
           restartPolicy: Always
           command: [peermapd]
@@ -47,7 +47,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
         # A container's processes end together, so the second copy of persistent memory is held here.
         - name: peermap-keeper
-          image: peermap:0.1.0
+          image: peermap:0.2.0
           restartPolicy: Always
           command: [peermapd, --as-keeper, --socket, /run/peermap/peermap.sock, --keep-after-stop, "0"]
           volumeMounts:

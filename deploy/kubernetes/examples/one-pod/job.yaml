@@ -20,7 +20,7 @@ spec:
         - {name: gpu, resourceClaimTemplateName: gpu}
       containers:
         - name: owner
-          image: peermap-example:0.1.0
+          image: peermap-example:0.2.0
           command: [python3, /program/share.py, owner]
           env:
             - name: PEERMAP_SOCKET
@@ -36,7 +36,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
         - name: peer
-          image: peermap-example:0.1.0
+          image: peermap-example:0.2.0
           command: [python3, /program/share.py, peer]
           env:
             - name: PEERMAP_SOCKET

@@ -13,7 +13,7 @@ spec:
     - {name: gpu, resourceClaimName: gpu}
   containers:
     - name: owner
-      image: peermap-example:0.1.0
+      image: peermap-example:0.2.0
       command: [python3, /program/share.py, owner]
       env:
         - name: PEERMAP_SOCKET
@@ -49,7 +49,7 @@ spec:
     - {name: gpu, resourceClaimName: gpu}
   containers:
     - name: peer
-      image: peermap-example:0.1.0
+      image: peermap-example:0.2.0
       command: [python3, /program/share.py, peer]
       env:
         - name: PEERMAP_SOCKET
