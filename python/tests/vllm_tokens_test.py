@@ -128,17 +128,40 @@ def test_after_an_attach_and_an_update(engine, client, tmp_path, kind):
     assert tokens(engine(folders[0], **TRAINED)) == new
 
 
+def save_in_fp8(seed, folder):
+    model = tiny(seed)
+    state = model.state_dict()
+    for key in [key for key in state if key.endswith("_proj.weight")]:
+        state[f"{key}_scale"] = scale = torch.tensor(2.0**-9)
+        state[key] = (state[key].float() / scale).clamp(-448, 448).to(torch.float8_e4m3fn)
+    model.config.architectures = ["LlamaForCausalLM"]
+    model.config.dtype = torch.bfloat16
+    model.config.quantization_config = {"quant_method": "fp8", "activation_scheme": "dynamic"}
+    model.config.save_pretrained(folder)
+    safetensors.torch.save_file(state, folder / "model.safetensors")
+    return folder
+
+
+def update_from(folder):
+    send_weights(safetensors.torch.load_file(f"{folder}/model.safetensors", "cuda"), here.llm)
+
+
 @pytest.mark.skipif(not REAL_GPU, reason="needs a real GPU")
-def test_with_weights_that_are_quantized_while_loading(engine, client, checkpoints):
-    old, new = (ordinary(engine, folder, quantization="fp8") for folder in checkpoints)
-    first = engine(checkpoints[0], quantization="fp8", **TRAINED)
+@pytest.mark.parametrize("when", ["while_loading", "in_the_checkpoint"])
+def test_with_weights_that_are_quantized(engine, client, checkpoints, tmp_path, when):
+    options = {"quantization": "fp8"} if when == "while_loading" else {}
+    if not options:
+        checkpoints = [save_in_fp8(seed, tmp_path / str(seed)) for seed in (0, 1)]
+    old, new = (ordinary(engine, folder, **options) for folder in checkpoints)
+    assert old != new
+    first = engine(checkpoints[0], **options, **TRAINED)
     assert tokens(first) == old
     first.kill()
-    published = only_name(client)
+    published, newer = only_name(client), checkpoints[1]
     assert ":fp8" in published.name
-    peer = engine(checkpoints[0], quantization="fp8", **TRAINED)
+    peer = engine(checkpoints[0], **options, **TRAINED)
     assert (tokens(peer), only_name(client).generation) == (old, published.generation)
-    peer(lambda: update("Llama"))
+    peer(lambda: update_from(newer))
     assert tokens(peer) == new
 
 

@@ -18,7 +18,7 @@ from vllm.utils.torch_utils import set_default_torch_dtype
 import peermap.torch
 from peermap import _native
 from peermap.torch._sources import describe
-from peermap.vllm import _naming, _placing, _ranks, _state
+from peermap.vllm import _naming, _placing, _ranks, _reloading, _state
 from peermap.vllm._model import SharedModel
 from peermap.vllm._shared import SharedWeights
 
@@ -94,6 +94,7 @@ class Loader(DefaultModelLoader):  # type: ignore[misc]
             with weights_already_processed(), _placing.CopyOnWrite(shared):
                 process_weights_after_loading(model, config.model_config, device)
         _state.drop_hollow_parameters(model)
+        _reloading.end_first_load(model)
         return model.eval()
 
     def _load_shared(self, config: Any, loaded: list[Any]) -> Any:

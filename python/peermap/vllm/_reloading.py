@@ -14,6 +14,12 @@ from vllm.model_executor.utils import weights_already_processed
 from peermap.vllm import _layers
 
 
+def end_first_load(model: torch.nn.Module) -> None:
+    """A layer that quantizes while it loads takes no reload as long as it expects a checkpoint."""
+    for layer in model.modules():
+        get_layerwise_info(layer).reset()
+
+
 def abandon(model: torch.nn.Module, model_config: Any) -> None:
     """Ends a reload that has begun, and gives each layer its parameters back."""
     for layer in model.modules():
