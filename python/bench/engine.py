@@ -9,13 +9,16 @@ import functools
 import importlib
 import multiprocessing
 import os
+import re
 import signal
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -33,32 +36,75 @@ from .llama import (
     write,
 )
 from .report import Row, Sample, print_figure, print_table
-from .serving import Program, Server
+from .serving import VARIABLES, Program, Server
 
 _PROMPT = list(range(10, 26))
-_PLUGIN = "--load-format=peermap"
-_PRELOADED = ("--load-format=ipc_cache", '--model-loader-extra-config={"fallback": false}')
+_PLUGIN = "peermap"
+_PRELOADED = "ipc_cache"
+
+# Its children have vLLM imported already, which would take half of each start.
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(["vllm.entrypoints.llm", "bench.llama"])
+
+
+@contextlib.contextmanager
+def _process() -> Iterator[ProcessPoolExecutor]:
+    """A process that is killed at the end."""
+    with ProcessPoolExecutor(1, _context) as process:
+        pid = process.submit(os.getpid).result()
+        try:
+            yield process
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
 
 
 @dataclass(frozen=True)
 class _Start:
+    # vLLM's own figure, which includes building the model's layers.
     loading: Sample
+    # The part of that which goes into reading the weights, or into attaching them.
     weights: Sample | None
     peak_bytes: int
     tokens: list[int]
 
 
-def _start(checkpoint: Checkpoint, *flags: str) -> _Start:
-    _settled_bytes(checkpoint)
-    with contextlib.ExitStack() as stack:
-        server = Server(checkpoint.folder, *flags)
-        peak = 0
-        if checkpoint.device == "cuda":
-            peak = peak_bytes(lambda: stack.enter_context(server))
-        else:
-            stack.enter_context(server)
-        weights = None if flags == _PRELOADED else (0.0, server.weights_seconds)
-        return _Start((0.0, server.loading_seconds), weights, peak, server.generate(_PROMPT))
+def _run_engine(checkpoint: Checkpoint, load_format: str) -> tuple[str, list[int]]:
+    """Returns its log, and its greedy tokens."""
+    os.environ.update(VARIABLES, VLLM_ENABLE_V1_MULTIPROCESSING="0")
+    vllm = importlib.import_module("vllm")
+    with tempfile.NamedTemporaryFile() as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+        engine = vllm.LLM(
+            str(checkpoint.folder),
+            load_format=load_format,
+            model_loader_extra_config={"fallback": False} if load_format == _PRELOADED else {},
+            skip_tokenizer_init=True,
+            enforce_eager=True,
+            max_model_len=1024,
+            max_num_seqs=8,
+            gpu_memory_utilization=0.4,
+            kv_cache_memory_bytes=256 << 20,
+        )
+        greedy = vllm.SamplingParams(
+            temperature=0, max_tokens=12, ignore_eos=True, detokenize=False
+        )
+        (result,) = engine.generate([{"prompt_token_ids": _PROMPT}], greedy, use_tqdm=False)
+        return Path(log.name).read_text(errors="replace"), list(result.outputs[0].token_ids)
+
+
+def _start(checkpoint: Checkpoint, load_format: str) -> _Start:
+    _settled_bytes(checkpoint, 0.5)
+    with _process() as process:
+        run = functools.cache(lambda: process.submit(_run_engine, checkpoint, load_format).result())
+        peak = peak_bytes(run) if checkpoint.device == "cuda" else 0
+        log, tokens = run()
+    (loading,) = re.findall(r"Model loading took .* and ([\d.]+) seconds", log)
+    weights = re.findall(r"(?:Loading weights took|generation \d+, in) ([\d.]+) sec", log)
+    return _Start(
+        (0.0, float(loading)), (0.0, float(weights[-1])) if weights else None, peak, tokens
+    )
 
 
 def _restarts(checkpoint: Checkpoint, rounds: int) -> tuple[list[Row], list[float]]:
@@ -66,7 +112,7 @@ def _restarts(checkpoint: Checkpoint, rounds: int) -> tuple[list[Row], list[floa
     default, own, peaks = [], [], []
     for _ in range(rounds):
         free_everything()
-        plain, first = _start(checkpoint), _start(checkpoint, _PLUGIN)
+        plain, first = _start(checkpoint, "auto"), _start(checkpoint, _PLUGIN)
         again = _start(checkpoint, _PLUGIN)
         if not plain.tokens == first.tokens == again.tokens:
             raise RuntimeError("the plug-in's engines generate other tokens than an ordinary one")
@@ -84,7 +130,7 @@ def _restarts(checkpoint: Checkpoint, rounds: int) -> tuple[list[Row], list[floa
     if checkpoint.device == "cuda":
         helper = ["preload", f"--model={checkpoint.folder}", "--weight-cache-health-host=127.0.0.1"]
         with Program(helper, "--weight-cache-health-port", {}):
-            preloaded = [_start(checkpoint, *_PRELOADED).loading for _ in range(rounds)]
+            preloaded = [_start(checkpoint, _PRELOADED).loading for _ in range(rounds)]
         rows.append(Row(whole, loading, "vllm preload", preloaded, 1))
     return rows, peaks
 
@@ -112,19 +158,15 @@ def _sync(checkpoint: Checkpoint, url: str, backend: str) -> Sample:
     return 0.0, time.perf_counter() - start
 
 
-def _process() -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-
-
-def _settled_bytes(checkpoint: Checkpoint) -> int:
-    time.sleep(2)
+def _settled_bytes(checkpoint: Checkpoint, seconds: float = 2) -> int:
+    time.sleep(seconds)
     return used_bytes() if checkpoint.device == "cuda" else 0
 
 
 @contextlib.contextmanager
 def _paused_server(checkpoint: Checkpoint, backend: str) -> Iterator[Server]:
     flags = [f'--weight-transfer-config={{"backend": "{backend}"}}']
-    flags += [_PLUGIN] * (backend == "peermap")
+    flags += [f"--load-format={_PLUGIN}"] * (backend == "peermap")
     insecure = str(int(backend != "peermap"))
     with Server(checkpoint.folder, *flags, VLLM_ALLOW_INSECURE_SERIALIZATION=insecure) as server:
         server.call("pause")
@@ -137,15 +179,13 @@ def _syncs(checkpoint: Checkpoint, backend: str, count: int) -> tuple[list[Sampl
     with _paused_server(checkpoint, backend) as server:
         job = functools.partial(_sync, checkpoint, server.url, backend)
         # The engine's own allocator grows in its first update.
-        with _process() as trainer:
+        with ProcessPoolExecutor(1, _context) as trainer:
             trainer.submit(job).result()
         before = _settled_bytes(checkpoint)
         with _process() as trainer:
-            pid = trainer.submit(os.getpid).result()
             times = [trainer.submit(job).result() for _ in range(count)]
             trainer.submit(job)
             time.sleep(statistics.median(map(sum, times)) / 2)
-            os.kill(pid, signal.SIGKILL)
         return times, (_settled_bytes(checkpoint) - before) / 2**20
 
 

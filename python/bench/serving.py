@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import signal
 import socket
 import subprocess
@@ -16,7 +15,7 @@ from typing import Any
 import psutil  # type: ignore[import-untyped]
 
 _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-_VARIABLES = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
+VARIABLES = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
 _SERVING = (
     "--host=127.0.0.1",
     "--enforce-eager",
@@ -38,7 +37,7 @@ class Program:
         command = [sys.executable, "-m", "vllm.entrypoints.cli.main", *arguments]
         self._process = subprocess.Popen(
             [*command, "--skip-tokenizer-init", f"{port_flag}={port}"],
-            env={**os.environ, **_VARIABLES, **variables},
+            env={**os.environ, **VARIABLES, **variables},
             stdout=self._log,
             stderr=self._log,
             start_new_session=True,
@@ -97,15 +96,3 @@ class Server(Program):
         greedy = {"temperature": 0, "max_tokens": length, "ignore_eos": True, "detokenize": False}
         reply = self.call("inference/v1/generate", {"token_ids": prompt, "sampling_params": greedy})
         return list(reply["choices"][0]["token_ids"])
-
-    @property
-    def loading_seconds(self) -> float:
-        """vLLM's own figure, which includes building the model's layers."""
-        (seconds,) = re.findall(r"Model loading took .* and ([\d.]+) seconds", self.log)
-        return float(seconds)
-
-    @property
-    def weights_seconds(self) -> float:
-        """The part of that which goes into reading the weights, or into attaching them."""
-        figures = re.findall(r"(?:Loading weights took|generation \d+, in) ([\d.]+) sec", self.log)
-        return float(figures[-1])
