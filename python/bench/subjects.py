@@ -33,12 +33,17 @@ class Contender:
     rebuild: Callable[[Any], Any]
 
 
+def _dump(message: object) -> memoryview:
+    """As a queue does, it looks the method up each time, since `install` replaces it."""
+    return ForkingPickler.dumps(message)
+
+
 def _dump_list(state: State) -> memoryview:
-    return ForkingPickler.dumps(list(state.values()))
+    return _dump(list(state.values()))
 
 
-_STOCK = Contender("stock", peermap.torch.uninstall, ForkingPickler.dumps, pickle.loads)
-_INSTALLED = Contender("installed", peermap.torch.install, ForkingPickler.dumps, pickle.loads)
+_STOCK = Contender("stock", peermap.torch.uninstall, _dump, pickle.loads)
+_INSTALLED = Contender("installed", peermap.torch.install, _dump, pickle.loads)
 _STOCK_LIST = Contender("stock list", peermap.torch.uninstall, _dump_list, load_list)
 _INSTALLED_LIST = Contender("installed list", peermap.torch.install, _dump_list, load_list)
 _FRAME = Contender("own", peermap.torch.uninstall, peermap.torch.share, peermap.torch.receive)

@@ -390,7 +390,8 @@ def test_a_message_that_is_only_a_tensor_is_an_ordinary_pickle(kind, protocol):
     tensor = kind(place(torch.ones(2)))
     message = ForkingPickler.dumps(tensor, protocol)
     newest = max(opcode.proto for opcode, *_ in pickletools.genops(bytes(message)))
-    assert newest <= (protocol or pickle.DEFAULT_PROTOCOL)
+    # Only the pickle that needs no pickler is of protocol 3.
+    assert newest == 3 if protocol is None else newest <= protocol
     received = pickle.loads(message)
     tensor.data.fill_(2)
     assert (type(received), received.tolist()) == (type(tensor), [2, 2])
