@@ -11,6 +11,7 @@
 #include "common/os/socket_path.h"
 #include "tests/daemon/caller.h"
 #include "tests/daemon/scenes.h"
+#include "tests/support/isolation.h"
 
 namespace peermap::testing {
 namespace {
@@ -158,9 +159,8 @@ class Logout : public ::testing::Test {
  protected:
   static void Run(const std::function<void()>& body) {
     const auto log_in = [] {
-      for (const char* folder : {"/tmp", "/run"}) {
-        CheckCall(mount("tmpfs", folder, "tmpfs", 0, nullptr), "mount");
-      }
+      ReplaceTmp(nullptr);
+      CheckCall(mount("tmpfs", "/run", "tmpfs", 0, nullptr), "mount");
       // Root gives the user a folder in a parent that the user cannot write to.
       fs::create_directories(kRuntime);
       fs::permissions("/run/user", fs::perms(0755));

@@ -1,7 +1,6 @@
 // A daemon that runs out of something refuses one caller, logs that, and serves on.
 #include <fcntl.h>
 #include <gtest/gtest.h>
-#include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/sysinfo.h>
 #include <sys/wait.h>
@@ -10,6 +9,7 @@
 
 #include "tests/daemon/caller.h"
 #include "tests/daemon/scenes.h"
+#include "tests/support/isolation.h"
 
 namespace peermap::testing {
 namespace {
@@ -146,7 +146,7 @@ TEST(Limits, OfDiskSpaceRefuseAPublishButNotARemoval) {
         client.Publish("w", {}, {.metadata = "new"});
       },
       {.environment = {{"TMPDIR", ""}}, .container = Container{.pid = 2}, .prepare = [] {
-         CheckCall(mount("tmpfs", "/tmp", "tmpfs", 0, "size=6m"), "mount");
+         ReplaceTmp("size=6m");
        }});
 }
 

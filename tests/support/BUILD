@@ -27,12 +27,14 @@ cc_library(
     name = "ranks",
     srcs = [
         "isolation.cc",
-        "isolation.h",
         "rank_process.cc",
         "rank_process.h",
         "ranks.cc",
     ],
-    hdrs = ["ranks.h"],
+    hdrs = [
+        "isolation.h",
+        "ranks.h",
+    ],
     deps = [
         ":process",
         "@env//:gtest",

@@ -15,6 +15,7 @@
 #include <csignal>
 #include <cstdint>
 #include <cstdlib>
+#include <filesystem>
 #include <string>
 #include <system_error>
 
@@ -122,6 +123,20 @@ void MountPrivateFolders() {
             "mounting /proc");
   CheckCall(mount("shm", "/dev/shm", "tmpfs", MS_NOSUID | MS_NODEV, "mode=1777"),
             "mounting /dev/shm");
+}
+
+void ReplaceTmp(const char* options) {
+  const std::string program = std::filesystem::read_symlink("/proc/self/exe");
+  const std::string kept =
+      program.starts_with("/tmp/") ? program.substr(0, program.find('/', sizeof "/tmp")) : "";
+  const int hidden = open(kept.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC);
+  CheckCall(mount("tmpfs", "/tmp", "tmpfs", 0, options), "mounting /tmp");
+  if (hidden < 0) return;
+  std::filesystem::create_directory(kept);
+  const std::string source = "/proc/self/fd/" + std::to_string(hidden);
+  CheckCall(mount(source.c_str(), kept.c_str(), nullptr, MS_BIND | MS_REC, nullptr),
+            "mounting the test program's folder");
+  close(hidden);
 }
 
 void DropRights(const RankOptions& options) {

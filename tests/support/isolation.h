@@ -17,6 +17,10 @@ pid_t ForkRank(const std::optional<Container>& container);
 // In a container: mounts its /proc and /dev/shm.
 void MountPrivateFolders();
 
+// In a container: mounts a tmpfs with these options on /tmp. If the test program was built under
+// /tmp, its folder there stays visible.
+void ReplaceTmp(const char* options);
+
 void DropRights(const RankOptions& options);
 
 }  // namespace peermap::testing
