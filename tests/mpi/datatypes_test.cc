@@ -148,6 +148,37 @@ TEST(Datatypes, AbsoluteAddressesMayJoinSeveralAllocations) {
   }
 }
 
+// Copies on the host of so wide a span are mappings of 40 MiB, which lie side by side.
+TEST(Datatypes, AbsoluteAddressesMayLieAsFarApartAsTheirCopiesOnTheHost) {
+  constexpr int kApart = (40 << 20) / sizeof(int);
+  const Array both(Words(size_t{2} * kApart, -1));
+  const std::array<int*, 2> starts{both.data(), both.data() + kApart};
+  std::array<MPI_Datatype, 2> types{};
+  for (const int i : {0, 1}) {
+    std::array<MPI_Aint, 2> addresses{};
+    MPI_Get_address(starts.at(i), addresses.data());
+    MPI_Get_address(starts.at(i) + kApart - 64, &addresses[1]);
+    MPI_Type_create_hindexed_block(2, 1, addresses.data(), MPI_INT, &types.at(i));
+    MPI_Type_commit(&types.at(i));
+  }
+  const int one = 1;
+  const int zero = 0;
+  for (const int from : {0, 1}) {
+    const Words out{from + 7, from + 9};
+    Words back(2);
+    MPI_Sendrecv(out.data(), 2, MPI_INT, 0, 0, MPI_BOTTOM, 1, types.at(from), 0, 0, MPI_COMM_SELF,
+                 MPI_STATUS_IGNORE);
+    MPI_Request request;
+    MPI_Ialltoallw(MPI_BOTTOM, &one, &zero, &types.at(from), MPI_BOTTOM, &one, &zero,
+                   &types.at(1 - from), MPI_COMM_SELF, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    MPI_Sendrecv(MPI_BOTTOM, 1, types.at(1 - from), 0, 0, back.data(), 2, MPI_INT, 0, 0,
+                 MPI_COMM_SELF, MPI_STATUS_IGNORE);
+    EXPECT_EQ(back, out);
+  }
+  for (MPI_Datatype& type : types) MPI_Type_free(&type);
+}
+
 TEST(Datatypes, AbsoluteAddressesMayJoinHostAndGpuMemory) {
   const Array on_gpu(Words(2, -1));
   // A mapping this large lies below the GPU's memory, and the stack lies above it.

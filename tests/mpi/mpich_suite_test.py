@@ -99,7 +99,8 @@ def test_they_pass(mpi, suite, tmp_path):
     for case in cases:
         # The largest count takes minutes on the fake GPU.
         arguments = [one.removesuffix(",65530") for one in case.arguments]
-        job = mpi.launch("-n", case.ranks, builder.program(case.test), *arguments, **SETTINGS)
+        program = builder.program(case.test)
+        job = mpi.launch("-n", case.ranks, program, *arguments, timeout=400, **SETTINGS)
         if has_passed(job.status, job.output):
             moved += any(any(job.traffic(rank).values()) for rank in range(case.ranks))
         else:

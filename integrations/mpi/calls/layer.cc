@@ -1,4 +1,5 @@
 // The entry of one build of the layer.
+#include "integrations/mpi/base/process.h"
 #include "integrations/mpi/calls/lifetime.h"
 #include "integrations/mpi/calls/route.h"
 #include "integrations/mpi/collectives/collective.h"

@@ -1,6 +1,7 @@
 #include "integrations/mpi/staging/staged_call.h"
 
 #include "integrations/mpi/base/handle_table.h"
+#include "integrations/mpi/buffers/gpu.h"
 #include "integrations/mpi/requests/request.h"
 
 namespace peermap::mpi {
@@ -10,11 +11,16 @@ class StandIns {
  public:
   // Replaces the buffers' parameters.
   explicit StandIns(const GpuBuffers& buffers) {
+    const void* other = nullptr;
     for (const std::optional<GpuBuffer>& buffer : buffers) {
       if (!buffer) continue;
-      shadows_.emplace_back(Shadow(buffer->pieces, buffer->gpu), buffer->use);
-      *buffer->parameter =
-          shadows_.back().first.Translate(reinterpret_cast<int64_t>(*buffer->parameter));
+      const auto given = reinterpret_cast<int64_t>(*buffer->parameter);
+      Shadow shadow(buffer->pieces, buffer->gpu);
+      // Two shadows can lie as far apart as their buffers do. MPI_BOTTOM then has one translation
+      // for both, and Open MPI takes equal addresses for a call in place.
+      if (shadow.Translate(given) == other) shadow = Shadow(buffer->pieces, buffer->gpu);
+      other = *buffer->parameter = shadow.Translate(given);
+      shadows_.emplace_back(std::move(shadow), buffer->use);
     }
   }
 
