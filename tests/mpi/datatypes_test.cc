@@ -161,6 +161,9 @@ TEST(Datatypes, AbsoluteAddressesMayLieAsFarApartAsTheirCopiesOnTheHost) {
     MPI_Type_create_hindexed_block(2, 1, addresses.data(), MPI_INT, &types.at(i));
     MPI_Type_commit(&types.at(i));
   }
+  // These fill the gaps in the address space that have room for only one copy.
+  std::array<std::vector<int>, 16> fillers;
+  for (std::vector<int>& filler : fillers) filler.reserve(kApart - 64);
   const int one = 1;
   const int zero = 0;
   for (const int from : {0, 1}) {
