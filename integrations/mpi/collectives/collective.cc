@@ -1,5 +1,7 @@
 #include "integrations/mpi/collectives/collective.h"
 
+#include <algorithm>
+
 #include "integrations/mpi/collectives/own.h"
 #include "integrations/mpi/node/communicator.h"
 
