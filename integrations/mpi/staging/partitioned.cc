@@ -1,5 +1,6 @@
 #include "integrations/mpi/staging/partitioned.h"
 
+#include "integrations/mpi/base/process.h"
 #include "integrations/mpi/requests/request.h"
 
 namespace peermap::mpi {
