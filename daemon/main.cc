@@ -176,4 +176,9 @@ int Main(int argc, char** argv) {
 }  // namespace
 }  // namespace peermap::internal
 
-int main(int argc, char** argv) { return peermap::internal::Main(argc, argv); }
+int main(int argc, char** argv) {
+  const int status = peermap::internal::Main(argc, argv);
+  // LeakSanitizer's exit handler needs the status of a child.
+  static_cast<void>(signal(SIGCHLD, SIG_DFL));
+  return status;
+}

@@ -25,13 +25,23 @@ def linter(name: str) -> str:
     return os.path.join(os.environ["PEERMAP_DEV_LINTERS"], "bin", name)
 
 
-def test_python() -> str:
-    """The interpreter that has pytest and the frameworks. Its environment is created if need be."""
-    command = ["tools/environment/provide.sh", "test"]
+def _programs_of(name: str, file: str) -> Path:
+    """The bin folder of the file's environment, which is created if need be."""
+    command = ["tools/environment/provide.sh", name, file]
     provided = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=False)
     if provided.returncode != 0:
-        raise SystemExit("cannot create the environment of python/environments/test.yml")
-    return os.path.join(provided.stdout.strip(), "bin", "python3")
+        raise SystemExit(f"cannot create the environment of {file}")
+    return Path(provided.stdout.strip(), "bin")
+
+
+def test_python() -> str:
+    """The interpreter that has pytest and the frameworks."""
+    return str(_programs_of("python-test", "python/environments/test.yml") / "python3")
+
+
+def clang_tools() -> Path:
+    """The folder of clang and llvm-symbolizer."""
+    return _programs_of("clang", "tools/environment/clang.yml")
 
 
 def version() -> str:

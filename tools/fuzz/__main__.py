@@ -68,7 +68,7 @@ def main(arguments: Sequence[str]) -> int:
             parser.error(f"there is no target {target!r}; choose from {', '.join(known)}")
 
     targets = options.targets or known
-    tools = Path(os.environ["PEERMAP_DEV_FUZZER"]) / "bin"
+    tools = workspace.clang_tools()
     _build(targets, tools)
     failed = [target for target in targets if not _run(target, options.seconds, tools)]
     for target in failed:

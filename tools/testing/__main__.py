@@ -19,12 +19,21 @@ def _is_target(argument: str) -> bool:
     return bool(folder) and (workspace.ROOT / folder).is_dir()
 
 
-def _wants_tsan(arguments: Sequence[str]) -> bool:
-    return "--config=tsan" in arguments or ("--config", "tsan") in itertools.pairwise(arguments)
+def _wants(config: str, arguments: Sequence[str]) -> bool:
+    return f"--config={config}" in arguments or ("--config", config) in itertools.pairwise(
+        arguments
+    )
+
+
+def _compiler_options(arguments: Sequence[str]) -> list[str]:
+    if not _wants("asan", arguments) and not _wants("tsan", arguments):
+        return []
+    tools = workspace.clang_tools()
+    return [f"--repo_env=CC={tools}/clang"]
 
 
 def main(arguments: Sequence[str]) -> int:
-    if _wants_tsan(arguments):
+    if _wants("tsan", arguments):
         try:
             package.install_programs(workspace.DIST / "plain")
         except SystemExit as error:
@@ -32,7 +41,8 @@ def main(arguments: Sequence[str]) -> int:
             return 1
     targets = [] if any(map(_is_target, arguments)) else ["//..."]
     with tempfile.NamedTemporaryFile("r", suffix=".json") as events:
-        options = ("--keep_going", f"--build_event_json_file={events.name}")
+        options = ["--keep_going", f"--build_event_json_file={events.name}"]
+        options += _compiler_options(arguments)
         status = workspace.bazel("test", *options, *targets, *arguments).returncode
         # The last line is cut short if Bazel crashed.
         counts = tally.count((json.loads(line) for line in events if line.endswith("\n")), status)

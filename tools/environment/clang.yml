@@ -1,5 +1,6 @@
-# The compiler for ./dev fuzz, since GCC has no libFuzzer. The libraries match environment.yml's.
-name: peermap-fuzz
+# The compiler of the sanitizers' and the fuzzers' builds. It has libFuzzer, and compiles unoptimised
+# code in about half of GCC's time. The libraries match environment.yml's.
+name: peermap-clang
 channels:
   - conda-forge
   - nodefaults
