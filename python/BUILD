@@ -60,9 +60,6 @@ filegroup(
             "docs",
             "examples",
             "frameworks",
-            "install",
-            "modules",
-            "torch",
         ],
     ),
 ]]

@@ -42,7 +42,7 @@ def program_test(name, data = [], env = {}, **kwargs):
         **kwargs
     )
 
-def platform_test(name, shims = SHIMS.keys(), data = [], env = {}, size = "medium", tags = [], **kwargs):
+def platform_test(name, shims = SHIMS.keys(), data = [], env = {}, size = "medium", shard_count = None, tags = [], **kwargs):
     """A program_test `name` on the host backend, and `name`_<shim> for the same binary on each shim.
 
     Args:
@@ -51,6 +51,7 @@ def platform_test(name, shims = SHIMS.keys(), data = [], env = {}, size = "mediu
       data: More files for every run.
       env: More variables for every run.
       size: Of every run.
+      shard_count: Of every run. Several short parts leave no CPU idle at the end.
       tags: Of every run.
       **kwargs: For cc_test.
     """
@@ -59,6 +60,7 @@ def platform_test(name, shims = SHIMS.keys(), data = [], env = {}, size = "mediu
         data = data,
         env = {"PEERMAP_TEST_BACKEND": "host"} | env,
         size = size,
+        shard_count = shard_count,
         tags = tags,
         **kwargs
     )
@@ -73,5 +75,6 @@ def platform_test(name, shims = SHIMS.keys(), data = [], env = {}, size = "mediu
                 "PEERMAP_TEST_BACKEND": backend,
             },
             size = size,
+            shard_count = shard_count,
             tags = tags + _SHIM_TAGS.get(shim, []),
         )

@@ -29,6 +29,7 @@ platform_test(
         "//tools/bazel:tsan": ["PEERMAP_TEST_MESSAGES=4000"],
         "//conditions:default": ["PEERMAP_TEST_MESSAGES=100000"],
     }),
+    shard_count = 6,
     deps = [
         "//client:peermap",
         "//common:protocol",
