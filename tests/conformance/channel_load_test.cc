@@ -179,5 +179,42 @@ TEST_F(ChannelLoad, AnyNumberMayBeStartedIfNoneWaitsForAnother) {
   RunEnds(rank, rank);
 }
 
+// Those that share one of the library's streams are copied by its kernel, in its widest blocks.
+TEST_F(ChannelLoad, LargeOnesArriveWholeBehindSevenOthers) {
+  constexpr size_t kOthers = 7;
+  constexpr size_t kLarge = (size_t{9} << 20) + 4;
+  RunEnds(
+      [](Peer& receiver, End& end) {
+        const Memory memory(kLarge);
+        Fill(memory.data(), kLarge, 3);
+        const Timeline start = end.client.CreateTimeline();
+        start.Wait(end.stream, 1);
+        for (size_t i = 0; i < kOthers; ++i) end.channel.Send(nullptr, 0, 0, end.stream);
+        for (int i = 0; i < 2; ++i) end.channel.Send(memory.data(), kLarge, 0, end.stream);
+        receiver.Sync();
+        receiver.Sync();
+        start.Signal(1);
+        end.stream.Synchronize(kPatience);
+      },
+      [](Peer& sender, End& end) {
+        const Memory aligned(kLarge);
+        const Memory shifted(kLarge + 4);
+        const std::array<void*, 2> targets{aligned.data(), At(shifted.data(), 4)};
+        sender.Sync();
+        std::vector<Request> requests;
+        requests.reserve(kOthers + targets.size());
+        for (size_t i = 0; i < kOthers; ++i) {
+          requests.push_back(end.channel.StartReceive(nullptr, 0, 0, end.stream));
+        }
+        for (void* target : targets) {
+          requests.push_back(end.channel.StartReceive(target, kLarge, 0, end.stream));
+        }
+        sender.Sync();
+        WaitAll(end.stream, requests);
+        end.stream.Synchronize(kPatience);
+        for (void* target : targets) EXPECT_TRUE(Holds(target, kLarge, 3));
+      });
+}
+
 }  // namespace
 }  // namespace peermap::testing

@@ -12,6 +12,8 @@ namespace peermap::internal {
 namespace {
 
 constexpr size_t kBlockThreads = 256;
+// For a copy that fills all of its guarded blocks. It is the kernel's launch bound.
+constexpr size_t kWideBlockThreads = 1024;
 constexpr size_t kMostBlocks = 16384;
 // Relaying a guard takes as long as this many blocks take to read it.
 constexpr size_t kMostBlocksWithoutRelay = 4;
@@ -53,14 +55,14 @@ bool Kernels::Has(const DeviceContext& place, Module module) {
 }
 
 Status Kernels::Launch(void* kernel, void* stream, const void* job, size_t items, uintptr_t guard,
-                       bool packed) {
+                       size_t threads, bool packed) {
   const auto launch = [&](size_t blocks, GuardWord::Step step) {
     GuardWord word{guard, step};
     std::array<void*, 3> parameters{const_cast<void*>(job), &word, &packed};
-    return gpu_.Check(gpu_->kernel_launch(kernel, blocks, kBlockThreads, stream, parameters.data()),
+    return gpu_.Check(gpu_->kernel_launch(kernel, blocks, threads, stream, parameters.data()),
                       "launch the library's kernel");
   };
-  const size_t blocks = std::clamp<size_t>((items + kBlockThreads - 1) / kBlockThreads, 1,
+  const size_t blocks = std::clamp<size_t>((items + threads - 1) / threads, 1,
                                            guard != 0 ? kMostGuardedBlocks : kMostBlocks);
   if (guard == 0 || blocks <= kMostBlocksWithoutRelay)
     return launch(blocks, GuardWord::Step::kRead);
@@ -76,7 +78,9 @@ Status Kernels::Copy(const DeviceContext& place, void* stream, StridedCopy copy,
   PEERMAP_LET(void* kernel, Load(place, Module::kCopy));
   if (kernel != nullptr && reaches(copy.to) && reaches(copy.from)) {
     const auto launch = [&](const StridedCopy& part) {
-      return Launch(kernel, stream, &part, part.size / part.Unit(), guard);
+      const size_t items = part.size / part.Unit();
+      const bool wide = guard != 0 && items >= kMostGuardedBlocks * kWideBlockThreads;
+      return Launch(kernel, stream, &part, items, guard, wide ? kWideBlockThreads : kBlockThreads);
     };
     // An odd size would make the kernel move all of a large copy in single bytes.
     StridedCopy bulk = copy;
@@ -108,7 +112,7 @@ Status Kernels::Reduce(const DeviceContext& place, void* stream, const Reduction
   const bool packed = std::ranges::all_of(std::span(job.arrays).first(job.sources + job.targets),
                                           [](uintptr_t array) { return array % kPackBytes == 0; });
   const size_t items = packed ? job.count * SizeOf(job.element) / kPackBytes : job.count;
-  return Launch(kernel, stream, &job, items, guard, packed);
+  return Launch(kernel, stream, &job, items, guard, kBlockThreads, packed);
 }
 
 }  // namespace peermap::internal

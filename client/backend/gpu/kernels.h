@@ -28,7 +28,7 @@ class Kernels {
  private:
   // `packed` is only for a reduction.
   Status Launch(void* kernel, void* stream, const void* job, size_t items, uintptr_t guard,
-                bool packed = false);
+                size_t threads, bool packed = false);
 
   Gpu& gpu_;
   Mutex mutex_;

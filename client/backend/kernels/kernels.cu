@@ -47,7 +47,7 @@ extern "C" __global__ void peermap_reduce(const __grid_constant__ Reduction job,
 #else
 
 // A thread has several reads under way, since a guarded launch has too few threads to keep the
-// memory busy otherwise.
+// memory busy otherwise. The bytes pass only once, so the caches are told to drop them first.
 static void CopyPacks(uint4* to, const uint4* from, uint64_t count) {
   constexpr int kAtOnce = 4;
   const uint64_t step = uint64_t{blockDim.x} * kAtOnce;
@@ -55,16 +55,20 @@ static void CopyPacks(uint4* to, const uint4* from, uint64_t count) {
     uint4 packs[kAtOnce];
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i) {
-      if (const uint64_t index = first + (i * blockDim.x); index < count) packs[i] = from[index];
+      if (const uint64_t index = first + (i * blockDim.x); index < count) {
+        packs[i] = __ldcs(from + index);
+      }
     }
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i) {
-      if (const uint64_t index = first + (i * blockDim.x); index < count) to[index] = packs[i];
+      if (const uint64_t index = first + (i * blockDim.x); index < count) {
+        __stcs(to + index, packs[i]);
+      }
     }
   }
 }
 
-extern "C" __global__ void peermap_copy(const __grid_constant__ StridedCopy copy,
+extern "C" __global__ void __launch_bounds__(1024) peermap_copy(const __grid_constant__ StridedCopy copy,
                                         GuardWord guard) {
   if (CalledOff(guard)) return;
   const uint64_t unit = copy.Unit();
