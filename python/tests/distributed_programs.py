@@ -14,6 +14,9 @@ import torch
 import torch.distributed as dist
 from torch.distributed import ReduceOp
 
+import peermap
+from peermap.torch._distributed import turns
+
 DEVICE = "cuda" if os.environ.get("PEERMAP_TEST_REAL_GPU") == "1" else "cpu"
 # All that gloo has.
 DTYPES = [
@@ -293,6 +296,36 @@ def ranks_that_disagree_are_told_so(rank, _size):
     # The stream still serves other groups.
     dist.all_reduce(tensor := torch.ones(1, device=DEVICE), group=dist.new_group())
     assert tensor.item() == 2
+
+
+def ranks_that_mix_cpu_and_gpu_tensors_are_told_so(rank, _size):
+    for earlier_calls in range(2):
+        group = dist.new_group()
+        for _ in range(earlier_calls):
+            dist.all_reduce(torch.ones(1, device="cuda"), group=group)
+        rival = f"rank {1 - rank} called one with {('GPU', 'CPU')[rank]} tensors"
+        with pytest.raises(dist.DistBackendError, match=rival):
+            dist.broadcast(tensor := torch.ones(1, device=("cpu", "cuda")[rank]), 0, group)
+            tensor.tolist()
+    dist.all_reduce(tensor := torch.ones(1, device="cuda"))
+    assert tensor.item() == 2
+
+
+def a_rank_on_the_cpu_hears_of_one_on_a_gpu(rank, _size):
+    """Rank 1 only takes the turn of a GPU collective, so that this runs without a GPU."""
+    turns._PATIENCE = 0.1
+    group = dist.new_group()
+    dist.all_reduce(torch.ones(1), group=group)
+    if rank == 0:
+        with pytest.raises(dist.DistBackendError, match="rank 1 called one with GPU tensors"):
+            dist.all_reduce(torch.ones(1), group=group)
+    else:
+        turn = group._ranks.turns.take(on_gpu=True)
+        with pytest.raises(peermap.Error, match="rank 0 called one with CPU tensors"):
+            for _ in range(600):
+                time.sleep(0.1)
+                turn.check()
+    dist.barrier()
 
 
 def a_death_before_the_first_call_ends_the_wait(rank, _size):

@@ -1,5 +1,6 @@
 """The torch.distributed backend, beside gloo."""
 
+import contextlib
 import datetime
 import os
 import subprocess
@@ -16,6 +17,7 @@ import distributed_programs as programs  # noqa: E402
 import torch.distributed as dist  # noqa: E402
 
 import peermap.torch  # noqa: E402
+from peermap.torch._distributed import turns  # noqa: E402
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 # Brings the interface up with SIOCSIFFLAGS, and runs a command.
@@ -59,6 +61,10 @@ def run_ranks(peers, folder, program):
         (programs.a_receive_that_waits_for_a_slot_holds_up_no_receive_from_any_rank, 2),
         (programs.a_barrier_completes_the_earlier_collectives, 2),
         (programs.ranks_that_disagree_are_told_so, 2),
+        pytest.param(
+            programs.ranks_that_mix_cpu_and_gpu_tensors_are_told_so, 2, marks=needs_real_gpu
+        ),
+        (programs.a_rank_on_the_cpu_hears_of_one_on_a_gpu, 2),
         (programs.what_frameworks_do_beyond_the_plain_calls, 2),
         (programs.more_unawaited_messages_than_a_channel_has_slots, 2),
     ],
@@ -82,6 +88,27 @@ def test_the_survivor(spawn, folder, program):
     survivor, victim = run_ranks([spawn(LOOPBACK), spawn(LOOPBACK)], folder, program)
     survivor.result()
     assert isinstance(victim.exception(), EOFError | OSError)
+
+
+@pytest.mark.parametrize("excuse", [None, "thread", "other turn", "called both", "old notice"])
+def test_only_main_threads_that_wait_in_one_turn_disagree(monkeypatch, excuse):
+    monkeypatch.setattr(turns, "_PATIENCE", 0)
+    store = dist.HashStore()
+    first, second = turns.Turns(store, "group", 0), turns.Turns(store, "group", 1)
+    if excuse == "other turn":
+        first.take(on_gpu=True)
+    if excuse == "thread":
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(first.take, on_gpu=False).result().check()
+    else:
+        first.take(on_gpu=False).check()
+    turn = second.take(on_gpu=True)
+    if excuse == "called both":
+        second.take(on_gpu=False)
+    if excuse == "old notice":
+        monkeypatch.setattr(turns, "_NOTICE_LASTS", 0)
+    with contextlib.nullcontext() if excuse else pytest.raises(peermap.Error, match="rank 0"):
+        turn.check()
 
 
 def join_again(rank, folder):

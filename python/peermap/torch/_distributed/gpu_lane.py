@@ -26,6 +26,7 @@ from peermap._streams import synchronize
 from peermap.torch._connection import default_client
 from peermap.torch._distributed.alarm import GRACE, Alarm
 from peermap.torch._distributed.lanes import Step
+from peermap.torch._distributed.turns import Turn
 from peermap.torch._distributed.work import backend_error
 
 _WATCH_INTERVAL = 0.1
@@ -100,8 +101,8 @@ class GpuLane:
         # For each of the caller's streams: how the side stream follows it.
         self._timelines: dict[int, tuple[Timeline, itertools.count[int]]] = {}
         self._last_on_side: Request | None = None
-        # Each request that may be unfinished, with its deadline and what must outlive it.
-        self._pending: collections.deque[tuple[Request, float, object]] = collections.deque()
+        # Each request that may be unfinished, with its turn, its deadline and what must outlive it.
+        self._pending: collections.deque[tuple[Request, Turn, float, object]] = collections.deque()
         self._closed = threading.Event()
         self.alarm = Alarm(group, lambda: bool(self._pending))
         self.use(self.side.cuda_stream)
@@ -117,7 +118,13 @@ class GpuLane:
         return self.alarm.streams.setdefault(handle, handle or self._default)
 
     def run(
-        self, steps: list[Step], result: list[torch.Tensor], timeout: float, *, is_async: bool
+        self,
+        steps: list[Step],
+        result: list[torch.Tensor],
+        turn: Turn,
+        timeout: float,
+        *,
+        is_async: bool,
     ) -> dist.Work:
         self.alarm.check()
         stream = caller = self.current_stream()
@@ -138,7 +145,7 @@ class GpuLane:
         if not captured:
             self._last_on_side = requests[-1] if on_side else None
             deadline = time.monotonic() + timeout
-            self._pending.extend([(one, deadline, work.kept) for one in requests])
+            self._pending.extend([(one, turn, deadline, work.kept) for one in requests])
         return work
 
     def _follow(self, stream: int) -> int:
@@ -188,16 +195,17 @@ class GpuLane:
         # Work that is still pending keeps its tensors, even after the group has been closed.
         while not self._closed.is_set() or self._pending:
             time.sleep(_WATCH_INTERVAL)
-            while self._pending and self._check(*self._pending[0][:2]):
+            while self._pending and self._check(*self._pending[0][:3]):
                 self._pending.popleft()
 
-    def _check(self, request: Request, deadline: float) -> bool:
+    def _check(self, request: Request, turn: Turn, deadline: float) -> bool:
         """Returns whether it has ended."""
         try:
             request.synchronize(0)
         except Error as error:
             late = time.monotonic() - deadline
             if error.code == "TIMEOUT" and late < 0:
+                self._abort_if_ranks_disagree(turn)
                 return False
             self.alarm.note(error)
             if error.code != "TIMEOUT":
@@ -210,3 +218,11 @@ class GpuLane:
                 os._exit(1)
             return False
         return True
+
+    def _abort_if_ranks_disagree(self, turn: Turn) -> None:
+        try:
+            turn.check()
+        except Error as error:
+            self.alarm.note(error)
+            if not self._closed.is_set():
+                self.group.abort()

@@ -1,6 +1,7 @@
 """Runs a process group's collectives on the host."""
 
 import collections
+import time
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from peermap._errors import Error
 from peermap._groups import Group, Verb
 from peermap._streams import Stream
 from peermap.torch._distributed.alarm import acknowledge
+from peermap.torch._distributed.turns import INTERVAL, Turn
 from peermap.torch._distributed.work import Helper, HostWork
 
 
@@ -45,7 +47,13 @@ class HostLane:
         self._unfinished: collections.deque[HostWork] = collections.deque()
 
     def run(
-        self, steps: list[Step], result: list[torch.Tensor], timeout: float, *, is_async: bool
+        self,
+        steps: list[Step],
+        result: list[torch.Tensor],
+        turn: Turn,
+        timeout: float,
+        *,
+        is_async: bool,
     ) -> dist.Work:
         try:
             requests = [step.post(self.group, self._stream, timeout, keeps=True) for step in steps]
@@ -58,7 +66,7 @@ class HostLane:
         def finish(seconds: float) -> None:
             try:
                 for request in requests:
-                    request.synchronize(seconds)
+                    self._await(request, turn, seconds)
             except Error as error:
                 if error.code == "PEER_LOST":
                     acknowledge(self._stream)
@@ -74,6 +82,23 @@ class HostLane:
             work.follow(self._helper)
             self._helper.submit(lambda: self._unfinished.remove(work))
         return work
+
+    def _await(self, request: Request, turn: Turn, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while seconds > INTERVAL:
+            try:
+                request.synchronize(INTERVAL)
+                return
+            except Error as error:
+                if error.code != "TIMEOUT":
+                    raise
+            try:
+                turn.check()
+            except Error:
+                self._give_up()
+                raise
+            seconds = max(deadline - time.monotonic(), 0)
+        request.synchronize(seconds)
 
     def _give_up(self) -> None:
         if not self.group.closed:

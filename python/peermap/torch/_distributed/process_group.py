@@ -24,6 +24,7 @@ from peermap.torch._distributed.gpu_lane import GpuLane
 from peermap.torch._distributed.lanes import HostLane, Step
 from peermap.torch._distributed.messages import Messages, gpu_name
 from peermap.torch._distributed.rendezvous import Rendezvous
+from peermap.torch._distributed.turns import Turn
 from peermap.torch._distributed.work import backend_error
 
 Tensors = list[torch.Tensor]
@@ -56,7 +57,7 @@ class ProcessGroup(dist.ProcessGroup):
         arguments = weakref.ref(self), sys.exc_info()[1]
         self._at_exit = util.Finalize(None, _drain_at_exit, arguments, exitpriority=0)
 
-    def _lane(self, device: torch.device) -> HostLane | GpuLane:
+    def _lane(self, device: torch.device, turn: Turn) -> HostLane | GpuLane:
         if self._on_gpu is not None and device == self._on_gpu.device:
             return self._on_gpu
         if device.type == "cpu":
@@ -68,17 +69,20 @@ class ProcessGroup(dist.ProcessGroup):
                 f"this rank of the group uses {self._on_gpu.device}, and cannot use {device} too"
             )
         ranks = self._ranks
-        group = ranks.join("all", range(ranks.size), gpu_name(device))
+        group = ranks.join("all", range(ranks.size), gpu_name(device), turn.check)
         self._on_gpu = GpuLane(group, device, ranks.timeout)
         return self._on_gpu
 
     def _run(self, plan: list[Step], result: Tensors, opts: Any) -> dist.Work:
         known = plan[0].out if plan[0].tensor is None else plan[0].tensor
         given = getattr(opts, "timeout", datetime.timedelta()).total_seconds()
+        device = known.device if known is not None else result[0].device
+        turn = self._ranks.turns.take(on_gpu=device.type != "cpu")
         try:
-            return self._lane(known.device if known is not None else result[0].device).run(
+            return self._lane(device, turn).run(
                 plan,
                 result,
+                turn,
                 given if given > 0 else self._ranks.timeout,
                 is_async=getattr(opts, "asyncOp", True),
             )

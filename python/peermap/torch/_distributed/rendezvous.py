@@ -3,7 +3,7 @@
 import hashlib
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch.distributed as dist
@@ -11,6 +11,7 @@ import torch.distributed as dist
 from peermap._errors import Error
 from peermap._groups import Group
 from peermap.torch._connection import default_client
+from peermap.torch._distributed.turns import Turns
 
 # What a call gives when its time has run out. It can be made again.
 PASSING = ("TIMEOUT", "UNAVAILABLE")
@@ -29,6 +30,7 @@ class Rendezvous:
         # A store can outlive its groups, and a later group may have the same name.
         prefix = f"peermap/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}/{self.size}"
         prefix += f"/{options.store.add(f'{prefix}/joins of {self.rank}', 1)}"
+        self.turns = Turns(options.store, prefix, self.rank)
         with self._client.alloc(1, "host") as sample:
             options.store.set(f"{prefix}/{self.rank}", str(self._client.export(sample)))
             tokens = [options.store.get(f"{prefix}/{rank}") for rank in range(self.size)]
@@ -50,8 +52,14 @@ class Rendezvous:
                 f"nodes ({error})"
             ) from None
 
-    def join(self, name: str, members: Sequence[int], device: str) -> Group:
-        """Joins a group of these ranks. It gives up as soon as one of them has died or left."""
+    def join(
+        self,
+        name: str,
+        members: Sequence[int],
+        device: str,
+        check: Callable[[], None] = lambda: None,
+    ) -> Group:
+        """Joins a group of these ranks. It gives up if one has died or left, or `check` raises."""
         deadline = time.monotonic() + self.timeout
         while True:
             gone = [rank for rank in members if self._is_gone(rank)]
@@ -62,6 +70,7 @@ class Rendezvous:
                     raise
             if gone:
                 raise Error("PEER_LOST", f"rank {gone[0]} has died or left the group")
+            check()
 
     def _is_gone(self, rank: int) -> bool:
         try:
