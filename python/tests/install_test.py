@@ -156,6 +156,21 @@ def test_what_was_put_before_a_senders_death_was_known_is_not_sent(capfd):
     assert "the message is not sent" in capfd.readouterr().err
 
 
+@pytest.mark.parametrize("alone", [True, False])
+def test_a_senders_death_during_the_pickling_fails_it(sender, monkeypatch, alone):
+    share = peermap.torch._pickling.sender.share
+
+    def share_and_hear_of_a_death(tensors):
+        peermap._unwritten.note()
+        return share(tensors)
+
+    monkeypatch.setattr(peermap.torch._pickling.sender, "share", share_and_hear_of_a_death)
+    tensor = place(torch.ones(2))
+    with pytest.raises(peermap.Error, match="the message is not sent"):
+        ForkingPickler.dumps(tensor if alone else [tensor])
+    assert sender.outstanding() == []
+
+
 def test_without_a_daemon_pytorch_sends(folder):
     script = """
         import logging, sys, torch, peermap.torch

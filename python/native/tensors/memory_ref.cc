@@ -93,7 +93,7 @@ void MemoryRef::Cover(const void* data, size_t size) {
 void MemoryRef::End() {
   for (const Ranges::iterator& range : ranges_) PerProcess<Index>().ranges.erase(range);
   // PyTorch's own sharing waits here, so a program may tell the sender to overwrite the tensor
-  // next.
+  // next. That leaves nothing to follow on the GPU, unless the tensor has other streams.
   if (reusable_on_ && IsGpu(*reusable_on_) && !in_callback && !IsPolling() &&
       FinishCurrentTorchStream(*reusable_on_) && streams_.empty()) {
     std::erase(followed_, *reusable_on_);

@@ -195,7 +195,7 @@ def dump(pickler: ForkingPickler, message: object, /) -> None:
     try:
         _stock_dump(pickler, message)
         if _unwritten.count != losses and reducers.has_tensors():
-            _queues.Spoilt().synchronize()
+            raise _queues.spoilt_error()
         failed = False
     finally:
         reducers.close(failed=failed)
@@ -216,10 +216,10 @@ def dumps(kind: type[ForkingPickler], obj: Any, protocol: int | None = None) -> 
         and is_ours(obj)
     ):
         losses, envelope = _unwritten.count, sender.share(obj)
-        if envelope is not None and _unwritten.count != losses:
-            _discard(envelope)
-            _queues.Spoilt().synchronize()
         if envelope is not None:
+            if _unwritten.count != losses:
+                _discard(envelope)
+                raise _queues.spoilt_error()
             return memoryview(
                 b"".join((_BEFORE, len(envelope).to_bytes(4, "little"), envelope, _AFTER))
             )

@@ -19,6 +19,14 @@ from peermap import _pytorch, _unwritten
 from peermap._errors import Error
 
 
+def spoilt_error() -> Error:
+    return Error(
+        "PEER_LOST",
+        "the message is not sent: its tensors may have been computed from one whose sender died "
+        "before writing it",
+    )
+
+
 class Spoilt:
     """Stands in for an event, to fail a message that was put before a sender's death was known."""
 
@@ -26,11 +34,7 @@ class Spoilt:
         return False
 
     def synchronize(self) -> None:
-        raise Error(
-            "PEER_LOST",
-            "the message is not sent: its tensors may have been computed from one whose sender "
-            "died before writing it",
-        )
+        raise spoilt_error()
 
 
 Events = list[torch.cuda.Event | Spoilt]
