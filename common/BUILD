@@ -35,6 +35,7 @@ cc_library(
         "os/clock.h",
         "os/deadline.h",
         "os/descriptor.h",
+        "os/driver_exit.h",
         "os/environment.h",
         "os/futex.h",
         "os/prefetch.h",

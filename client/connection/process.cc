@@ -1,11 +1,13 @@
 #include "client/connection/process.h"
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <vector>
 
 #include "common/os/descriptor.h"
+#include "common/os/driver_exit.h"
 #include "common/os/mutex.h"
 #include "common/os/shared_memory.h"
 
@@ -42,9 +44,12 @@ void AfterForkInChild() PEERMAP_RELEASES(slots_mutex, Descriptor::fork_mutex) {
 
 struct BackgroundWorker : Worker {
   BackgroundWorker() : Worker("peermap-worker") {
-    // Drivers shut down at exit, and must not be called meanwhile.
-    static_cast<void>(
-        std::atexit([] { Background().Halt(Deadline::In(std::chrono::seconds(1))); }));
+    before_driver_exit = [] {
+      static constinit std::atomic<pid_t> halted_in = 0;
+      if (halted_in.exchange(getpid()) == getpid()) return;
+      Background().Halt(Deadline::In(kExitPatience), Deadline::In(kShortExitPatience));
+    };
+    static_cast<void>(std::atexit(before_driver_exit));
   }
 };
 

@@ -151,12 +151,12 @@ bool Worker::Flush(Deadline deadline) {
   });
 }
 
-void Worker::Halt(Deadline deadline) {
+void Worker::Halt(Deadline for_task, Deadline for_callback) {
   MutexLock lock(mutex_);
   halted_ = true;
   if (thread_.joinable()) thread_.detach();
   progress_.notify_all();
-  deadline.Await(progress_, lock, [this] {
+  (started_ != finished_ ? for_task : for_callback).Await(progress_, lock, [this] {
     mutex_.AssertHeld();
     return runner_ == std::thread::id() || runner_ == std::this_thread::get_id();
   });

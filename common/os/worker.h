@@ -71,8 +71,8 @@ class Worker {
   }
   // Waits for the tasks posted so far, except callbacks. False if the deadline comes first.
   bool Flush(Deadline deadline);
-  // Starts no more tasks, and waits until the deadline for the one that is running.
-  void Halt(Deadline deadline);
+  // Starts no more tasks, and waits for the one that is running. A callback has its own deadline.
+  void Halt(Deadline for_task, Deadline for_callback = Deadline::In({}));
 
  private:
   void Wake() PEERMAP_REQUIRES(mutex_);

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <list>
 #include <stop_token>
 #include <thread>
 
@@ -29,6 +30,30 @@ TEST(Worker, ABusyHelperDoesNotKeepCallbacksFromRunning) {
   worker.PostCallback([&] { called = true; });
   for (int tries = 0; tries < 100 && !called; ++tries) worker.RunDue();
   EXPECT_TRUE(called);
+}
+
+TEST(Worker, AHaltWaitsForItsOwnTaskLongerThanForACallback) {
+  for (const bool is_callback : {false, true}) {
+    static std::atomic<int> phase;
+    static std::atomic<bool> released;
+    phase = 0;
+    released = false;
+    // A halted worker must outlive its thread.
+    static auto& workers = *new std::list<Worker>;
+    Worker& worker = workers.emplace_back("test");
+    const Worker::Task slow = [is_callback] {
+      phase = 1;
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      while (is_callback && !released) std::this_thread::yield();
+      phase = 2;
+    };
+    is_callback ? worker.PostCallback(slow) : worker.Post(slow);
+    while (phase == 0) std::this_thread::yield();
+    worker.Halt(Deadline::Never(), Deadline::In({}));
+    EXPECT_EQ(phase, is_callback ? 1 : 2);
+    released = true;
+    while (phase != 2) std::this_thread::yield();
+  }
 }
 
 }  // namespace

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "common/os/driver_exit.h"
+
 namespace peermap::internal {
 namespace {
 
@@ -53,6 +55,9 @@ Result<const std::vector<Uuid>*> Gpu::Devices() {
 Status Gpu::Start() {
   int count = 0;
   DriverCode code = driver_.init();
+  if (code == kDriverOk && before_driver_exit != nullptr) {
+    static_cast<void>(std::atexit(before_driver_exit));
+  }
   if (code == kDriverOk) code = driver_.device_count(&count);
   if (code == kDriverOk && count <= 0) code = kDriverNoDevice;
   if (code == kDriverNoDevice && !driver_.misses_device()) {

@@ -70,6 +70,11 @@ std::shared_ptr<void> CloseGate::TryPass(bool pressing, Deadline expires) {
           }};
 }
 
+bool CloseGate::HasWaits() {
+  const MutexLock lock(mutex_);
+  return waits_ != 0;
+}
+
 void CloseGate::Relax() {
   const MutexLock lock(mutex_);
   if (std::exchange(pressing_, false)) changed_.notify_all();

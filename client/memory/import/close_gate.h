@@ -33,6 +33,7 @@ class CloseGate {
   std::shared_ptr<void> TryPass(bool pressing, Deadline expires = Deadline::Never());
   // Says that no pressing pass is wanted any more.
   void Relax();
+  bool HasWaits();
 
  private:
   const std::function<void()> on_clear_;

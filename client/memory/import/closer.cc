@@ -7,6 +7,7 @@
 
 #include "client/backend/backends.h"
 #include "client/connection/process.h"
+#include "common/os/driver_exit.h"
 
 namespace peermap::internal {
 namespace {
@@ -29,10 +30,14 @@ constexpr size_t kMostKeptPins = 4096;
 
 }  // namespace
 
-Closer::Closer() : gate_([this] { ScheduleNow(); }), worker_("peermap-closer", /*transient=*/true) {
-  // Drivers shut down at exit, and must not be called meanwhile.
-  static_cast<void>(std::atexit(
-      [] { PerProcess<Closer>().worker_.Halt(Deadline::In(std::chrono::seconds(1))); }));
+Closer::Closer()
+    : gate_([this] { ScheduleNow(); }), worker_("peermap-closer", /*transient=*/true) {}
+
+void Closer::StopForExit() {
+  exiting_ = true;
+  worker_.Halt(Deadline::In(kShortExitPatience));
+  // A close that is behind a stream wait may never end.
+  if (making_side_ || !gate_.HasWaits()) worker_.Halt(Deadline::In(kExitPatience));
 }
 
 void Closer::Close(BackendKind backend, Kind kind, Imported* imported,
@@ -89,6 +94,9 @@ bool Closer::Flush(Deadline deadline) {
 }
 
 void Closer::Schedule(Deadline::Duration delay) {
+  // The first job comes after the driver's start, so this runs before the driver's exit handlers.
+  [[maybe_unused]] static const int kRegistered =
+      std::atexit([] { PerProcess<Closer>().StopForExit(); });
   again_ |= in_round_;
   const Deadline when = Deadline::In(delay);
   if (in_round_ || next_round_ <= when) return;
@@ -141,7 +149,7 @@ bool Closer::HasJobs() {
 }
 
 bool Closer::TryJob(const Job& job, Mode mode) {
-  if (mode.on_callers_thread && !gate_.TryPass(job.pressing)) return false;
+  if (exiting_ || (mode.on_callers_thread && !gate_.TryPass(job.pressing))) return false;
   if (!job.backend->WaitingBlocksEnqueues()) return TryWaitingCall(mode, job.pressing, job.destroy);
   if (job.imported == nullptr && (job.own == nullptr || !job.own->FreeQuietly()))
     return TryUnderPass(job, job.pressing);
@@ -164,6 +172,7 @@ bool Closer::TryJob(const Job& job, Mode mode) {
 // An application's thread has all of the background work to do. Behind a stream wait it could
 // deadlock, since the peer that ends the wait may need that work first.
 bool Closer::TryWaitingCall(Mode mode, bool pressing, const std::function<void()>& call) {
+  if (exiting_) return false;
   std::shared_ptr<void> pass;
   if (mode.on_callers_thread) {
     pass = gate_.TryPass(pressing, Deadline::In(kHeadStart));
@@ -174,7 +183,7 @@ bool Closer::TryWaitingCall(Mode mode, bool pressing, const std::function<void()
 }
 
 bool Closer::TryUnderPass(const Job& job, bool pressing) {
-  const std::shared_ptr<void> pass = gate_.TryPass(pressing);
+  const std::shared_ptr<void> pass = exiting_ ? nullptr : gate_.TryPass(pressing);
   if (pass) job.destroy();
   return pass != nullptr;
 }
@@ -185,8 +194,10 @@ Status Closer::Provide(Side& side, Backend& backend, const DeviceContext& place)
   if (awaits_turn_) return {Code::kTimeout, {}};
   if (!side.retry_from.passed()) return {Code::kExhausted, {}};
   if (side.impatient_from.never()) side.impatient_from = Deadline::In(kLongestTurnWait);
+  making_side_ = true;
   Result<std::unique_ptr<SideContext>> made =
       backend.MakeSideContext(place, !side.impatient_from.passed());
+  making_side_ = false;
   awaits_turn_ = made.status().code() == Code::kTimeout;
   if (awaits_turn_) return made.status();
   side = {.recurs = !side.needed_lately.passed(),

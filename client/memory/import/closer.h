@@ -74,6 +74,8 @@ class Closer {
     bool on_callers_thread = false;
   };
 
+  // Begins no further driver call, and waits for the one that is running.
+  void StopForExit();
   void ReleaseKeptPins() PEERMAP_REQUIRES(mutex_);
   void Schedule(Deadline::Duration delay) PEERMAP_REQUIRES(mutex_);
   void ScheduleNow();
@@ -94,6 +96,8 @@ class Closer {
   Worker worker_;
   std::atomic<size_t> hurriers_ = 0;
   std::atomic<size_t> flushers_ = 0;
+  std::atomic<bool> exiting_ = false;
+  std::atomic<bool> making_side_ = false;
 
   Mutex mutex_;
   std::condition_variable idle_;
