@@ -18,6 +18,7 @@ from peers import context, here, keep
 from support import (
     PATIENCE,
     REAL_GPU,
+    Gate,
     eventually,
     loans_of,
     need,
@@ -169,6 +170,17 @@ def test_a_senders_death_during_the_pickling_fails_it(sender, monkeypatch, alone
     with pytest.raises(peermap.Error, match="the message is not sent"):
         ForkingPickler.dumps(tensor if alone else [tensor])
     assert sender.outstanding() == []
+
+
+def test_the_wait_for_a_senders_write_does_not_count_against_the_daemon(peer, monkeypatch):
+    def share():
+        keep(stream=peermap.Stream("host"), buffer=here.client.alloc(4, "host"))
+        keep(gate=Gate(here.client, here.stream))
+        threading.Timer(3, here.gate.open).start()
+        return here.client.share(here.buffer, stream=here.stream)
+
+    monkeypatch.setattr(peermap.torch._pickling, "DEFAULT_TIMEOUT", 2)
+    assert peermap.torch.rebuild_tensor(peer(share)).tolist() == [0] * 4
 
 
 def test_without_a_daemon_pytorch_sends(folder):

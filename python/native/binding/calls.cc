@@ -49,9 +49,19 @@ InterruptibleDeadline::InterruptibleDeadline(Seconds timeout) {
                                         : Clock::now() + std::chrono::nanoseconds(length);
 }
 
-InterruptibleDeadline::Slice InterruptibleDeadline::NextSlice() const {
+InterruptibleDeadline InterruptibleDeadline::ForEachCall(Seconds timeout) {
+  InterruptibleDeadline deadline(std::nullopt);
+  if (const peermap_timeout length = ToNanoseconds(timeout); length != PEERMAP_FOREVER) {
+    deadline.for_each_call_ = std::chrono::nanoseconds(length);
+  }
+  return deadline;
+}
+
+InterruptibleDeadline::Slice InterruptibleDeadline::NextSlice(
+    std::chrono::nanoseconds spent) const {
   const Clock::time_point now = Clock::now();
-  const std::chrono::nanoseconds left = std::max(deadline_, now) - now;
+  const std::chrono::nanoseconds left =
+      for_each_call_ ? *for_each_call_ - spent : std::max(deadline_, now) - now;
   // Avoid a very short last slice, in which a retire would have no time to ask who the holders are.
   const bool last = left < 2 * kSlice;
   return {now, last ? left : kSlice, last};

@@ -2,6 +2,7 @@
 #ifndef PEERMAP_PYTHON_NATIVE_BINDING_CALLS_H_
 #define PEERMAP_PYTHON_NATIVE_BINDING_CALLS_H_
 
+#include <algorithm>
 #include <chrono>
 #include <optional>
 #include <stdexcept>
@@ -55,14 +56,18 @@ peermap_timeout ToTerm(Seconds seconds);
 class InterruptibleDeadline {
  public:
   explicit InterruptibleDeadline(Seconds timeout);
+  // For a caller that has asked for no timeout, and needs one only to notice a silent daemon. Each
+  // call has all of it, and the time that a call overruns its slices in a busy driver is free.
+  static InterruptibleDeadline ForEachCall(Seconds timeout);
 
   // `call` takes a timeout, and runs without the GIL.
   template <typename Call>
   peermap_status Try(Call call) const {
-    while (true) {
-      const Slice slice = NextSlice();
+    for (std::chrono::nanoseconds spent{};;) {
+      const Slice slice = NextSlice(spent);
       const peermap_status status = Unlocked([&] { return call(slice.length.count()); });
       if (status == PEERMAP_OK || !GoesOn(status, slice)) return status;
+      spent += std::min<std::chrono::nanoseconds>(Clock::now() - slice.start, slice.length);
     }
   }
 
@@ -79,10 +84,12 @@ class InterruptibleDeadline {
     bool last;
   };
 
-  Slice NextSlice() const;
+  Slice NextSlice(std::chrono::nanoseconds spent) const;
   static bool GoesOn(peermap_status status, const Slice& slice);
 
   Clock::time_point deadline_;
+  // If set, it takes the place of `deadline_`.
+  std::optional<std::chrono::nanoseconds> for_each_call_;
 };
 
 void TranslateFailures();

@@ -150,8 +150,10 @@ class Receiver {
 
 nb::object Receive(const Client& client, nb::handle bytes, bool many, int flavour_number,
                    nb::handle device, bool read_only, Seconds timeout) {
-  const InterruptibleDeadline deadline(timeout);
   const auto flavour = static_cast<Flavour>(flavour_number);
+  const InterruptibleDeadline deadline = flavour == Flavour::kTorchReusing
+                                             ? InterruptibleDeadline::ForEachCall(timeout)
+                                             : InterruptibleDeadline(timeout);
   Envelope decoded = Envelope::Decode(bytes);
   CheckKind(decoded, many, flavour);
   Unpacker unpacker(std::move(decoded), flavour, ReadDevice(device));

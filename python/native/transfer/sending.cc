@@ -251,7 +251,7 @@ nb::bytes ShareForPickle(nb::pointer_and_handle<Client> self, nb::handle tensors
   PollOldestTasks();
   const bool many = nb::isinstance<nb::list>(tensors);
   TensorBatch batch(many ? Envelope::Kind::kList : Envelope::Kind::kTensor, tensors, nb::none());
-  return Ship(self, batch, terms, {}, InterruptibleDeadline(timeout));
+  return Ship(self, batch, terms, {}, InterruptibleDeadline::ForEachCall(timeout));
 }
 
 void Withdraw(const Client& client, nb::handle envelope) {

@@ -23,7 +23,8 @@ def end_children():
 
 
 def give_up(verdicts):
-    verdicts.send("it hung")
+    stacks = ("".join(traceback.format_stack(one)) for one in sys._current_frames().values())
+    verdicts.send("\n".join([*stacks, "it hung"]))
     end_children()
     os._exit(0)
 
