@@ -58,6 +58,7 @@ cc_binary(
     ],
     environment = "python_mpi",
     files = ["tests/mpi/%s.py" % name],
+    shard_count = 4 if name == "mpich_suite_test" else None,
     tags = tags,
 ) for name, tags, data in [
     (

@@ -1,5 +1,6 @@
 """MPICH's own GPU and stream tests, from Debian's source package."""
 
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -75,6 +76,12 @@ def suite(tmp_path_factory):
     return next(folder.glob("*/test/mpi"))
 
 
+def own_share(cases):
+    """The part that falls to this one of Bazel's shards."""
+    Path(os.environ["TEST_SHARD_STATUS_FILE"]).touch()
+    return cases[int(os.environ["TEST_SHARD_INDEX"]) :: int(os.environ["TEST_TOTAL_SHARDS"])]
+
+
 @pytest.mark.timeout(1500)
 @pytest.mark.parametrize("mpi", ["openmpi", "mpich"], indirect=True)
 def test_they_pass(mpi, suite, tmp_path):
@@ -92,7 +99,7 @@ def test_they_pass(mpi, suite, tmp_path):
     flags += ["-Wl,--allow-shlib-undefined", "-lpeermap_mpi", "-lmpi", "-l:libcudart.so.12"]
     flags += ["-Wl,--no-as-needed", f"-L{here.parent}/fake_gpu/cuda", "-l:libcuda.so.1"]
     builder = BuilderForFakeGpu(suite, tmp_path, flags)
-    failures, cases, moved = [], list_cases(suite), 0
+    failures, cases, moved = [], own_share(list_cases(suite)), 0
     # Open MPI itself misplaces partitions of a derived datatype, without the layer too.
     if mpi.name == "openmpi":
         cases = [case for case in cases if case.test != "part/pingping"]
