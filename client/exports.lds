@@ -35,6 +35,7 @@ PEERMAP_1.1 {
     peermap_send_strided;
     peermap_stream_copy_strided;
     peermap_stream_get_per_thread;
+    peermap_stream_scatter;
     peermap_timeline_on_end;
     peermap_timeline_set_replay_step;
     peermap_update_begin_coordinated;

@@ -7,6 +7,7 @@
 #include "client/api/layouts.h"
 #include "client/channels/reach.h"
 #include "client/sync/after_stream.h"
+#include "client/sync/mover.h"
 #include "client/sync/stream_monitor.h"
 #include "peermap.h"
 
@@ -139,6 +140,33 @@ peermap_status peermap_stream_copy_strided(peermap_stream stream, void* to,
                       .status());
     }
     return queue->ApplyStrided(copy, 0);
+  });
+}
+
+peermap_status peermap_stream_scatter(peermap_stream stream, const peermap_range* to, size_t count,
+                                      const void* from) {
+  return Guarded([&]() -> Status {
+    PEERMAP_LET(const auto queue, ReadStream(stream));
+    if (count != 0) PEERMAP_TRY(CheckGiven(to, "the array of ranges"));
+    std::vector<Piece> pieces;
+    size_t size = 0;
+    for (const peermap_range& range : std::span(to, count)) {
+      if (range.size == 0) continue;
+      PEERMAP_TRY(CheckGiven(from, "the source"));
+      PEERMAP_TRY(CheckGiven(range.data, "a range"));
+      PEERMAP_TRY(ExtentOf({}, range.size).status());
+      pieces.push_back({std::bit_cast<uintptr_t>(range.data), static_cast<const char*>(from) + size, range.size});
+      PEERMAP_LET(size, ExtentOf({}, size + range.size));
+    }
+    if (size == 0) return {};
+    if (!HostCanRead(std::bit_cast<uintptr_t>(from), size))
+      return Fail(Code::kInvalidArgument, "the source is not ", size, " bytes of host memory");
+    PEERMAP_LET(const uint64_t capture, queue->IdentifyCapture());
+    // Copy refuses a capture.
+    if (capture == 0) PEERMAP_TRY(queue->ApplySmallPieces(&pieces));
+    for (const Piece& piece : pieces)
+      PEERMAP_TRY(queue->Copy(std::bit_cast<void*>(piece.to), piece.from, piece.size));
+    return {};
   });
 }
 

@@ -97,6 +97,13 @@ class Marker {
 // The nodes of a captured graph that a stream's next operation will depend on.
 using GraphTips = std::vector<void*>;
 
+// Bytes in host memory, and where they are to go.
+struct Piece {
+  uintptr_t to = 0;
+  const char* from = nullptr;
+  size_t size = 0;
+};
+
 // The events must be of the stream's backend.
 class Stream {
  public:
@@ -121,6 +128,8 @@ class Stream {
   // A guard, and a reduction on a GPU, need a device that runs kernels.
   virtual Status ApplyStrided(const StridedCopy& copy, uintptr_t guard) = 0;
   virtual Status ApplyReduction(const Reduction& job, uintptr_t guard) = 0;
+  // Enqueues and removes the pieces that a kernel writes faster than Copy would.
+  virtual Status ApplySmallPieces(std::vector<Piece>* /*pieces*/) { return {}; }
   // Flushes remote writes to the stream's device.
   virtual Status Flush() = 0;
   // The result's `device` is not set.

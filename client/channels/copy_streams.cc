@@ -32,8 +32,9 @@ Status CopyStreams::Create(Backend& backend, const DeviceContext& place) {
     set.streams.push_back({std::move(stream)});
   }
   // Like making a stream, a load waits for the queued work, which a transfer must not do. If it
-  // fails, the transfers that need the kernel say so.
-  static_cast<void>(backend.Load(place, Module::kCopy));
+  // fails, the calls that need the kernel say so.
+  for (const Module module : {Module::kCopy, Module::kScatter})
+    static_cast<void>(backend.Load(place, module));
   const MutexLock lock(mutex_);
   sets_.try_emplace({backend.kind(), place.id}, std::move(set));
   return {};

@@ -8,16 +8,6 @@
 namespace peermap::internal {
 namespace {
 
-// Only as far as the kernel lets a process look at itself.
-bool HostCanRead(uintptr_t data, size_t size) {
-  std::array<char, 2> bytes{};
-  const iovec into{bytes.data(), bytes.size()};
-  const std::array ends{iovec{std::bit_cast<void*>(data), 1},
-                        iovec{std::bit_cast<void*>(data + size - 1), 1}};
-  const ssize_t read = process_vm_readv(getpid(), &into, 1, ends.data(), ends.size(), 0);
-  return read == std::ssize(bytes) || (read < 0 && errno != EFAULT);
-}
-
 std::span<const Uuid> ReachableBy(const EndFacts& end) {
   return std::span(end.reachable)
       .first(std::min<size_t>(end.reachable_count, end.reachable.size()));
@@ -65,6 +55,15 @@ Status Reach::CheckStream(const Stream& stream, const char* owner) const {
   return Fail(Code::kInvalidArgument, "the stream is not of ",
               DeviceName(backend_.kind(), place_.device), ", or not of the context that ", owner,
               " was made in");
+}
+
+bool HostCanRead(uintptr_t data, size_t size) {
+  std::array<char, 2> bytes{};
+  const iovec into{bytes.data(), bytes.size()};
+  const std::array ends{iovec{std::bit_cast<void*>(data), 1},
+                        iovec{std::bit_cast<void*>(data + size - 1), 1}};
+  const ssize_t read = process_vm_readv(getpid(), &into, 1, ends.data(), ends.size(), 0);
+  return read == std::ssize(bytes) || (read < 0 && errno != EFAULT);
 }
 
 Result<Location> Locate(Backend& backend, const DeviceContext& place, uintptr_t data, size_t size) {

@@ -28,6 +28,8 @@ struct Audience {
   Access access;
 };
 
+// Only as far as the kernel lets a process look at itself.
+bool HostCanRead(uintptr_t data, size_t size);
 // Checks one of the caller's buffers, for the streams of the device context.
 Result<Location> Locate(Backend& backend, const DeviceContext& place, uintptr_t data, size_t size);
 

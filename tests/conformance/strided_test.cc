@@ -73,6 +73,58 @@ TEST_F(Strided, ACopyMovesTheBlockAndNothingElse) {
   });
 }
 
+// The ranges lie in two allocations and in pageable memory, and some are empty or large.
+TEST_F(Strided, AScatterWritesItsRangesAndNothingElse) {
+  RunAlone([] {
+    const Stream stream = MakeStream();
+    const Memory first(kArrayBytes);
+    const Memory second(kArrayBytes);
+    Bytes pageable(kArrayBytes);
+    const std::array<void*, 3> arrays{first.data(), second.data(), pageable.data()};
+    for (uint32_t seed = 0; seed < 12; ++seed) {
+      std::mt19937 random(seed);
+      std::vector<Bytes> expected(arrays.size(), Bytes(kArrayBytes));
+      for (void* array : arrays) Put(array, expected[0]);
+      std::vector<Range> ranges;
+      Bytes source;
+      for (size_t start = seed; start < kArrayBytes; start += random() % 200) {
+        const size_t size = std::min(random() % (size_t{2} << seed), kArrayBytes - start);
+        const size_t array = random() % 16 == 0 ? 2 : random() % 2;
+        ranges.push_back({At(arrays.at(array), start), size});
+        for (const size_t end = start + size; start < end; ++start)
+          source.push_back(expected[array][start] = 1 + (random() % 255));
+      }
+      stream.Scatter(ranges.data(), ranges.size(), source.data());
+      stream.Synchronize(kPatience);
+      for (size_t i = 0; i < arrays.size(); ++i)
+        ASSERT_EQ(Get<uint8_t>(arrays.at(i), kArrayBytes), expected[i]) << seed;
+    }
+  });
+}
+
+TEST_F(Strided, AScatterRefusesBadRangesAndASourceThatTheHostCannotRead) {
+  RunAlone([] {
+    const Stream stream = MakeStream();
+    const Memory memory(kArrayBytes);
+    const Bytes source(2, 1);
+    const auto scatter = [&](Range second, const void* from) {
+      const std::array ranges{Range{memory.data(), 1}, second};
+      stream.Scatter(ranges.data(), ranges.size(), from);
+    };
+    const Range good{At(memory.data(), 2), 1};
+    Put(memory.data(), Bytes(1));
+    EXPECT_REFUSED(INVALID_ARGUMENT, "a range", scatter({nullptr, 1}, source.data()));
+    EXPECT_REFUSED(INVALID_ARGUMENT, "that large", scatter({good.data, SIZE_MAX}, source.data()));
+    EXPECT_REFUSED(INVALID_ARGUMENT, "the source", scatter(good, nullptr));
+    if (Backend() != PEERMAP_BACKEND_HOST) {
+      EXPECT_REFUSED(INVALID_ARGUMENT, "host memory", scatter(good, At(memory.data(), kPage)));
+    }
+    stream.Scatter(nullptr, 0, nullptr);
+    stream.Synchronize(kPatience);
+    EXPECT_EQ(Get<uint8_t>(memory.data(), 1), Bytes(1));
+  });
+}
+
 // Bit 0 of the seed says who posts first, and the next two whose memory is pageable.
 TEST_F(Strided, AMessageIsTheBlocksBytesOnEveryRoute) {
   const auto rank = [](bool sends) {

@@ -100,6 +100,7 @@ constexpr std::array kKernels{
     Kernel{"scribble", {8, 8}, Scribble},
     Kernel{"peermap_reduce"},
     Kernel{"peermap_copy"},
+    Kernel{"peermap_scatter"},
 };
 
 }  // namespace

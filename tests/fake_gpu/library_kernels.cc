@@ -4,6 +4,7 @@
 
 #include "client/backend/kernels/guard_word.h"
 #include "client/backend/kernels/on_host.h"
+#include "client/backend/kernels/scatter.h"
 #include "tests/fake_gpu/access.h"
 
 namespace peermap::fake_gpu {
@@ -65,9 +66,23 @@ void RunCopy(const Stream& stream, const internal::StridedCopy& copy) {
   });
 }
 
+void RunScatter(const Stream& stream, const internal::Scatter& job) {
+  for (uint64_t i = 0; i < job.count; ++i) {
+    if (!Exchange(stream, Access::kReadWrite, job.AddressOf(i), job.EndOf(i) - job.StartOf(i),
+                  const_cast<uint8_t*>(job.bytes() + job.StartOf(i)))) {
+      return;
+    }
+  }
+}
+
 }  // namespace
 
 Work LibraryKernel(std::string_view name, const Stream* stream, void** parameters) {
+  if (name == "peermap_scatter") {
+    return [=, job = *static_cast<internal::Scatter*>(parameters[0])](Lock& /*held*/) {
+      RunScatter(*stream, job);
+    };
+  }
   const auto guard = *static_cast<internal::GuardWord*>(parameters[1]);
   if (name == "peermap_copy") {
     return [=, copy = *static_cast<internal::StridedCopy*>(parameters[0])](Lock& /*held*/) {

@@ -102,10 +102,11 @@ TEST(Datatypes, RandomOnesMoveTheSameWordsAsOnTheHost) {
 uint64_t CountCopies() {
   const auto count = reinterpret_cast<uint64_t (*)(const char*)>(
       dlsym(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), "fake_gpu_call_count"));
-  return count != nullptr ? count("cuMemcpyAsync") + count("cuMemcpy2DAsync_v2") : 0;
+  if (count == nullptr) return 0;
+  return count("cuMemcpyAsync") + count("cuMemcpy2DAsync_v2") + count("cuLaunchKernel");
 }
 
-TEST(Datatypes, ThousandsOfScatteredWordsAreSentWithAFewCopies) {
+TEST(Datatypes, ThousandsOfScatteredWordsAreSentAndReceivedWithFewCopies) {
   constexpr int kWords = 1 << 20;
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed,cert-msc32-c,cert-msc51-cpp)
   Words places;
@@ -123,6 +124,15 @@ TEST(Datatypes, ThousandsOfScatteredWordsAreSentWithAFewCopies) {
                MPI_COMM_WORLD, MPI_STATUS_IGNORE);
   EXPECT_LT(CountCopies() - before, 20);
   EXPECT_EQ(in.Read(), places);
+
+  const Array back(Words(kWords, -1));
+  const uint64_t between = CountCopies();
+  MPI_Sendrecv(in.data(), in.count(), MPI_INT, Next(), 0, back.data(), 1, type, Previous(), 0,
+               MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  EXPECT_LT(CountCopies() - between, places.size() / 200);
+  Words expected(kWords, -1);
+  for (const int place : places) expected[place] = place;
+  EXPECT_EQ(back.Read(), expected);
   MPI_Type_free(&type);
 }
 

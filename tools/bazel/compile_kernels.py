@@ -49,7 +49,8 @@ def _compile(nvrtc: ctypes.CDLL, source: Path, *defines: str) -> str:
 
 def main(library: str, source: str, output: str) -> None:
     nvrtc = ctypes.CDLL(str(Path(library).resolve()))
-    defines = [[f"-DPEERMAP_ELEMENT={element}"] for element in range(_ELEMENTS)] + [[]]
+    defines = [[f"-DPEERMAP_ELEMENT={element}"] for element in range(_ELEMENTS)]
+    defines += [[], ["-DPEERMAP_SCATTER"]]
     modules = "".join(f'R"({_compile(nvrtc, Path(source), *one)})",\n' for one in defines)
     Path(output).write_text(
         '#include "client/backend/kernels/modules.h"\n'

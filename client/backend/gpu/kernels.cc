@@ -3,17 +3,18 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstring>
 
 #include "client/backend/gpu/parts.h"
 #include "client/backend/kernels/guard_word.h"
 #include "client/backend/kernels/on_host.h"
+#include "client/backend/kernels/scatter.h"
 
 namespace peermap::internal {
 namespace {
 
 constexpr size_t kBlockThreads = 256;
-// For a copy that fills all of its guarded blocks. It is the kernel's launch bound.
-constexpr size_t kWideBlockThreads = 1024;
+constexpr size_t kScatterThreads = 32;
 constexpr size_t kMostBlocks = 16384;
 // Relaying a guard takes as long as this many blocks take to read it.
 constexpr size_t kMostBlocksWithoutRelay = 4;
@@ -21,6 +22,11 @@ constexpr size_t kMostBlocksWithoutRelay = 4;
 constexpr size_t kMostGuardedBlocks = 512;
 constexpr size_t kPackBytes = 16;
 constexpr size_t kLargestUnsplit = 16 << 10;
+
+const char* KernelNameIn(Module module) {
+  if (module == Module::kScatter) return "peermap_scatter";
+  return module == Module::kCopy ? "peermap_copy" : "peermap_reduce";
+}
 
 }  // namespace
 
@@ -39,7 +45,7 @@ Result<void*> Kernels::Load(const DeviceContext& place, Module module) {
   void* kernel = nullptr;
   if (RunIn(place)) {
     const Gpu::Scope scope(gpu_, place.context);
-    const char* name = module == Module::kCopy ? "peermap_copy" : "peermap_reduce";
+    const char* name = KernelNameIn(module);
     PEERMAP_TRY(
         gpu_.Check(gpu_->kernel_load(&kernel, kModules.at(static_cast<size_t>(module)), name),
                    "load the library's kernel"));
@@ -104,6 +110,35 @@ Status Kernels::Copy(const DeviceContext& place, void* stream, StridedCopy copy,
     return code == kDriverOk;
   });
   return gpu_.Check(code, "copy rows");
+}
+
+Status Kernels::ScatterSmall(const DeviceContext& place, void* stream, std::vector<Piece>* pieces) {
+  PEERMAP_LET(void* kernel, Load(place, Module::kScatter));
+  if (kernel == nullptr) return {};
+  Scatter job;
+  const auto launch = [&] {
+    void* parameter = &job;
+    const DriverCode code = gpu_->kernel_launch(kernel, job.count, kScatterThreads, stream, &parameter);
+    job.count = 0;
+    return gpu_.Check(code, "launch the library's kernel");
+  };
+  PointerFacts last;
+  bool reached = false;
+  std::vector<Piece> rest;
+  for (const Piece& piece : *pieces) {
+    if (piece.to - last.base >= last.size) {
+      last = gpu_->describe(piece.to);
+      reached = LetKernelsReach(gpu_, place, last.base, last.size);
+    }
+    if (!reached || piece.size > std::min(Scatter::kLargestPiece, last.base + last.size - piece.to)) {
+      rest.push_back(piece);
+      continue;
+    }
+    if (!job.HasRoomFor(piece.size)) PEERMAP_TRY(launch());
+    std::memcpy(job.Add(piece.to, piece.size), piece.from, piece.size);
+  }
+  *pieces = std::move(rest);
+  return job.count != 0 ? launch() : Status();
 }
 
 Status Kernels::Reduce(const DeviceContext& place, void* stream, const Reduction& job,

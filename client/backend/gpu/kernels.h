@@ -24,6 +24,8 @@ class Kernels {
   // As Stream::ApplyStrided and ApplyReduction.
   Status Copy(const DeviceContext& place, void* stream, StridedCopy copy, uintptr_t guard);
   Status Reduce(const DeviceContext& place, void* stream, const Reduction& job, uintptr_t guard);
+  // As Stream::ApplySmallPieces.
+  Status ScatterSmall(const DeviceContext& place, void* stream, std::vector<Piece>* pieces);
 
  private:
   // `packed` is only for a reduction.

@@ -219,6 +219,10 @@ class GpuStream final : public Stream {
     return DoNext([&] { return gpu_.kernels.Reduce(place_, stream_, job, guard); });
   }
 
+  Status ApplySmallPieces(std::vector<Piece>* pieces) override {
+    return DoNext([&] { return gpu_.kernels.ScatterSmall(place_, stream_, pieces); });
+  }
+
   Result<uint64_t> IdentifyCapture() override {
     if (!gpu_.Exists(place_)) return ContextGone().While("cannot use the stream");
     const Gpu::Scope scope(gpu_, context_);

@@ -9,6 +9,7 @@ cc_library(
         "guard_word.h",
         "on_host.h",
         "reduction.h",
+        "scatter.h",
         "shape.h",
     ],
     visibility = [
@@ -23,6 +24,7 @@ genrule(
         "guard_word.h",
         "kernels.cu",
         "reduction.h",
+        "scatter.h",
         "shape.h",
     ],
     outs = ["modules.cc"],

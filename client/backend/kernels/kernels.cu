@@ -2,6 +2,7 @@
 // only those that a program uses. PEERMAP_ELEMENT selects a reduction's type.
 #include "client/backend/kernels/guard_word.h"
 #include "client/backend/kernels/reduction.h"
+#include "client/backend/kernels/scatter.h"
 #include "client/backend/kernels/shape.h"
 
 using namespace peermap::internal;
@@ -44,6 +45,18 @@ extern "C" __global__ void peermap_reduce(const __grid_constant__ Reduction job,
   PEERMAP_ELEMENTS(PEERMAP_RUN)
 }
 
+#elif defined(PEERMAP_SCATTER)
+
+// A block writes one piece.
+extern "C" __global__ void peermap_scatter(const __grid_constant__ Scatter job) {
+  auto* const to = reinterpret_cast<uint8_t*>(job.AddressOf(blockIdx.x));
+  const uint64_t start = job.StartOf(blockIdx.x);
+  const uint64_t size = job.EndOf(blockIdx.x) - start;
+  for (uint64_t byte = threadIdx.x; byte < size; byte += blockDim.x) {
+    to[byte] = job.bytes()[start + byte];
+  }
+}
+
 #else
 
 // A thread has several reads under way, since a guarded launch has too few threads to keep the
@@ -68,8 +81,8 @@ static void CopyPacks(uint4* to, const uint4* from, uint64_t count) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(1024) peermap_copy(const __grid_constant__ StridedCopy copy,
-                                        GuardWord guard) {
+extern "C" __global__ void __launch_bounds__(kWideBlockThreads)
+    peermap_copy(const __grid_constant__ StridedCopy copy, GuardWord guard) {
   if (CalledOff(guard)) return;
   const uint64_t unit = copy.Unit();
   if (unit == 16 && copy.to.shape.contiguous() && copy.from.shape.contiguous()) {

@@ -9,11 +9,11 @@
 
 namespace peermap::internal {
 
-// A reduction's module has the number of its Element, and the strided copy comes last.
-enum class Module : uint8_t { kCopy = static_cast<uint8_t>(Element::kCount) };
+// A reduction's module has the number of its Element, and the others follow.
+enum class Module : uint8_t { kCopy = static_cast<uint8_t>(Element::kCount), kScatter };
 constexpr Module ModuleOf(Element element) { return static_cast<Module>(element); }
 
-extern const std::array<const char*, static_cast<size_t>(Module::kCopy) + 1> kModules;
+extern const std::array<const char*, static_cast<size_t>(Module::kScatter) + 1> kModules;
 
 }  // namespace peermap::internal
 

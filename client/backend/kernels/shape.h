@@ -33,6 +33,9 @@ struct Strided {
   uint64_t AddressOf(uint64_t byte) const { return base + shape.OffsetOf(first + byte); }
 };
 
+// The most threads in a block of the kernel that copies.
+constexpr uint64_t kWideBlockThreads = 1024;
+
 struct StridedCopy {
   Strided to;
   Strided from;

@@ -69,11 +69,6 @@ PEERMAP_API peermap_status peermap_export(peermap_client client, const void* dat
                                           const peermap_export_options* options,
                                           peermap_timeout timeout, peermap_token* token);
 
-typedef struct peermap_range {
-  const void* data;
-  size_t size;
-} peermap_range;
-
 /* Exports `count` ranges in one round trip. It returns all the tokens or none. */
 PEERMAP_API peermap_status peermap_export_batch(peermap_client client, const peermap_range* ranges,
                                                 size_t count, const peermap_export_options* options,

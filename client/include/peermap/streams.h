@@ -81,6 +81,17 @@ PEERMAP_API peermap_status peermap_stream_copy_strided(peermap_stream stream, vo
                                                        const void* from,
                                                        const peermap_layout* from_layout);
 
+typedef struct peermap_range {
+  const void* data;
+  size_t size;
+} peermap_range;
+
+/* Copies consecutive bytes of host memory to `count` ranges that do not overlap. On CUDA, hundreds
+ * of small ranges take one kernel launch, instead of a copy each. `from` must hold its bytes from
+ * the call until the stream has made the copies. */
+PEERMAP_API peermap_status peermap_stream_scatter(peermap_stream stream, const peermap_range* to,
+                                                  size_t count, const void* from);
+
 /* Enqueues a call on a host thread. The function must call neither a GPU driver nor peermap. */
 PEERMAP_API peermap_status peermap_stream_call(peermap_stream stream, void (*function)(void*),
                                                void* argument);

@@ -39,6 +39,9 @@ class StreamRef {
                    const Layout& from_layout) const {
     detail::Check(peermap_stream_copy_strided(stream_, to, &to_layout, from, &from_layout));
   }
+  void Scatter(const Range* to, size_t count, const void* from) const {
+    detail::Check(peermap_stream_scatter(stream_, to, count, from));
+  }
   void Call(void (*function)(void*), void* argument) const {
     detail::Check(peermap_stream_call(stream_, function, argument));
   }
@@ -84,6 +87,9 @@ class Stream : public detail::Owner<peermap_stream, detail::Close> {
   void CopyStrided(void* to, const Layout& to_layout, const void* from,
                    const Layout& from_layout) const {
     StreamRef(get()).CopyStrided(to, to_layout, from, from_layout);
+  }
+  void Scatter(const Range* to, size_t count, const void* from) const {
+    StreamRef(get()).Scatter(to, count, from);
   }
   void Call(void (*function)(void*), void* argument) const {
     StreamRef(get()).Call(function, argument);

@@ -12,6 +12,17 @@ namespace {
 constexpr size_t kMostBytesPerBlock = size_t{32} << 10;
 constexpr size_t kLongestCrowd = size_t{1} << 20;
 constexpr size_t kFewRows = 4;
+// A scatter takes a kernel, which on a shared GPU costs as much as this many copies.
+constexpr size_t kFewCopies = 32;
+constexpr size_t kMostBytesPerCrumb = 1024;
+constexpr size_t kMostRowsPerCrumb = 64;
+constexpr size_t kMostRowsAtOnce = size_t{1} << 16;
+
+// The driver would copy each plane by itself.
+bool IsCrumb(const Block& block) {
+  const Layout& layout = block.layout;
+  return layout.rows <= kMostRowsPerCrumb && layout.rows * layout.row_bytes <= kMostBytesPerCrumb;
+}
 
 // Any two rows of one size form a block, however far apart they lie, so such blocks are split.
 Blocks SplitAndSort(const Blocks& blocks) {
@@ -72,6 +83,33 @@ Blocks DownloadCrowds(Device device, Blocks blocks, int64_t shift) {
     for (const Block& member : crowd.members) CopyOnHost(member, shift, to_read);
   }
   return rest;
+}
+
+Blocks UploadCrumbs(Device device, Blocks blocks, int64_t shift) {
+  size_t planes = 0;
+  for (const Block& block : blocks) planes += IsCrumb(block) ? block.layout.planes : 0;
+  if (planes <= kFewCopies) return blocks;
+  std::vector<Range> rows;
+  std::vector<char> packed;
+  const auto write = [&] {
+    Copies copies;
+    copies.Scatter(device, rows, packed.data());
+    copies.Wait();
+    rows.clear();
+    packed.clear();
+  };
+  for (const Block& crumb : blocks) {
+    if (!IsCrumb(crumb)) continue;
+    crumb.ForEachRow([&](int64_t row, size_t size) {
+      if (rows.size() == kMostRowsAtOnce) write();
+      rows.push_back({reinterpret_cast<void*>(row), size});
+      const auto* bytes = reinterpret_cast<const char*>(row + shift);
+      packed.insert(packed.end(), bytes, bytes + size);
+    });
+  }
+  write();
+  std::erase_if(blocks, IsCrumb);
+  return blocks;
 }
 
 }  // namespace peermap::mpi

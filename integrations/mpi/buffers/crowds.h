@@ -1,4 +1,4 @@
-// Reads many small blocks of GPU memory with few copies.
+// Reads and writes many small blocks of GPU memory with few calls of the driver.
 #ifndef PEERMAP_INTEGRATIONS_MPI_BUFFERS_CROWDS_H_
 #define PEERMAP_INTEGRATIONS_MPI_BUFFERS_CROWDS_H_
 
@@ -9,6 +9,9 @@ namespace peermap::mpi {
 // Copies the blocks that lie close to others, each to its own address plus `shift` in host memory.
 // It returns the rest.
 Blocks DownloadCrowds(Device device, Blocks blocks, int64_t shift);
+// If many blocks are small, copies them from their own addresses plus `shift`. It returns the rest.
+// No block may cross the end of an allocation.
+Blocks UploadCrumbs(Device device, Blocks blocks, int64_t shift);
 
 }  // namespace peermap::mpi
 

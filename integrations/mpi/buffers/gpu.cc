@@ -85,15 +85,24 @@ Copies::~Copies() {
   for (const auto& gpu : busy_) peermap_stream_synchronize(gpu->stream.get(), PEERMAP_FOREVER);
 }
 
-void Copies::Add(Device device, const Block& to, const Block& from) {
+template <typename Call>
+void Copies::OnStreamOf(Device device, const Call& call) {
   std::shared_ptr<const Gpu> gpu = Gpu::Of(device);
   try {
-    Enqueue(gpu->stream, to, from);
+    call(gpu->stream);
   } catch (const Error&) {
     gpu = Gpu::Renew(device);
-    Enqueue(gpu->stream, to, from);
+    call(gpu->stream);
   }
   if (std::ranges::count(busy_, gpu) == 0) busy_.push_back(std::move(gpu));
+}
+
+void Copies::Add(Device device, const Block& to, const Block& from) {
+  OnStreamOf(device, [&](const Stream& stream) { Enqueue(stream, to, from); });
+}
+
+void Copies::Scatter(Device device, const std::vector<Range>& to, const void* from) {
+  OnStreamOf(device, [&](const Stream& stream) { stream.Scatter(to.data(), to.size(), from); });
 }
 
 void Copies::Wait() {

@@ -48,9 +48,14 @@ class Copies {
 
   // The blocks have the same size. Each lies in host memory, or where `device` can reach it.
   void Add(Device device, const Block& to, const Block& from);
+  // The source must stay until Wait.
+  void Scatter(Device device, const std::vector<Range>& to, const void* from);
   void Wait();
 
  private:
+  template <typename Call>
+  void OnStreamOf(Device device, const Call& call);
+
   std::vector<std::shared_ptr<const Gpu>> busy_;
 };
 

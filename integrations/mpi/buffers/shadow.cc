@@ -34,6 +34,17 @@ void Split(const Block& block, size_t whole, Blocks& parts) {
                   static_cast<int64_t>(whole));
 }
 
+Blocks SplitAtAllocations(Blocks blocks) {
+  Blocks parts;
+  while (!blocks.empty()) {
+    const Block block = blocks.back();
+    blocks.pop_back();
+    const size_t whole = SpanInAllocation(block);
+    whole < block.span() ? Split(block, whole, blocks) : parts.push_back(block);
+  }
+  return parts;
+}
+
 }  // namespace
 
 Shadow::Shadow(std::vector<Elements> pieces, std::optional<Device> gpu)
@@ -60,23 +71,16 @@ void Shadow::Copy(std::span<const Elements> pieces, size_t bytes, bool down) con
   for (const Elements& piece : pieces) {
     for (const Block& block : piece.Cover(std::min(bytes, piece.size()))) Append(blocks, block);
   }
-  if (gpu_ && down) blocks = DownloadCrowds(*gpu_, std::move(blocks), shift_);
-  Copies copies;
-  while (!blocks.empty()) {
-    const Block block = blocks.back();
-    blocks.pop_back();
-    if (const size_t whole = gpu_ ? SpanInAllocation(block) : SIZE_MAX; whole < block.span()) {
-      Split(block, whole, blocks);
-      continue;
-    }
-    const Block to = down ? block + shift_ : block;
-    const Block from = down ? block : block + shift_;
-    if (gpu_) {
-      copies.Add(*gpu_, to, from);
-      continue;
-    }
-    CopyOnHost(block, to.start - block.start, from.start - block.start);
+  const int64_t to = down ? shift_ : 0;
+  const int64_t from = down ? 0 : shift_;
+  if (!gpu_) {
+    for (const Block& block : blocks) CopyOnHost(block, to, from);
+    return;
   }
+  blocks = down ? SplitAtAllocations(DownloadCrowds(*gpu_, std::move(blocks), shift_))
+                : UploadCrumbs(*gpu_, SplitAtAllocations(std::move(blocks)), shift_);
+  Copies copies;
+  for (const Block& block : blocks) copies.Add(*gpu_, block + to, block + from);
   copies.Wait();
 }
 
