@@ -4,6 +4,7 @@ import io
 import os
 import pickle
 import pickletools
+import signal
 import subprocess
 import threading
 import time
@@ -19,6 +20,7 @@ from support import (
     PATIENCE,
     REAL_GPU,
     Gate,
+    daemon,
     eventually,
     loans_of,
     need,
@@ -181,6 +183,33 @@ def test_the_wait_for_a_senders_write_does_not_count_against_the_daemon(peer, mo
 
     monkeypatch.setattr(peermap.torch._pickling, "DEFAULT_TIMEOUT", 2)
     assert peermap.torch.rebuild_tensor(peer(share)).tolist() == [0] * 4
+
+
+def test_a_sender_that_is_held_up_does_not_blame_the_daemon(folder):
+    """A signal handler stands for a busy driver. The daemon is awaited for under a second."""
+    socket = f"{folder}/own.sock"
+    with daemon(socket) as process:
+        script = f"""
+            import os, signal, threading, time, torch, peermap.torch
+            from install_test import dumps, place
+            def hold_up(*_):
+                time.sleep(2.5)
+                threading.Timer(0.2, os.kill, [{process.pid}, signal.SIGCONT]).start()
+            peermap.torch.install()
+            peermap.torch._sender._PATIENCE = 2.0
+            tensor = place(torch.ones(2))
+            peermap.torch.default_client().list_names()
+            signal.signal(signal.SIGALRM, hold_up)
+            os.kill({process.pid}, signal.SIGSTOP)
+            signal.setitimer(signal.ITIMER_REAL, 0.5)
+            started = time.monotonic()
+            print(b"peermap.torch" in dumps(tensor), time.monotonic() - started > 2, flush=True)
+            os._exit(0)
+        """
+        try:
+            assert run_script(script, {**os.environ, "PEERMAP_SOCKET": socket}) == "True True\n"
+        finally:
+            process.send_signal(signal.SIGCONT)
 
 
 def test_without_a_daemon_pytorch_sends(folder):
