@@ -86,8 +86,9 @@ peermap_status peermap_stream_synchronize(peermap_stream stream, peermap_timeout
   return Guarded([&]() -> Status {
     PEERMAP_LET(const auto queue, ReadStream(stream));
     auto& monitor = PerProcess<StreamMonitor>();
-    Status status = queue->Synchronize(After(timeout));
-    if (status.ok()) return monitor.Acknowledge(*queue);
+    const Deadline deadline = After(timeout);
+    Status status = queue->Synchronize(deadline);
+    if (status.ok()) return monitor.Acknowledge(*queue, deadline);
     // A poll stays cheap.
     if (status.code() != Code::kTimeout || timeout == 0) return status;
     const std::string reason = monitor.Describe(*queue);
@@ -155,7 +156,8 @@ peermap_status peermap_stream_scatter(peermap_stream stream, const peermap_range
       PEERMAP_TRY(CheckGiven(from, "the source"));
       PEERMAP_TRY(CheckGiven(range.data, "a range"));
       PEERMAP_TRY(ExtentOf({}, range.size).status());
-      pieces.push_back({std::bit_cast<uintptr_t>(range.data), static_cast<const char*>(from) + size, range.size});
+      pieces.push_back({std::bit_cast<uintptr_t>(range.data), static_cast<const char*>(from) + size,
+                        range.size});
       PEERMAP_LET(size, ExtentOf({}, size + range.size));
     }
     if (size == 0) return {};

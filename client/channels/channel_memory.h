@@ -55,6 +55,8 @@ struct alignas(64) Slot {
   static constexpr uint8_t kSecond = 2;
   // More than any number of pieces.
   static constexpr uint64_t kDone = 1000;
+  // Ends a deadlock, although that side's stream will still copy. The stream then writes kDone.
+  static constexpr uint64_t kCopiesLater = kDone + 1;
 
   Offer offer;
   Posting taker;

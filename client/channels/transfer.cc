@@ -34,7 +34,7 @@ Status Transfer::Start(StreamBatch batch, bool blocks) {
 
 bool Transfer::Finish() {
   // A first that has failed is complete at once, but the second may yet take its offer.
-  if (!started_ || !Complete() || slot_.second < Slot::kDone) return false;
+  if (!started_ || !Complete() || slot_.second < Slot::kDone || CopiesLater()) return false;
   // The end of a deadlock completes it before its stream has made the copy.
   if (slot_.fault != Fault::kDeadlock) route_ = {};
   return true;
@@ -84,13 +84,14 @@ Status Transfer::StartOn(StreamBatch& batch, bool blocks) {
 Status Transfer::GuardCopies(const StreamBatch& batch) {
   if (passive() || !batch.may_deadlock() || guarded_) return {};
   Stream& stream = batch.stream();
-  PEERMAP_LET(guard_, PerProcess<StreamWords>().Take(stream));
-  guarded_ = true;
   Backend& backend = *PerProcess<Backends>().Loaded(stream.backend());
   const auto suits = [&](const Block& block) {
     return block.base.device == 0 || backend.CanGuard(stream.place(), block.base.device);
   };
-  if (suits(route_.buffer) && suits(route_.far) && suits(route_.scratch)) mover_.Guard(guard_);
+  if (!suits(route_.buffer) || !suits(route_.far) || !suits(route_.scratch)) return {};
+  PEERMAP_LET(guard_, PerProcess<StreamWords>().Take(stream));
+  mover_.Guard(guard_);
+  guarded_ = true;
   return {};
 }
 
@@ -170,7 +171,21 @@ uint64_t Transfer::AwaitsLabel() const {
   return awaits_peer || !Complete() ? slot_.blocked_by.load() : 0;
 }
 
-std::string Transfer::Describe() const { return mooring_.end->Describe(posting_, IsTaken()); }
+bool Transfer::AwaitEnd(Deadline deadline) const {
+  if (!AwaitCell(final_cell(), Slot::kDone, deadline, &slot_.sleep)) return false;
+  return !CopiesLater() || Poll([this] { return !CopiesLater(); }, deadline);
+}
+
+// A staged transfer's stream counts its pieces in the cell before it writes kDone.
+bool Transfer::CopiesLater() const {
+  const uint64_t progress = final_cell();
+  return progress == Slot::kCopiesLater || (overtaken_ && progress != Slot::kDone);
+}
+
+std::string Transfer::Describe() const {
+  if (CopiesLater()) return Concat(kCopyPending, kQueueRemedy);
+  return mooring_.end->Describe(posting_, IsTaken());
+}
 
 Outcome Transfer::GetOutcome() const {
   const Posting other = taken_.value_or(slot_.taker);
@@ -218,7 +233,15 @@ void Transfer::Break() {
 void Transfer::EndDeadlock() {
   if (guarded_) guard_.cell() = 1;
   Fail(Fault::kDeadlock);
-  Abandon();
+  if (passive() || guarded_) return Abandon();
+  Break();
+  overtaken_ = true;
+  StoreCell(slot_.ready.at(first() ? 0 : 1), 1);
+  Cell& own = final_cell();
+  for (uint64_t seen = own;
+       seen < Slot::kDone && !own.compare_exchange_weak(seen, Slot::kCopiesLater);) {
+  }
+  WakeCell(own);
 }
 
 void Transfer::Abandon() {

@@ -77,7 +77,7 @@ class Transfer final : public Operation,
   // reached this point.
   Status Start(StreamBatch batch, bool blocks);
 
-  // Whether this side's buffer is free again.
+  // Whether the streams' waits for it have ended.
   bool Complete() const { return final_cell() >= Slot::kDone; }
   bool IsAwaitedBy(const StreamMonitor::StreamKey& stream);
   bool IsTaken() const { return slot_.taken != 0; }
@@ -98,13 +98,12 @@ class Transfer final : public Operation,
   uint64_t AwaitsLabel() const override;
   std::string Describe() const override;
   void EndDeadlock() override;
+  bool CopiesLater() const override;
 
  private:
   void EnqueueWait(StreamBatch& batch) override { WaitFor(batch, final_cell(), Slot::kDone); }
   void NoteAwaitedBy(const StreamMonitor::StreamKey& stream) override;
-  bool AwaitEnd(Deadline deadline) const override {
-    return AwaitCell(final_cell(), Slot::kDone, deadline, &slot_.sleep);
-  }
+  bool AwaitEnd(Deadline deadline) const override;
   Outcome GetOutcome() const override;
 
   bool first() const { return !taken_; }
@@ -131,7 +130,10 @@ class Transfer final : public Operation,
   Mover mover_;
   // Set to end a deadlock. The copies, which the stream will still reach, then do nothing.
   StreamWord guard_;
+  // Whether the copies read `guard_`. Only kernels and host functions can.
   std::atomic<bool> guarded_ = false;
+  // Whether a deadlock has been ended before this side's unguarded copies.
+  std::atomic<bool> overtaken_ = false;
 
   Mutex mutex_;
   std::optional<StreamMonitor::StreamKey> awaited_by_ PEERMAP_GUARDED_BY(mutex_);

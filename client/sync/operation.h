@@ -35,6 +35,9 @@ class Operation {
   virtual uint64_t AwaitsLabel() const { return 0; }
   // Fails it, and releases the waits for it, although its stream will run it later.
   virtual void EndDeadlock() { Spoil(); }
+  // Whether such a release has come before a copy that nothing can call off. The failure is then
+  // not reported until that copy has run, or it could overwrite what the program writes next.
+  virtual bool CopiesLater() const { return false; }
 };
 
 }  // namespace peermap::internal

@@ -23,6 +23,7 @@ struct Posted::Awaiting final : Operation {
     for (const auto& request : requests) label = std::max(label, request->AwaitsLabel());
     return label;
   }
+  bool CopiesLater() const override { return std::ranges::any_of(requests, &Posted::CopiesLater); }
 
   std::vector<std::shared_ptr<Posted>> requests;
 };

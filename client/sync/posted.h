@@ -39,10 +39,11 @@ class Posted {
   // Whether the caller's buffers are free again.
   virtual bool AwaitEnd(Deadline /*deadline*/) const { return false; }
   virtual Outcome GetOutcome() const { return {}; }
-  // These three are as in Operation.
+  // These four are as in Operation.
   virtual Status Failure() const { return {}; }
   virtual std::string Describe() const { return {}; }
   virtual uint64_t AwaitsLabel() const { return 0; }
+  virtual bool CopiesLater() const { return false; }
 
  private:
   struct Awaiting;

@@ -20,6 +20,8 @@ namespace peermap::internal {
 inline constexpr std::string_view kQueueRemedy =
     "raise CUDA_DEVICE_MAX_CONNECTIONS (on HIP, GPU_MAX_HW_QUEUES), or enqueue signals and sends "
     "before the waits that depend on them";
+inline constexpr std::string_view kCopyPending =
+    "a transfer has failed in a hardware queue, where its copy has yet to run; ";
 
 // An operation that its stream has not passed.
 struct QueuedOperation {

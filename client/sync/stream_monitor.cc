@@ -126,6 +126,7 @@ void StreamMonitor::Harvest() {
 
 void StreamMonitor::Pop(Track& track, Litter* litter) {
   for (; !track.entries.empty() && track.entries.front().Passed(); track.entries.pop_front()) {
+    if (!track.lost.ok() && track.entries.front().AwaitsCopy()) return;
     track.waits -= track.entries.front().waits ? 1 : 0;
     track.sharing -= track.entries.front().SharesQueue() ? 1 : 0;
     litter->push_back(std::move(track.entries.front()));
@@ -268,7 +269,7 @@ void StreamMonitor::CheckPlace(const StreamKey& key, const DeviceContext& place)
   for (const Entry& entry : removed.mapped().entries) entry.operation->Abandon();
 }
 
-Status StreamMonitor::Acknowledge(Stream& stream) {
+Status StreamMonitor::Acknowledge(Stream& stream, Deadline deadline) {
   Litter litter;
   MutexLock lock(mutex_);
   bool any_lost = graphs_.HasLosses();
@@ -279,8 +280,14 @@ Status StreamMonitor::Acknowledge(Stream& stream) {
   if (!any_lost) return {};
   lock.unlock();
   PEERMAP_LET(const StreamKey key, KeyOf(stream));
+  const auto has_copied = [&] {
+    const MutexLock polling(mutex_);
+    return std::ranges::none_of(tracks_[key].entries, &Entry::AwaitsCopy);
+  };
+  if (!Poll(has_copied, deadline)) return Fail(Code::kTimeout, kCopyPending, kQueueRemedy);
   lock.lock();
   Track& track = tracks_[key];
+  Pop(track, &litter);
   const Status in_graphs = GraphsLoss(key);
   Status lost = track.lost.ok() ? in_graphs : track.lost;
   // Another thread may have added to it since.

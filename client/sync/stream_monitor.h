@@ -70,6 +70,7 @@ class StreamMonitor {
     bool ended = false;
 
     bool Passed() const { return *end >= end_value; }
+    bool AwaitsCopy() const { return decides && operation->CopiesLater(); }
     bool SharesQueue() const { return room == Room::kCrowded || room == Room::kShared; }
   };
 
@@ -94,8 +95,8 @@ class StreamMonitor {
   void Harvest();
 
   // For a stream that has finished its work. Returns and clears the failure that released its wait,
-  // if there was one.
-  Status Acknowledge(Stream& stream);
+  // if there was one. The deadline is for a failed transfer's copy; see Operation::CopiesLater.
+  Status Acknowledge(Stream& stream, Deadline deadline);
   // The device address of a word that is set to 1 before a failure releases the stream, and cleared
   // by Acknowledge.
   Result<uintptr_t> LostWord(Stream& stream);

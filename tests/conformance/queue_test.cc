@@ -255,6 +255,46 @@ TEST_F(Queues, ATransferThatWasFailedInOneNeverWritesLater) {
   }
 }
 
+// The kernel makes the copy come well after the failure. On HIP nothing can call that copy off.
+TEST_F(Queues, ABufferCanBeUsedAgainOnceItsTransfersFailureIsReported) {
+  enum class Report : uint8_t { kByRequest, kByStream, kByWaitingStream };
+  for (const Report report : {Report::kByRequest, Report::kByStream, Report::kByWaitingStream}) {
+    RunEnds(
+        [report](Peer& other, End& end) {
+          const Memory in;
+          const Timeline received = end.client.CreateTimeline();
+          other.Send(received.Export());
+          const Request got = report == Report::kByStream
+                                  ? end.channel.Receive(in.data(), kPage, 0, end.stream)
+                                  : end.channel.StartReceive(in.data(), kPage, 0, end.stream);
+          if (report != Report::kByStream) got.Wait(end.stream);
+          received.Signal(end.stream, 1);
+          other.Sync();
+          if (report == Report::kByRequest) {
+            EXPECT_REFUSED(PEER_LOST, QueuesVariable(), got.Synchronize(kPatience));
+          } else {
+            EXPECT_REFUSED(PEER_LOST, QueuesVariable(), end.stream.Synchronize(kPatience));
+          }
+          Put(in.data(), std::vector<uint32_t>{3});
+          other.Sync();
+          EXPECT_EQ(Get<uint32_t>(in.data(), 1)[0], 3);
+        },
+        [](Peer& other, End& end) {
+          const Memory out;
+          Put(out.data(), std::vector<uint32_t>{2});
+          const Stream second = MakeStream();
+          const Timeline received = end.client.OpenTimeline(other.Receive<Token>());
+          other.Sync();
+          received.Wait(second, 1);
+          Gpu().LaunchDelay(end.stream.native(), kLongWait / 4);
+          end.channel.Send(out.data(), kPage, 0, end.stream);
+          Gpu().Synchronize();
+          other.Sync();
+        },
+        WithQueues(1), WithQueues(1));
+  }
+}
+
 // The receiver has a stream for seven started transfers. The eighth lies behind the first.
 TEST_F(Queues, ATransferBehindOneThatNeedsItFailsAndTheOthersArrive) {
   constexpr int kLast = 7;

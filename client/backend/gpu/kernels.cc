@@ -118,7 +118,8 @@ Status Kernels::ScatterSmall(const DeviceContext& place, void* stream, std::vect
   Scatter job;
   const auto launch = [&] {
     void* parameter = &job;
-    const DriverCode code = gpu_->kernel_launch(kernel, job.count, kScatterThreads, stream, &parameter);
+    const DriverCode code =
+        gpu_->kernel_launch(kernel, job.count, kScatterThreads, stream, &parameter);
     job.count = 0;
     return gpu_.Check(code, "launch the library's kernel");
   };
@@ -130,7 +131,8 @@ Status Kernels::ScatterSmall(const DeviceContext& place, void* stream, std::vect
       last = gpu_->describe(piece.to);
       reached = LetKernelsReach(gpu_, place, last.base, last.size);
     }
-    if (!reached || piece.size > std::min(Scatter::kLargestPiece, last.base + last.size - piece.to)) {
+    if (!reached ||
+        piece.size > std::min(Scatter::kLargestPiece, last.base + last.size - piece.to)) {
       rest.push_back(piece);
       continue;
     }
