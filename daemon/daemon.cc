@@ -72,7 +72,7 @@ Status Daemon::Start(std::vector<PassedDescriptor> passed) {
   PEERMAP_LET(std::optional<Takeover> takeover, BeginTakeover(&inheritance));
 
   const bool has_lock = inheritance.lock && IsLockInPlace(*inheritance.lock, main_socket());
-  PEERMAP_LET(lock_, has_lock ? inheritance.lock : LockMainSocket(main_socket()));
+  PEERMAP_LET(lock_, has_lock ? inheritance.lock : LockMainSocketOnceFree(main_socket()));
   PEERMAP_TRY(OpenKeepers());
   std::string remedy = "remove its names first";
   if (!takeover) {

@@ -1,6 +1,7 @@
 #include "daemon/store/runtime_folder.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -8,6 +9,7 @@
 #include <charconv>
 #include <filesystem>
 #include <fstream>
+#include <thread>
 
 #include "common/os/socket_path.h"
 
@@ -39,6 +41,15 @@ Status MakeFolder(const std::string& socket_path) {
 
 std::string LockPathOf(const std::string& socket_path) { return socket_path + ".lock"; }
 
+// A daemon that serves hangs up on a caller with nothing to say. A socket that is closed without
+// having accepted the caller resets the connection instead.
+bool IsServed(const std::string& socket_path, Deadline deadline) {
+  const Result<Descriptor> caller = ConnectSocket(socket_path);
+  char byte = 0;
+  return caller.ok() && shutdown(caller->get(), SHUT_WR) == 0 && caller->Await(POLLIN, deadline) &&
+         read(caller->get(), &byte, 1) >= 0;
+}
+
 }  // namespace
 
 Status PrepareSocketPath(const std::string& socket_path) {
@@ -62,6 +73,15 @@ Result<SharedDescriptor> LockMainSocket(const std::string& socket_path) {
   if (errno != EAGAIN && errno != EACCES) return SystemFailure(Concat("cannot lock ", path));
   return Fail(Code::kUnavailable, "another daemon is already running on ", socket_path,
               "; stop it first, replace it with --take-over, or choose another socket path");
+}
+
+Result<SharedDescriptor> LockMainSocketOnceFree(const std::string& socket_path) {
+  const Deadline patience = Deadline::In(std::chrono::seconds(2));
+  for (;; std::this_thread::sleep_for(std::chrono::milliseconds(5))) {
+    Result<SharedDescriptor> lock = LockMainSocket(socket_path);
+    const bool held = lock.status().code() == Code::kUnavailable;
+    if (!held || patience.passed() || IsServed(socket_path, patience)) return lock;
+  }
 }
 
 bool IsLockInPlace(const Descriptor& lock, const std::string& socket_path) {

@@ -18,6 +18,9 @@ Status PrepareSocketPath(const std::string& socket_path);
 // Makes this the only daemon for the socket path, for as long as the result stays open. Returns
 // kUnavailable if another daemon has the lock.
 Result<SharedDescriptor> LockMainSocket(const std::string& socket_path);
+// The same, but waits a moment for a holder that does not serve. A killed daemon has the lock until
+// it has exited, and a keeper that it was starting has it until the keeper's program has loaded.
+Result<SharedDescriptor> LockMainSocketOnceFree(const std::string& socket_path);
 // Whether the lock's file is still at its path.
 bool IsLockInPlace(const Descriptor& lock, const std::string& socket_path);
 // The lock's file says whether its holder is a stand-in: a daemon that a keeper has started, and

@@ -1,4 +1,5 @@
 // How the daemon starts and stops, and what it keeps to itself meanwhile.
+#include <fcntl.h>
 #include <gtest/gtest.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -6,6 +7,7 @@
 #include <csignal>
 #include <filesystem>
 #include <fstream>
+#include <thread>
 
 #include "common/base/status_testing.h"
 #include "common/os/socket_path.h"
@@ -30,6 +32,31 @@ TEST(Start, ReplacesADeadDaemonsSocket) {
   ASSERT_TRUE(std::filesystem::is_socket(daemon.socket()));
   daemon.Restart();
   EXPECT_NO_THROW(Client::Connect({.socket = daemon.socket()}).Ping());
+}
+
+// The test holds the socket and the lock, as a keeper does if its daemon dies while starting it.
+TEST(Start, WaitsForWhatADeadDaemonHasLeftOpen) {
+  const TempFolder folder;
+  const std::string path = folder.path() + "/peermap.sock";
+  const sockaddr_un address = ValueOf(internal::SocketAddress(path));
+  std::array left{Descriptor(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)),
+                  Descriptor(open((path + ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600))};
+  CheckCall(bind(left[0].get(), reinterpret_cast<const sockaddr*>(&address), sizeof address),
+            "bind");
+  CheckCall(listen(left[0].get(), 8), "listen");
+  struct flock whole{.l_type = F_WRLCK, .l_whence = SEEK_SET};
+  CheckCall(fcntl(left[1].get(), F_OFD_SETLK, &whole), "locking");
+  const std::jthread holder([&] {
+    for (Descriptor& one : left) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(200));
+      one = {};
+    }
+  });
+  const char* script = R"("$0" --socket "$2" --detach --idle-exit 2 && "$1" health --socket "$2")";
+  const ProgramResult result =
+      RunProgram({"/bin/sh", "-c", script, DaemonProgram(), CliProgram(), path});
+  EXPECT_EQ(result.exit_status, 0) << result.err;
+  EXPECT_TRUE(Eventually([&] { return !std::filesystem::exists(path); }));
 }
 
 TEST(Start, LeavesALivingDaemonServing) {
