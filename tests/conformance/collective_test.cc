@@ -1,4 +1,5 @@
 // Collectives: their results, their order in streams, and bad input.
+#include <algorithm>
 #include <cmath>
 
 #include "tests/conformance/collective_model.h"

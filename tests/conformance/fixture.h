@@ -6,6 +6,7 @@
 #include <gtest/gtest.h>
 #include <linux/filter.h>
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <span>
@@ -30,6 +31,8 @@
 namespace peermap::testing {
 
 inline constexpr peermap_timeout kPatient = Timeout(kPatience).count();
+// For a wait that must not succeed. A slow machine only makes it less searching.
+inline constexpr std::chrono::milliseconds kMoment(100);
 
 // Serves PEERMAP_SOCKET with a daemon of the test's own.
 class DaemonTest : public ::testing::Test {

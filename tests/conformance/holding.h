@@ -4,7 +4,6 @@
 
 #include <sys/types.h>
 
-#include <chrono>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -12,9 +11,6 @@
 #include "tests/conformance/fixture.h"
 
 namespace peermap::testing {
-
-// For a wait that must not succeed. A slow machine only makes it less searching.
-inline constexpr std::chrono::milliseconds kMoment(100);
 
 // An allocation of each kind, the i-th filled with pattern i.
 std::vector<Memory> OneOfEachKind();

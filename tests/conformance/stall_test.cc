@@ -1,4 +1,5 @@
 // Nothing that another process does blocks this process's GPU calls, and memory still comes back.
+#include <algorithm>
 #include <atomic>
 #include <filesystem>
 #include <future>
