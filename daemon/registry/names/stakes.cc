@@ -65,6 +65,7 @@ Result<Named> NameTable::Answer(ClientId client, Stake stake) {
   } else if (writes && named.names[0].generation <= stake.outdated) {
     if (!claimed) return ClaimName(edition, stake);
   } else if (state == NameState::kReady || (filled && stake.unready) || (asleep && stake.moves)) {
+    // NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): with no edition the name is absent.
     return Attach(*edition, std::move(stake));
   } else if (writes && !claimed && !asleep) {
     return ClaimName(edition, stake);

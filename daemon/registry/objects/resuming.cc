@@ -43,6 +43,7 @@ void ObjectTable::Judge(ClientId holder, Object claimed) {
     AddOrphan(claimed, client.process->uid);
     found = entries_.find(id);
   }
+  // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): with no owner the orphan has been added.
   if (found == entries_.end() && owner->resuming) {
     client.pending_holds.insert(id);
     pending_holds_[{id, holder}] = {std::move(claimed),
