@@ -49,6 +49,8 @@ def main() -> None:
             tree.add_program(program)
         tree.add_mpi_program(*workspace.build("//tests/mpi:openmpi_test"))
         shutil.copy("examples/examples_test.sh", tree.root / "bin")
+        # MPICH's stream tests are compiled on the GPU machine.
+        shutil.copytree("integrations/mpi/include", tree.root / "include")
         add_python(tree.root)
         bundle.mkdir(parents=True)
         tree.archive(bundle / "programs.tar.gz")
