@@ -1,5 +1,7 @@
 """The verdicts of the bundle's script, on scripts that stand in for its programs."""
 
+import os
+import select
 import shutil
 import subprocess
 import tempfile
@@ -21,6 +23,7 @@ echo "start $name $PEERMAP_TEST_BACKEND ${PEERMAP_TEST_REAL_GPU:-0}" >>"$TRACE"
 case $name in
   Crashes) echo "last words"; kill -KILL $$ ;;
   Hangs) exec sleep 1000 ;;
+  Lingers) exec sleep 1000 >"$TRACE.pipe" ;;
   ExitsEarly) exit 0 ;;
   NeedsTwo) skip "needs two GPUs" ;;
   FindsNone) skip "no CUDA device" ;;
@@ -43,19 +46,23 @@ class BundleRunTest(unittest.TestCase):
         tree.archive(self.folder / "programs.tar.gz")
         shutil.copy("tools/ship/run", self.folder)
 
-    def run_bundle(self, arguments, cases=""):
-        """Returns the exit status and the last line."""
-        result = subprocess.run(
+    def start(self, arguments, cases):
+        return subprocess.Popen(
             [self.folder / "run", *arguments.split()],
             env={"PATH": "/usr/bin:/bin", "CASES": cases, "TRACE": self.folder / "trace"},
             cwd=self.folder,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            check=False,
         )
-        self.output = result.stdout
-        return result.returncode, self.output.splitlines()[-1]
+
+    def finish(self, run):
+        """Returns the exit status and the last line."""
+        self.output, _ = run.communicate(timeout=60)
+        return run.returncode, self.output.splitlines()[-1]
+
+    def run_bundle(self, arguments, cases=""):
+        return self.finish(self.start(arguments, cases))
 
     def trace(self):
         return (self.folder / "trace").read_text().splitlines()
@@ -80,6 +87,18 @@ class BundleRunTest(unittest.TestCase):
         result = self.run_bundle("cuda --timeout=1", "Hangs")
         self.assertEqual(result, (1, "0 passed, 1 failed, 0 skipped"))
         self.assertIn("over 1 s", self.output)
+
+    def test_interruption_ends_the_running_case_and_reports_the_finished_ones(self):
+        os.mkfifo(self.folder / "trace.pipe")
+        run = self.start("cuda host --jobs 1", "Works Lingers Later")
+        # It stays open for as long as the case runs.
+        pipe = self.enterContext((self.folder / "trace.pipe").open())
+        run.terminate()
+        self.assertEqual(self.finish(run), (2, "run: interrupted in cuda"))
+        self.assertIn("\n1 passed, 0 failed, 0 skipped\n", self.output)
+        self.assertRegex(self.output, "stopped cuda .*Suite.Lingers")
+        self.assertEqual(select.select([pipe], [], [], 30)[0], [pipe])
+        self.assertEqual(self.trace()[-1], "start Lingers cuda 1")
 
     def test_case_that_needs_the_gpu_alone_runs_after_the_others(self):
         result = self.run_bundle("cuda --jobs 3", "FreesAlone A B C D E")
