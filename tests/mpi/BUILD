@@ -58,7 +58,8 @@ cc_binary(
     ],
     environment = "python_mpi",
     files = ["tests/mpi/%s.py" % name],
-    shard_count = 4 if name == "mpich_suite_test" else None,
+    # The slow runs come at every fourth place in its lists, and 7 shards share them evenly.
+    shard_count = 7 if name == "mpich_suite_test" else None,
     tags = tags,
 ) for name, tags, data in [
     (
