@@ -62,6 +62,13 @@ def test_collectives_outlast_a_driver_that_refuses_overlapping_handles(mpi):
 
 
 @only("openmpi")
+def test_the_report_counts_the_gpu_bytes_of_stream_calls(mpi):
+    started = mpi.passes("Streams.StartedMessages*").traffic(0)
+    assert (started["enqueued"], started["own_collectives"]) == ((8 + 2) * 4, 8 * 4)
+    assert mpi.passes("Streams.EveryRank*").traffic(0)["enqueued"] == 100 * 8 * 4
+
+
+@only("openmpi")
 def test_sums_of_characters_stay_on_the_gpu(mpi):
     assert mpi.passes("Collectives.Characters*").traffic(0)["own_collectives"] == 16
 

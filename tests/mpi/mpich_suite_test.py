@@ -82,6 +82,12 @@ def own_share(cases):
     return cases[int(os.environ["TEST_SHARD_INDEX"]) :: int(os.environ["TEST_TOTAL_SHARDS"])]
 
 
+def sends_from_gpu(case):
+    """The report counts a message only at its sender. A test without options picks GPU memory."""
+    kinds = re.findall(r"-(?:sendmem|evenmemtype|oddmemtype)=(\w+)", " ".join(case.arguments))
+    return not kinds or not {"device", "shared"}.isdisjoint(kinds)
+
+
 @pytest.mark.timeout(1500)
 @pytest.mark.parametrize("mpi", ["openmpi", "mpich"], indirect=True)
 def test_they_pass(mpi, suite, tmp_path):
@@ -99,7 +105,7 @@ def test_they_pass(mpi, suite, tmp_path):
     flags += ["-Wl,--allow-shlib-undefined", "-lpeermap_mpi", "-lmpi", "-l:libcudart.so.12"]
     flags += ["-Wl,--no-as-needed", f"-L{here.parent}/fake_gpu/cuda", "-l:libcuda.so.1"]
     builder = BuilderForFakeGpu(suite, tmp_path, flags)
-    failures, cases, moved = [], own_share(list_cases(suite)), 0
+    failures, cases = [], own_share(list_cases(suite))
     # Open MPI itself misplaces partitions of a derived datatype, without the layer too.
     if mpi.name == "openmpi":
         cases = [case for case in cases if case.test != "part/pingping"]
@@ -108,10 +114,11 @@ def test_they_pass(mpi, suite, tmp_path):
         arguments = [one.removesuffix(",65530") for one in case.arguments]
         program = builder.program(case.test)
         job = mpi.launch("-n", case.ranks, program, *arguments, timeout=400, **SETTINGS)
-        if has_passed(job.status, job.output):
-            moved += any(any(job.traffic(rank).values()) for rank in range(case.ranks))
-        else:
+        if not has_passed(job.status, job.output):
             failures.append(f"{case}:\n{job.output[-1500:]}")
-    print(f"{len(cases)} runs, of which {moved} have moved GPU buffers")
+            continue
+        moved = sum(sum(job.traffic(rank).values()) for rank in range(case.ranks))
+        if bool(moved) != sends_from_gpu(case):
+            failures.append(f"{case} has moved {moved} bytes of GPU buffers")
+    assert cases
     assert not failures, "\n".join(failures)
-    assert moved > len(cases) / 2

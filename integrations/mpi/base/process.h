@@ -37,6 +37,7 @@ struct Traffic {
   std::atomic<uint64_t> spilled = 0;
   std::atomic<uint64_t> staged = 0;
   std::atomic<uint64_t> passed = 0;
+  std::atomic<uint64_t> enqueued = 0;
   // These two count the bytes of every GPU buffer of a call.
   std::atomic<uint64_t> own_collectives = 0;
   std::atomic<uint64_t> staged_calls = 0;

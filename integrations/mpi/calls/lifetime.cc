@@ -82,6 +82,7 @@ void Report() {
   Say("rank " + std::to_string(rank) + ", bytes of GPU buffers: direct=" +
       std::to_string(traffic.direct) + " spilled=" + std::to_string(traffic.spilled) +
       " staged=" + std::to_string(traffic.staged) + " passed=" + std::to_string(traffic.passed) +
+      " enqueued=" + std::to_string(traffic.enqueued) +
       " own_collectives=" + std::to_string(traffic.own_collectives) +
       " staged_calls=" + std::to_string(traffic.staged_calls));
 }

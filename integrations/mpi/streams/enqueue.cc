@@ -48,11 +48,16 @@ int LeaveToHost(const HostCall& call) {
   throw Failure(MPI_ERR_ARG, "the communicator or request has no GPU stream");
 }
 
+uint64_t BytesOnGpu(const Elements& elements) { return elements.FindGpu() ? elements.size() : 0; }
+
 }  // namespace
 
 int EnqueueMessage(const HostCall& call, const Message& message, bool sends, MPI_Status* status) {
   const std::shared_ptr<Lane> lane = Lane::Of(message.comm);
   if (!lane) return LeaveToHost(call);
+  if (sends && message.peer != MPI_PROC_NULL) {
+    PerProcess<Traffic>().enqueued += BytesOnGpu(message.elements());
+  }
   if (call.form() == Form::kStarted) {
     return ConcludeAll(call, {message.comm},
                        {std::make_shared<Enqueued>(call, lane, message, sends)}, status);
@@ -86,6 +91,8 @@ int EnqueueAllReduce(const HostCall& call, const Collective& collective) {
                                      input != MPI_IN_PLACE ? input : *output.buffer, *output.buffer,
                                      elements.size() / how->element_bytes, how->type,
                                      how->reduction, lane->stream(), PEERMAP_FOREVER, nullptr));
+    PerProcess<Traffic>().own_collectives +=
+        BytesOnGpu(elements) + (input != MPI_IN_PLACE ? BytesOnGpu(Elements::At(input, elements)) : 0);
     return MPI_SUCCESS;
   }
   if (output.count > INT_MAX) throw Failure(MPI_ERR_COUNT, "this reduction has too many elements");
