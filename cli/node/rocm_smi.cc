@@ -1,5 +1,6 @@
 // Reads AMD's GPUs through ROCm SMI.
 #include <algorithm>
+#include <set>
 
 #include "cli/node/gpu_survey.h"
 #include "cli/node/vendor_library.h"
@@ -11,7 +12,9 @@ namespace peermap::cli {
 namespace {
 
 constexpr int kRsmiVram = 0;
+constexpr int kRsmiNotSupported = 2;
 constexpr int kRsmiInitError = 8;
+constexpr int kRsmiNotFound = 10;
 constexpr int kRsmiInsufficientSize = 11;
 
 // rsmi_process_info_t
@@ -47,15 +50,11 @@ class RocmSmi {
       if (code == 0)
         code = library_.Call("rsmi_dev_memory_total_get", index, kRsmiVram, &gpu.total_bytes);
       Check(code, "the total of " + gpu.name, survey);
-      for (const RsmiProcess& process : processes) {
-        RsmiProcess here{};
-        code = library_.Call("rsmi_compute_process_info_by_device_get", process.pid, index, &here);
-        if (code == 0 && here.bytes != 0)
-          gpu.bytes_by_pid[static_cast<int32_t>(process.pid)] = here.bytes;
-        if (code == VendorLibrary::kLacksFunction &&
-            !Check(code, "the private memory on " + gpu.name, survey))
-          break;
-      }
+      Check(ReadProcesses(processes, index, &gpu), "the private memory on " + gpu.name, survey);
+    }
+    if (HasPartitions(count)) {
+      survey->unseen.emplace_back(
+          "each partition's own total and used memory, since ROCm SMI may give its whole card's");
     }
   }
 
@@ -81,19 +80,50 @@ class RocmSmi {
     return processes;
   }
 
+  // Returns the last error, or 0.
+  int ReadProcesses(const std::vector<RsmiProcess>& processes, uint32_t index, Gpu* gpu) const {
+    int error = 0;
+    for (const RsmiProcess& process : processes) {
+      RsmiProcess here{};
+      const int code =
+          library_.Call("rsmi_compute_process_info_by_device_get", process.pid, index, &here);
+      // Before ROCm 6.1 it gives the bytes, and then fails if the GPU reports no occupancy.
+      // Without bytes, the two codes mean that the process has ended or does not use this GPU.
+      if (here.bytes != 0) {
+        gpu->bytes_by_pid[static_cast<int32_t>(process.pid)] = here.bytes;
+      } else if (code != 0 && code != kRsmiNotFound && code != kRsmiNotSupported) {
+        error = code;
+      }
+    }
+    return error;
+  }
+
+  uint64_t PciIdOf(uint32_t index) const {
+    uint64_t pci = 0;
+    library_.Call("rsmi_dev_pci_id_get", index, &pci);
+    return pci;
+  }
+
+  // A card's partitions have the same PCI domain, bus and device.
+  bool HasPartitions(uint32_t count) const {
+    constexpr uint64_t kCardBits = 0xffff'ffff'0000'fff8;
+    std::set<uint64_t> cards;
+    for (uint32_t index = 0; index < count; ++index) cards.insert(PciIdOf(index) & kCardBits);
+    return cards.size() < count;
+  }
+
   // Spells the two numbers as HIP does.
   std::string UuidOf(uint32_t index) const {
     uint64_t id = 0;
-    uint64_t pci = 0;
     library_.Call("rsmi_dev_unique_id_get", index, &id);
-    library_.Call("rsmi_dev_pci_id_get", index, &pci);
+    const uint64_t pci = PciIdOf(index);
     const std::string bus = Concat(Hex(pci >> 32U, 4), ":", Hex(pci >> 8U & 0xffU, 2), ":",
                                    Hex(pci >> 3U & 0x1fU, 2), ".", pci & 7U);
     return internal::UuidText(
         internal::IdentifyHipDevice(PaddedUuid(id != 0 ? Hex(id, 16) : ""), PaddedUuid(bus)));
   }
 
-  VendorLibrary library_{"librocm_smi64.so.1", "librocm_smi64.so.7", "librocm_smi64.so.5",
+  VendorLibrary library_{"librocm_smi64.so.1", "librocm_smi64.so.7", "librocm_smi64.so.6", "librocm_smi64.so.5",
                          "librocm_smi64.so", "/opt/rocm/lib/librocm_smi64.so"};
   int started_ = -1;
 };

@@ -69,18 +69,23 @@ TEST_F(GpusTest, WithoutALibraryThatAnswersTheyGoByUuidAndTheViewIsPartial) {
 
 TEST_F(GpusTest, OfAmdHaveTheNumbersOfRocmSmi) {
   environment_["LD_LIBRARY_PATH"] = "tests/fake_gpu/monitors";
-  for (const char* kind : {"FAKE_HIP_ORDINARY", "FAKE_HIP_PARTITIONS", "FAKE_HIP_NO_UUID"}) {
+  for (const std::string kind : {"FAKE_HIP_ORDINARY", "FAKE_HIP_PARTITIONS", "FAKE_HIP_NO_UUID", "FAKE_RSMI_NO_OCCUPANCY"}) {
     environment_[kind] = "1";
     const auto own = [&] {
       const Client client = Connect("train");
       const Buffer shared = Buffer::Alloc(4 << 20, {PEERMAP_BACKEND_HIP, 0});
+      const Buffer unshared = Buffer::Alloc(2 << 20, {PEERMAP_BACKEND_HIP, 0});
       client.Export(shared);
       const Json top = JsonOf({"top", "--once", "--device", "hip:1"});
+      EXPECT_EQ(top["partial"].boolean(), kind == "FAKE_HIP_PARTITIONS") << kind;
       ASSERT_EQ(top["devices"].size(), 1U) << kind;
       const Json& gpu = top["devices"][0];
       EXPECT_EQ(gpu["device"].text(), "hip:1");
       EXPECT_EQ(gpu["live_bytes"].integer(), 4 << 20);
       EXPECT_EQ(gpu["private_bytes"].integer(), gpu["used_bytes"].integer() - (4 << 20));
+      EXPECT_GE(gpu["private_bytes"].integer(), 2 << 20) << kind;
+      EXPECT_TRUE(Says(Peermap({"top", "--once"}, {{"FAKE_RSMI_NO_PERMISSION", "1"}}).out,
+                       "the private memory on hip:1, since ROCm SMI gives error 4"));
     };
     RunAlone(own, {.environment = {{"HIP_VISIBLE_DEVICES", "1"}, {kind, "1"}}});
     ASSERT_TRUE(Eventually([&] { return daemon_.Dump()["allocations"].size() == 0; }));

@@ -61,8 +61,10 @@ rsmi_status_t rsmi_compute_process_info_get(rsmi_process_info_t* processes, uint
 
 rsmi_status_t rsmi_compute_process_info_by_device_get(uint32_t pid, uint32_t device,
                                                       rsmi_process_info_t* process) {
+  if (std::getenv("FAKE_RSMI_NO_PERMISSION") != nullptr) return RSMI_STATUS_PERMISSION;
   *process = {.process_id = pid,
               .vram_usage = TakeCensus(device).bytes_by_pid[static_cast<int>(pid)]};
-  return RSMI_STATUS_SUCCESS;
+  return std::getenv("FAKE_RSMI_NO_OCCUPANCY") != nullptr ? RSMI_STATUS_NOT_SUPPORTED
+                                                          : RSMI_STATUS_SUCCESS;
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
