@@ -46,6 +46,8 @@ std::string Vantage::NameOf(const std::string& owners_name, const std::string& u
 
 std::string Vantage::DeviceForDaemon(const std::string& device) {
   const std::string wanted = internal::Lower(internal::Strip(device, " "));
+  // That is how nvidia-smi spells the UUID of a MIG instance.
+  if (wanted.starts_with("mig-")) return "GPU" + wanted.substr(3);
   // A longer run of digits is the start of a UUID.
   const bool is_number = !wanted.empty() && wanted.size() < 4 &&
                          wanted.find_first_not_of("0123456789/") == std::string::npos;

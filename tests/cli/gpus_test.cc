@@ -49,6 +49,7 @@ TEST_F(GpusTest, HaveTheNumbersOfNvidiaSmiWhateverTheirOwnersCallThem) {
   EXPECT_TRUE(Exits(Peermap({"why", "--device", "7"}), 2));
   environment_["FAKE_NVML_MIG"] = "1";
   EXPECT_EQ(DevicesOfNames(), "cuda:0/0 cuda:0/1 ");
+  EXPECT_EQ(JsonOf({"dump", "--device", "MIG-f1f1"})["allocations"][0]["device"].text(), "cuda:0/1");
   EXPECT_TRUE(Says(Peermap({"why", "--device", "cuda:0"}).err, "only cuda:0/0, cuda:0/1"));
 }
 
