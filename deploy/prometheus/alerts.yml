@@ -18,7 +18,10 @@ groups:
           severity: warning
         annotations:
           summary: >-
-            PID {{ $labels.pid }} retains {{ $value | humanize1024 }}B of {{ $labels.device }} on
+            {{ $labels.process }}
+            {{- if ne $labels.pid "0" }} (PID {{ $labels.pid }}){{ end }}
+            {{- with $labels.holder_pod }} in pod {{ $labels.holder_namespace }}/{{ . }}{{ end }}
+            retains {{ $value | humanize1024 }}B of {{ or $labels.device_uuid $labels.device }} on
             {{ $labels.instance }}
           description: Its owner has freed the memory or died. `peermap top` shows who holds it.
 

@@ -29,7 +29,8 @@ def served(tree, client):
     """The value of each series, from a daemon with a little pinned memory."""
     cli = tree / "bin" / "peermap"
     scrape = ("/bin/sh", "-c", f'{SCRAPE}; echo "$m"', cli)
-    text = run(cli, "run", "--", sys.executable, client / "client.py", "pin", *scrape).stdout
+    pod = ("env", "KUBERNETES_SERVICE_HOST=x", "POD_NAMESPACE=team", "POD_NAME=serve-0")
+    text = run(cli, "run", "--", *pod, sys.executable, client / "client.py", "pin", *scrape).stdout
     return dict(line.rsplit(" ", 1) for line in text.splitlines() if line.startswith("peermap_"))
 
 
@@ -74,4 +75,32 @@ def test_each_fires_on_its_fault_and_none_on_a_healthy_daemon(alerts, rules, ser
         faulty = next(name for name in healthy if re.match(pattern, name))
         cases.append(case({**healthy, faulty: values}, [alert]))
     (tmp_path / "cases.yml").write_text(yaml.dump({"rule_files": [str(alerts)], "tests": cases}))
+    run("promtool", "test", "rules", tmp_path / "cases.yml")
+
+
+@pytest.mark.parametrize(
+    ("labels", "summary"),
+    [
+        ({"pid": "7"}, "serve (PID 7) retains 2GiB of GPU-f1 on node"),
+        (
+            {"pid": "0", "holder_namespace": "team", "holder_pod": "serve-0"},
+            "serve in pod team/serve-0 retains 2GiB of GPU-f1 on node",
+        ),
+    ],
+)
+def test_retained_memory_names_its_holder_and_gpu(alerts, rules, tmp_path, labels, summary):
+    sandbox.require("promtool")
+    (rule,) = (one for one in rules if one["alert"] == "PeermapMemoryPinned")
+    labels = {**labels, "process": "serve", "device": "cuda:0", "device_uuid": "GPU-f1", "instance": "node"}
+    selector = ",".join(f'{key}="{value}"' for key, value in labels.items())
+    expected = {
+        "exp_labels": labels | rule["labels"],
+        "exp_annotations": rule["annotations"] | {"summary": summary},
+    }
+    case = {
+        "interval": "1m",
+        "input_series": [{"series": f"peermap_pinned_bytes{{{selector}}}", "values": f"{2 << 30}x30"}],
+        "alert_rule_test": [{"alertname": rule["alert"], "eval_time": "20m", "exp_alerts": [expected]}],
+    }
+    (tmp_path / "cases.yml").write_text(yaml.dump({"rule_files": [str(alerts)], "tests": [case]}))
     run("promtool", "test", "rules", tmp_path / "cases.yml")
