@@ -79,3 +79,10 @@ def test_the_holder_is_named_and_the_variables_have_metrics(query, dashboard):
     assert holder["metric"]["holder_script"] == "client.py"
     for variable in dashboard["templating"]["list"][1:]:
         assert query(re.fullmatch(r"label_values\((\w+), \w+\)", variable["query"])[1])
+
+
+# Grafana gives a default unit to the labels' columns too, and would show a PID as a size.
+def test_a_table_has_a_unit_only_for_its_values(dashboard):
+    (fields,) = (one["fieldConfig"] for one in dashboard["panels"] if one["type"] == "table")
+    assert "unit" not in fields["defaults"]
+    assert [one["matcher"]["options"] for one in fields["overrides"]] == ["Value"]
