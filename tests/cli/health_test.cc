@@ -1,4 +1,7 @@
 // `peermap health` and `peermap metrics`.
+#include <deque>
+#include <sstream>
+
 #include "common/base/version.h"
 #include "tests/cli/scene.h"
 
@@ -55,6 +58,24 @@ TEST_F(HealthTest, MetricsNameWhoPinsMemoryInPlainText) {
     EXPECT_TRUE(Says(result.out, "# TYPE peermap_pinned_bytes gauge"));
     EXPECT_TRUE(Says(result.out, R"(process="?[2J?\"???????模型")"));
     EXPECT_TRUE(result.out.ends_with("\n"));
+  });
+}
+
+TEST_F(HealthTest, MetricsHaveASeriesForAtMost64Holders) {
+  Share("first", [&](Peer& owner, const Client& /*first*/, const Token& token) {
+    std::deque<std::string> names;
+    std::vector<std::pair<Client, View>> holders(70);
+    for (auto& [client, view] : holders) {
+      client = Connect(names.emplace_back("holder" + std::to_string(names.size())).c_str());
+      view = client.Open(token);
+    }
+    Free(owner);
+    std::istringstream lines(Peermap({"metrics"}).out);
+    int series = 0;
+    for (std::string line; std::getline(lines, line);) {
+      series += line.starts_with("peermap_pinned_bytes{") ? 1 : 0;
+    }
+    EXPECT_EQ(series, 64);
   });
 }
 

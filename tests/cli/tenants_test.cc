@@ -72,6 +72,15 @@ TEST_F(NodeTest, ItsAdminSeesAndWatchesEveryTenant) {
   EXPECT_TRUE(Says(unknown.err, "no tenant \"b\"; the daemon has a"));
 }
 
+TEST_F(NodeTest, LsPutsTheOldestOrTheLongestUnusedNameFirst) {
+  for (const char* name : {"c", "a", "b"}) Persist(daemon_.socket(), name, 1);
+  RunAlone([&] { Client::Connect({.socket = daemon_.socket()}).Attach("c"); });
+  EXPECT_EQ(Names(), "/a /b /c ");
+  EXPECT_EQ(Names({"--sort", "age"}), "/c /a /b ");
+  RunAlone([&] { Client::Connect({.socket = daemon_.socket()}).Attach("a"); });
+  EXPECT_TRUE(Eventually([&] { return Names({"--sort", "idle"}) == "/b /c /a "; }));
+}
+
 TEST_F(NodeTest, AnyOtherViewSaysThatItIsPartial) {
   Persist(daemon_.socket(), "w", 1);
   ExpectPartial(tenant_, "other tenants");
@@ -102,7 +111,11 @@ TEST_F(NodeTest, WhoAProcessIsAndWhoPublishedSurviveATakeover) {
     GTEST_SKIP() << "in a real Slurm job, the kernel overrules the variables";
   const RankOptions task{
       .environment = {{"SLURM_JOB_ID", "42"}, {"SLURM_STEP_ID", "3"}, {"SLURM_PROCID", "7"}}};
+  Running watch({CliProgram(), "watch"}, environment_);
+  ASSERT_TRUE(watch.Await("TYPE"));
   Persist(tenant_, "ours", 1, task);
+  ASSERT_TRUE(watch.Await("published"));
+  EXPECT_TRUE(Says(watch.Line(), "job 42, step 3, rank 7"));
   Persist(tenant_, "theirs", 1, {.environment = {{"SLURM_JOB_ID", "43"}}});
   const auto stay = [&] {
     const Client client = Client::Connect({.socket = tenant_});
@@ -112,7 +125,6 @@ TEST_F(NodeTest, WhoAProcessIsAndWhoPublishedSurviveATakeover) {
     EXPECT_EQ(who["job"].text() + " " + who["step"].text() + " " + who["rank"].text(), "42 3 7");
     EXPECT_EQ(who["tenant"].text(), "a");
     EXPECT_TRUE(Says(Peermap({"ls", "--job", "42"}).out, "job 42, step 3, rank 7] 1 name"));
-    EXPECT_EQ(Names({"--sort", "age"}), "a/ours a/theirs ");
     EXPECT_TRUE(Exits(Peermap({"rm", "--job", "42"}), 0));
     EXPECT_EQ(Names(), "a/theirs ");
     EXPECT_TRUE(Says(daemon_.Log(), "[tenant a"));
