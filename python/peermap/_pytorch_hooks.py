@@ -1,4 +1,4 @@
-"""Patches PyTorch so that `record_stream` and emptying the cache also cover shared tensors."""
+"""Patches PyTorch so that its streams and the emptying of its cache also cover shared tensors."""
 
 import functools
 from collections.abc import Callable
@@ -37,8 +37,37 @@ def _giving_back(stock: Callable[[], None]) -> Callable[[], None]:
     return give_back
 
 
+def _noting_the_stream(stock: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps a function that makes a stream and its GPU current."""
+
+    @functools.wraps(stock)
+    def switch(*arguments: Any, **keywords: Any) -> Any:
+        result = stock(*arguments, **keywords)
+        gpu = torch._C._cuda_getDevice()
+        handle = torch._C._cuda_getCurrentRawStream(gpu)
+        # An ExternalStream has its handle as its id. Its owner may destroy it at any time.
+        is_external = torch._C._cuda_getCurrentStream(gpu)[0] == handle
+        _native.note_current_stream(gpu, 0 if is_external else handle)
+        return result
+
+    return switch
+
+
+def _follow_side_streams() -> None:
+    for owner, name in (
+        (torch._C, "_cuda_setStream"),
+        (torch._C, "_accelerator_setStream"),
+        (torch.cuda.Stream, "__enter__"),
+        (torch.cuda.Stream, "__exit__"),
+    ):
+        if stock := getattr(owner, name, None):
+            setattr(owner, name, _noting_the_stream(stock))
+
+
 def install() -> None:
     torch.Tensor.record_stream = _record_stream  # type: ignore[method-assign, assignment]
+    if hasattr(torch._C, "_cuda_setStream"):
+        _follow_side_streams()
     # PyTorch's public functions look these names up on every call, so the patch works however those
     # functions were imported.
     for name in ("_cuda_emptyCache", "_accelerator_emptyCache", "_cuda_ipc_collect"):

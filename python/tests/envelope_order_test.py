@@ -20,6 +20,7 @@ from support import (
 )
 
 import peermap
+from peermap import _native
 
 
 def share_behind_a_gate():
@@ -125,6 +126,37 @@ def test_a_streams_bare_handle_keeps_the_stream_for_a_tensor_that_used_it(client
     tensor.record_stream(stream.native)
     del stream, tensor
     assert peer(lambda: eventually(lambda: not here.client.outstanding()))
+
+
+@needs_gpu
+@pytest.mark.parametrize("current", ["before", "meanwhile", "on another thread"])
+def test_a_dropped_tensor_waits_for_the_streams_that_were_current_in_its_life(client, peer, current):
+    envelope = peer(lambda: here.client.share(filled(here.client, b"data")))
+    main, side = peermap.Stream(DEVICE), peermap.Stream(DEVICE)
+
+    def visit():
+        _native.note_current_stream(0, side.native)
+        _native.note_current_stream(0, 0)
+
+    with ThreadPoolExecutor(1) as other:
+        if current == "before":
+            visit()
+        if current == "on another thread":
+            other.submit(_native.note_current_stream, 0, side.native).result()
+        tensor = client.receive(envelope)
+        tensor.record_stream(main)
+        gate = Gate(client, side)
+        if current == "meanwhile":
+            visit()
+        del tensor
+        other.submit(_native.note_current_stream, 0, 0)
+    if current != "before":
+        with refused("TIMEOUT"):
+            peer(lambda: here.client.wait_returned(envelope, 0.3))
+        gate.open()
+    peer(lambda: here.client.wait_returned(envelope, PATIENCE))
+    if current == "before":
+        gate.open()
 
 
 @needs_gpu

@@ -244,6 +244,28 @@ def test_small_cpu_tensors_need_no_call_to_their_sender_and_leak_no_descriptor(p
     assert peer(lambda: pickle.loads(messages[7])[0].is_shared())
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the differential programs use real streams")
+def test_a_switch_of_streams_is_noted_unless_the_stream_is_external():
+    run_script(
+        """
+        import torch
+        from peermap import _native
+
+        handles, current, noted = {0: 0, 3: 0x1000, 0x2000: 0x2000}, {}, []
+        torch._C._cuda_setStream = current.update
+        torch._C._cuda_getDevice = lambda: current["device_index"]
+        torch._C._cuda_getCurrentStream = lambda gpu: (current["stream_id"], gpu, 1)
+        torch._C._cuda_getCurrentRawStream = lambda gpu: handles[current["stream_id"]]
+        _native.note_current_stream = lambda *given: noted.append(given)
+        import peermap.torch
+
+        for stream_id in (3, 0x2000, 0):
+            torch.cuda._set_stream_by_id(stream_id, 1, 1)
+        assert noted == [(1, 0x1000), (1, 0), (1, 0)], noted
+        """
+    )
+
+
 def test_a_child_sends_a_tensor_on_without_installing_anything(sender, spawn):
     first, second = spawn(), spawn()
     tensor = place(torch.zeros(4))

@@ -1,6 +1,7 @@
 // peermap._native. It is not part of the package's public interface; _native.pyi has its types.
 #include "python/native/binding/client.h"
 #include "python/native/tensors/array.h"
+#include "python/native/tensors/side_streams.h"
 #include "python/native/transfer/leftovers.h"
 #include "python/native/transfer/reclaiming.h"
 
@@ -12,6 +13,7 @@ NB_MODULE(_native, module) {  // NOLINT(readability-identifier-naming)
   python::TranslateFailures();
   python::BindDevices(module);
   python::BindStreams(module);
+  python::BindSideStreams(module);
   python::BindArray(module);
   python::BindClient(module);
   python::BindMemory(module);

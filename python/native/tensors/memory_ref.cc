@@ -93,10 +93,13 @@ void MemoryRef::Cover(const void* data, size_t size) {
 void MemoryRef::End() {
   for (const Ranges::iterator& range : ranges_) PerProcess<Index>().ranges.erase(range);
   // PyTorch's own sharing waits here, so a program may tell the sender to overwrite the tensor
-  // next. That leaves nothing to follow on the GPU, unless the tensor has other streams.
-  if (reusable_on_ && IsGpu(*reusable_on_) && !in_callback && !IsPolling() &&
-      FinishCurrentTorchStream(*reusable_on_) && streams_.empty()) {
-    std::erase(followed_, *reusable_on_);
+  // next.
+  if (reusable_on_ && IsGpu(*reusable_on_) && !in_callback && !IsPolling()) {
+    FinishCurrentTorchStream(*reusable_on_);
+  }
+  // Memory that no stream has used has not reached a framework either.
+  if (!streams_.empty()) {
+    for (const StreamRef& stream : SideStreamsSince(made_at_)) AddOnce(streams_, stream);
   }
   std::shared_ptr<const void> kept = std::move(memory_);
   if (latest_) kept = Ending([kept, also = std::move(latest_->memory_)] {});

@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "python/native/tensors/side_streams.h"
 #include "python/native/transfer/ready_fence.h"
 
 namespace peermap::python {
@@ -102,6 +103,7 @@ class MemoryRef : public std::enable_shared_from_this<MemoryRef> {
   std::vector<ReadyFence> fences_;
   std::vector<StreamRef> streams_;
   std::vector<peermap_device> followed_;
+  uint64_t made_at_ = SideStreamTime();
   nb::object fence_;
   bool has_storage_ = false;
   // A weak reference to the storage. Null if the address alone identifies the storage's MemoryRef.

@@ -153,9 +153,9 @@ StreamRef CurrentTorchStream(const peermap_device& device) {
 }
 
 // It runs no Python code, where a pending exception of the program's would be raised and lost.
-bool FinishCurrentTorchStream(const peermap_device& device) try {
+void FinishCurrentTorchStream(const peermap_device& device) try {
   Torch& torch = Load();
-  if (IsTrue(torch.is_capturing())) return false;
+  if (IsTrue(torch.is_capturing())) return;
   const nb::object found = torch.describe_current_stream(device.ordinal);
   if (!found.equal(torch.last_stream)) {
     torch.finish_last_stream =
@@ -168,10 +168,8 @@ bool FinishCurrentTorchStream(const peermap_device& device) try {
   // The call releases the GIL, so another thread may replace the member meanwhile.
   const nb::object finish = torch.finish_last_stream;
   finish();
-  return true;
 } catch (nb::python_error& error) {
   error.discard_as_unraisable("the wait for a dropped tensor's stream");
-  return false;
 }
 
 bool RecordTorchStream(nb::handle storage, nb::handle stream, nb::handle stock) {

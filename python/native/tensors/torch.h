@@ -16,8 +16,8 @@ bool IsTorchStorage(nb::handle object);
 Source ReadTorchTensor(nb::handle tensor);
 
 StreamRef CurrentTorchStream(const peermap_device& device);
-// Waits for that stream, unless a graph is being captured. Returns whether it did.
-bool FinishCurrentTorchStream(const peermap_device& device);
+// Waits for that stream, unless a graph is being captured.
+void FinishCurrentTorchStream(const peermap_device& device);
 
 // Implements Tensor.record_stream for received tensors and lent tensors. `stock` is PyTorch's own
 // method, which ignores both kinds. Returns false if the storage is of neither kind.

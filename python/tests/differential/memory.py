@@ -51,20 +51,32 @@ def _send_and_reuse(pipe):
     pipe.recv()
 
 
-@program(needs_gpu=True)
-def the_receiver_records_a_stream():
+def _read_on_a_side_stream(enter, record):
     _, pipe = start(_send_and_reuse)
     warm_up()
     tensor, side = pipe.recv(), torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
+    with enter(side):
         delay(1.5)
         copy = tensor.clone()
-    tensor.record_stream(side)
+    if record:
+        tensor.record_stream(side)
     del tensor
     pipe.send(None)
     side.synchronize()
     assert holds(copy, 1)
+
+
+@program(needs_gpu=True)
+def the_receiver_records_a_stream():
+    _read_on_a_side_stream(torch.cuda.stream, record=True)
+
+
+@program(needs_gpu=True)
+def the_receiver_does_not_record_its_stream():
+    _read_on_a_side_stream(torch.cuda.stream, record=False)
+    if hasattr(torch.cuda.Stream, "__enter__"):
+        _read_on_a_side_stream(lambda side: side, record=False)
 
 
 def _drop_each(pipe, busy=False):
