@@ -10,6 +10,7 @@ import threading
 import time
 import weakref
 from collections import OrderedDict
+from multiprocessing import resource_sharer
 from multiprocessing.reduction import ForkingPickler
 from queue import Empty
 from types import SimpleNamespace
@@ -240,8 +241,26 @@ def test_small_cpu_tensors_need_no_call_to_their_sender_and_leak_no_descriptor(p
     messages = [dumps((torch.tensor([n]), frame)) for n in range(50)]
     assert not any(b"resource_sharer" in message for message in messages)
     assert peer(lambda: [pickle.loads(one)[0].item() for one in messages]) == list(range(50))
-    eventually(lambda: count() <= before)
+    eventually(lambda: count() <= before and not resource_sharer._resource_sharer._cache)
     assert peer(lambda: pickle.loads(messages[7])[0].is_shared())
+
+
+def test_a_small_cpu_tensor_is_shared_with_a_sender_that_proc_does_not_show(peer):
+    counter = torch.zeros(1)
+    message = dumps((place(torch.zeros(4)), counter))
+    assert message.count(b"/proc/") == 1
+    hidden = message.replace(b"/proc/", b"/none/")
+    assert peer(lambda: pickle.loads(hidden)[1].add_(1).item()) == 1
+    assert counter.item() == 1
+
+
+def test_a_small_cpu_tensor_stays_shared_when_its_forwarder_has_exited(spawn):
+    counter = torch.zeros(1).share_memory_()
+    forwarder, last = spawn(counter=counter), spawn()
+    message = forwarder(lambda: dumps((place(torch.zeros(4)), here.counter, torch.ones(1))))
+    assert forwarder.exit() == 0
+    assert last(lambda: [one.add_(1).item() for one in pickle.loads(message)[1:]]) == [1, 2]
+    assert counter.item() == 1
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the differential programs use real streams")

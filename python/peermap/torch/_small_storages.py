@@ -2,27 +2,35 @@
 
 The storage moves into PyTorch's own shared memory, and so behaves as usual. With PyTorch, the
 receiver then asks the sender for the file descriptor, which takes a millisecond. Here the receiver
-opens the descriptor through /proc instead. A one-byte loan, called the receipt, tells the sender
-when it may release the storage. If the sender has already released the storage or exited, nobody is
-left to share with, so the receiver uses the copy of the bytes in the message.
+opens the descriptor through /proc instead, and asks only if it cannot see the sender there. A
+one-byte loan, called the receipt, tells the sender when it may release the storage.
+
+If the sender has released the storage or exited, PyTorch's receiver fails. This receiver gets the
+storage from another process that has it, or else uses the copy of the bytes in the message.
 """
 
 import ctypes
 import os
+import weakref
+from contextlib import suppress
 from dataclasses import dataclass
+from multiprocessing import reduction, resource_sharer
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch.multiprocessing import reductions
 
 from peermap import _native
-from peermap._errors import best_effort
+from peermap._errors import Error, best_effort
 from peermap._memory import Buffer
 from peermap.torch._connection import default_client
 
 _LARGEST = 64 << 10
 
 _byte: Buffer | None = None
+# The thread of multiprocessing that hands out file descriptors.
+_sharer: Any = vars(resource_sharer)["_resource_sharer"]
 
 
 def _forget_byte() -> None:
@@ -61,10 +69,16 @@ def offer(storage: torch.UntypedStorage, take_within: float | None) -> dict[str,
         return None
     receipt = None
     with best_effort():
-        receipt = default_client().share(_Receipt(storage), take_within=take_within, timeout=1)
+        keeper = _Receipt(storage)
+        receipt = default_client().share(keeper, take_within=take_within, timeout=1)
     if receipt is None:
         return None
+    was_shared = storage.is_shared()
     descriptor, size = storage._share_fd_cpu_()
+    address, key = _sharer.register(
+        lambda connection, pid: reduction.send_handle(connection, descriptor, pid), lambda: None
+    )
+    weakref.finalize(keeper, _sharer._cache.pop, key, None)
     identity = _identify(os.fstat(descriptor))
     reductions.shared_cache[identity] = reductions.StorageWeakRef(storage)  # type: ignore[no-untyped-call]
     return {
@@ -72,6 +86,8 @@ def offer(storage: torch.UntypedStorage, take_within: float | None) -> dict[str,
         "identity": identity,
         "contents": ctypes.string_at(storage.data_ptr(), size),
         "receipt": receipt,
+        "sharer": (address, key),
+        "was_shared": was_shared,
     }
 
 
@@ -99,17 +115,52 @@ def _open(path: str, identity: tuple[int, int]) -> int | None:
     return None
 
 
-def rebuild(path: str, identity: tuple[int, int], contents: bytes, receipt: bytes) -> Any:
+def _ask(sharer: tuple[str, int]) -> int | None:
+    """Gets the descriptor in PyTorch's way. Returns None if the sender has exited."""
+    with suppress(FileNotFoundError, ConnectionError, EOFError), _sharer.get_connection(sharer) as connection:
+        return reduction.recv_handle(connection)
+    return None
+
+
+def _find_elsewhere(identity: tuple[int, int]) -> int | None:
+    """Every process that has one of PyTorch's shared storages keeps a descriptor of it."""
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if b" %d " % identity[0] not in (process / "maps").read_bytes():
+                continue
+            for path in (process / "fd").iterdir():
+                if (descriptor := _open(str(path), identity)) is not None:
+                    return descriptor
+    return None
+
+
+def rebuild(  # noqa: PLR0913
+    *,
+    path: str,
+    identity: tuple[int, int],
+    contents: bytes,
+    receipt: bytes,
+    sharer: tuple[str, int],
+    was_shared: bool,
+) -> Any:
+    # The sender keeps the storage for as long as this function keeps the receipt.
+    try:
+        _kept = _native.receive(default_client()._native, receipt, False, _native.ARRAYS, None, False, 1)
+        released = False
+    except Error as error:
+        released = error.code == "STALE"
     descriptor = _open(path, identity)
+    if descriptor is None and not released:
+        descriptor = _ask(sharer)
     if descriptor is None:
         storage = reductions.storage_from_cache(torch.UntypedStorage, identity)  # type: ignore[no-untyped-call]
-        if storage is None:
-            storage = torch.UntypedStorage._new_using_fd_cpu(len(contents))
-            ctypes.memmove(storage.data_ptr(), contents, len(contents))
-    else:
-        storage = reductions.rebuild_storage_fd(  # type: ignore[no-untyped-call]
+        if storage is not None:
+            return storage
+        descriptor = _find_elsewhere(identity) if was_shared else None
+    if descriptor is not None:
+        return reductions.rebuild_storage_fd(  # type: ignore[no-untyped-call]
             torch.UntypedStorage, _Opened(descriptor), len(contents)
         )
-    with best_effort():
-        _native.receive(default_client()._native, receipt, False, _native.ARRAYS, None, False, 1)
+    storage = torch.UntypedStorage._new_using_fd_cpu(len(contents))
+    ctypes.memmove(storage.data_ptr(), contents, len(contents))
     return storage
