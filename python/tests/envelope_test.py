@@ -233,10 +233,10 @@ def test_a_buffer_keeps_its_dtype_and_shape(client):
         client.share((ctypes.c_int32.__ctype_be__ * 2)(), copy=True)
 
 
-# A quadratic loop would take minutes.
-def test_twenty_thousand_envelopes_are_withdrawn_one_by_one(client):
+# A quadratic loop would take several times the test's timeout.
+def test_fifty_thousand_envelopes_are_withdrawn_one_by_one(client):
     buffer = filled(client, b"data")
-    envelopes = [client.share(buffer) for _ in range(20_000)]
+    envelopes = [client.share(buffer) for _ in range(50_000)]
     for envelope in envelopes:
         client.withdraw(envelope)
     assert client.outstanding() == []

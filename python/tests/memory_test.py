@@ -237,6 +237,8 @@ def test_a_view_on_a_peer_gpu_is_handed_to_frameworks_as_of_that_gpu(client, pee
 
     def look():
         view = here.client.open(token, device="cuda:1")
+        with pytest.raises(BufferError, match="lies on another GPU"):
+            _ = view.__cuda_array_interface__
         return view.home, view.device, view.__dlpack_device__(), read(view)
 
     assert peer(look) == ("cuda:0", "cuda:1", (2, 1), b"data")

@@ -55,7 +55,7 @@ def rebuild_tensor(envelope: Any, device: DeviceLike = None) -> Any:
     """Rebuilds what `reduce_tensor` or `install` has pickled.
 
     Tensors that shared a storage in the sender share a storage here too, even if they came in
-    separate messages. A message can be rebuilt repeatedly, for as long as its sender or another
+    separate messages. A message can be rebuilt repeatedly, for as long as its sender or its first
     receiver keeps the tensor.
     """
     if type(envelope) is dict:
