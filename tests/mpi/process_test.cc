@@ -39,6 +39,16 @@ TEST(Memory, ThatMpiHasSeenIsCopiedSynchronously) {
   EXPECT_EQ(value, 1);
 }
 
+TEST(Memory, OfVmmThatMpiHasSeenIsCopiedSynchronouslyToo) {
+  constexpr unsigned kSyncMemoryOperations = 0x80;
+  const std::shared_ptr<int> chunks = MakeChunks();
+  MPI_Bcast(chunks.get(), 1, MPI_INT, 0, MPI_COMM_WORLD);
+  unsigned flags = 0;
+  reinterpret_cast<int (*)(unsigned*)>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuCtxGetFlags"))(
+      &flags);
+  EXPECT_NE(flags & kSyncMemoryOperations, 0);
+}
+
 TEST(Memory, InTheHeapOrOnTheStackNeedsNoQueryOfTheDriver) {
   Gpu();
   const auto calls = reinterpret_cast<uint64_t (*)(const char*)>(

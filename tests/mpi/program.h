@@ -49,6 +49,9 @@ class Array {
   bool on_host_;
 };
 
+// Two chunks of VMM memory in one range, which begins with the words 1 and 2.
+std::shared_ptr<int> MakeChunks();
+
 int CountOf(const MPI_Status& status, MPI_Datatype type = MPI_INT);
 int ClassOf(int error);
 std::string TextOf(int error);

@@ -1,6 +1,7 @@
 #include "tests/mpi/program.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <span>
 
@@ -74,6 +75,19 @@ void Array::Write(const Words& words) const {
   } else {
     Gpu().Copy(data(), words.data(), words.size() * sizeof(int));
   }
+}
+
+std::shared_ptr<int> MakeChunks() {
+  const size_t chunk = Gpu().Granularity();
+  auto* base = static_cast<char*>(Gpu().Reserve(2 * chunk));
+  for (char* start : {base, base + chunk}) Gpu().MapChunk(start, chunk, /*exportable=*/true);
+  const std::array words{1, 2};
+  Gpu().Copy(base, words.data(), sizeof words);
+  Gpu().Synchronize();
+  return {reinterpret_cast<int*>(base), [=](int* /*data*/) {
+            for (char* start : {base, base + chunk}) Gpu().UnmapChunk(start, chunk);
+            Gpu().Unreserve(base, 2 * chunk);
+          }};
 }
 
 int CountOf(const MPI_Status& status, MPI_Datatype type) {

@@ -18,19 +18,36 @@ peermap_pointer_info Inspect(int64_t address) {
   return info;
 }
 
+template <typename... Arguments>
+auto FindInCuda(const char* name) {
+  return reinterpret_cast<int (*)(Arguments...)>(
+      dlsym(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), name));
+}
+
+// Like MakeCopiesSynchronous, for every buffer of the current context. It needs CUDA 12.1.
+void MakeAllCopiesSynchronous() {
+  constexpr unsigned kSyncMemoryOperations = 0x80;
+  static const auto kGetFlags = FindInCuda<unsigned*>("cuCtxGetFlags");
+  static const auto kSetFlags = FindInCuda<unsigned>("cuCtxSetFlags");
+  unsigned flags = 0;
+  // Setting the flags waits for other threads' launches, so it is done only once.
+  if (kSetFlags != nullptr && kGetFlags(&flags) == 0 && (flags & kSyncMemoryOperations) == 0) {
+    kSetFlags(flags | kSyncMemoryOperations);
+  }
+}
+
 // cudaMemcpy and cudaMemset may return before they have ended, unless the buffer has this
 // attribute. GPU-aware MPIs set it on the buffers that they see, and programs count on that.
 void MakeCopiesSynchronous(const peermap_pointer_info& info) {
   constexpr int kSyncMemoryOperations = 6;
-  static const auto kSetAttribute = reinterpret_cast<int (*)(const void*, int, void*)>(
-      dlsym(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), "cuPointerSetAttribute"));
+  static const auto kSetAttribute = FindInCuda<const void*, int, void*>("cuPointerSetAttribute");
   thread_local std::array<uint64_t, 64> marked{};
   if (std::exchange(marked.at(info.buffer_id % marked.size()), info.buffer_id) == info.buffer_id) {
     return;
   }
-  // Some kinds of memory refuse it.
+  // VMM memory refuses the attribute.
   const unsigned yes = 1;
-  kSetAttribute(&yes, kSyncMemoryOperations, info.base);
+  if (kSetAttribute(&yes, kSyncMemoryOperations, info.base) != 0) MakeAllCopiesSynchronous();
 }
 
 void Enqueue(const Stream& stream, const Block& to, const Block& from) {

@@ -1,4 +1,5 @@
 // libcuda's devices and contexts.
+#include <atomic>
 #include <cstdio>
 #include <cstring>
 
@@ -6,6 +7,13 @@
 
 namespace gpu = peermap::fake_gpu;
 using gpu::cuda::Out;
+
+namespace {
+
+// They are only remembered, and for all contexts together.
+std::atomic<unsigned> context_flags = 0;
+
+}  // namespace
 
 CUresult cuInit(unsigned flags) {
   SHIM_TRY(gpu::Enter(__func__));
@@ -200,5 +208,21 @@ CUresult cuCtxGetCurrent(CUcontext* context) {
 CUresult cuCtxSetCurrent(CUcontext context) { SHIM_FORWARD(gpu::ContextSetCurrent(context)); }
 
 CUresult cuCtxGetDevice(CUdevice* device) { SHIM_FORWARD(gpu::GetDevice(device)); }
+
+CUresult cuCtxGetFlags(unsigned* flags) {
+  SHIM_ENTER();
+  int device = 0;
+  SHIM_TRY(gpu::GetDevice(&device));
+  *flags = context_flags;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetFlags(unsigned flags) {
+  SHIM_ENTER();
+  int device = 0;
+  SHIM_TRY(gpu::GetDevice(&device));
+  context_flags = flags;
+  return CUDA_SUCCESS;
+}
 
 CUresult cuCtxSynchronize() { SHIM_FORWARD(gpu::ContextSynchronize()); }
