@@ -192,6 +192,23 @@ TEST(Datatypes, AbsoluteAddressesMayLieAsFarApartAsTheirCopiesOnTheHost) {
   for (MPI_Datatype& type : types) MPI_Type_free(&type);
 }
 
+TEST(Datatypes, AbsoluteAddressesMayJoinChunksAndTheStack) {
+  if (!HasGpu()) GTEST_SKIP() << "needs a GPU";
+  const std::shared_ptr<int> chunks = MakeChunks();
+  const int on_stack = 7;
+  std::array<MPI_Aint, 2> addresses{};
+  MPI_Get_address(chunks.get(), addresses.data());
+  MPI_Get_address(&on_stack, &addresses[1]);
+  MPI_Datatype type;
+  MPI_Type_create_hindexed_block(2, 1, addresses.data(), MPI_INT, &type);
+  MPI_Type_commit(&type);
+  Words in(2);
+  MPI_Sendrecv(MPI_BOTTOM, 1, type, Next(), 0, in.data(), 2, MPI_INT, Previous(), 0, MPI_COMM_WORLD,
+               MPI_STATUS_IGNORE);
+  EXPECT_EQ(in, (Words{1, 7}));
+  MPI_Type_free(&type);
+}
+
 TEST(Datatypes, AbsoluteAddressesMayJoinHostAndGpuMemory) {
   const Array on_gpu(Words(2, -1));
   // A mapping this large lies below the GPU's memory, and the stack lies above it.

@@ -76,9 +76,10 @@ size_t SpanInAllocation(const Block& block) {
   if (left == 0 && !block.contiguous() && GpuAt(block.start + block.span() - 1)) return 0;
   if (left == 0 || left >= block.span()) return block.span();
   // One copy can cross the chunks of a range.
-  const bool chunked = Inspect(block.start).kind == PEERMAP_MEMORY_VMM &&
-                       Inspect(block.start + left).kind == PEERMAP_MEMORY_VMM;
-  return chunked ? block.span() : left;
+  const auto in_chunk = [&](size_t offset) {
+    return Inspect(block.start + static_cast<int64_t>(offset)).kind == PEERMAP_MEMORY_VMM;
+  };
+  return in_chunk(0) && in_chunk(left) && in_chunk(block.span() - 1) ? block.span() : left;
 }
 
 bool IsOnlyForGpu(int64_t address) {
