@@ -281,5 +281,29 @@ TEST(OtherCalls, AOneSidedCallWorksOrNamesItself) {
   MPI_Win_free(&window);
 }
 
+TEST(OtherCalls, AOneSidedCallRefusesGpuMemoryBehindHostMemory) {
+  if (!HasGpu() || std::getenv("PEERMAP_TEST_REAL_GPU") != nullptr) {
+    GTEST_SKIP() << "needs the fake GPU";
+  }
+  void* base = nullptr;
+  MPI_Win window;
+  MPI_Win_allocate(2 * sizeof(int), sizeof(int), MPI_INFO_NULL, MPI_COMM_SELF,
+                   static_cast<void*>(&base), &window);
+  MPI_Win_set_errhandler(window, MPI_ERRORS_RETURN);
+  const Array in_heap({1}, Place::kHost);
+  const Array on_gpu({2});
+  std::array<MPI_Aint, 2> addresses{};
+  MPI_Get_address(in_heap.data(), addresses.data());
+  MPI_Get_address(on_gpu.data(), &addresses[1]);
+  MPI_Datatype type;
+  MPI_Type_create_hindexed_block(2, 1, addresses.data(), MPI_INT, &type);
+  MPI_Type_commit(&type);
+  MPI_Win_fence(0, window);
+  EXPECT_EQ(ClassOf(MPI_Put(MPI_BOTTOM, 1, type, 0, 0, 2, MPI_INT, window)), MPI_ERR_BUFFER);
+  MPI_Win_fence(0, window);
+  MPI_Type_free(&type);
+  MPI_Win_free(&window);
+}
+
 }  // namespace
 }  // namespace peermap::testing

@@ -44,6 +44,15 @@ bool Elements::SuitHost(Device gpu) const {
   return GpuAt(first) && SpanInAllocation(all) == all.span();
 }
 
+bool Elements::SuitCpu() const {
+  if (IsOnlyForGpu(lowest()) || IsOnlyForGpu(end() - 1)) return false;
+  if (address != reinterpret_cast<int64_t>(MPI_BOTTOM)) return true;
+  return std::ranges::none_of(type->blocks(), [&](const Block& block) {
+    const int64_t start = address + block.start;
+    return IsOnlyForGpu(start) || IsOnlyForGpu(start + static_cast<int64_t>(block.span()) - 1);
+  });
+}
+
 std::optional<Block> Elements::AsBlock(size_t bytes) const {
   const Blocks& blocks = type->blocks();
   if (bytes == 0 || blocks.size() != 1) return std::nullopt;

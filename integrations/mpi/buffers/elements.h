@@ -26,6 +26,8 @@ struct Elements {
   std::optional<Device> FindGpu() const;
   // Whether the host can be given these elements, of which some lie on `gpu`.
   bool SuitHost(Device gpu) const;
+  // Whether the CPU can read them all.
+  bool SuitCpu() const;
 
   // The first `bytes` bytes, if they form one block.
   std::optional<Block> AsBlock(size_t bytes) const;

@@ -166,7 +166,7 @@ int DetachRoom(const HostCall& call, void* room) {
 int CallUnstaged(const HostCall& call, std::initializer_list<Operand> operands) {
   for (const Operand& operand : operands) {
     const std::optional<GpuBuffer> buffer = GpuBuffer::Of(operand, Use::kUpdate);
-    if (buffer && !HostKnows(buffer->gpu.backend) && IsOnlyForGpu(buffer->pieces[0].lowest())) {
+    if (buffer && !HostKnows(buffer->gpu.backend) && !buffer->pieces[0].SuitCpu()) {
       throw Failure(MPI_ERR_BUFFER,
                     "this MPI cannot use GPU memory in this call; give it host or managed memory");
     }
