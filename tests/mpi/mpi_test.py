@@ -205,6 +205,20 @@ def test_fortran_takes_gpu_buffers(mpi, bindings, tmp_path):
     assert traffic["direct"] + traffic["spilled"] == traffic["own_collectives"] == 8
 
 
+@only("openmpi", "mpich")
+def test_the_layer_wraps_every_call_of_the_hosts_that_takes_a_buffer(mpi):
+    headers = (mpi.launcher.resolve().parents[1] / "include").glob("mpi*.h")
+    text = "".join(header.read_text() for header in headers)
+    takes_buffer = {
+        name
+        for name, parameters in re.findall(r"\bint\s+(MPIX?_\w+)\s*\(([^)]*)\)", text)
+        if re.search(r"void\s*\*\s*\w*(buf|addr)", parameters) and not name.startswith("MPI_T_")
+    }
+    symbols = subprocess.check_output(["nm", "-D", mpi.tree / "lib/libpeermap_mpi.so"], text=True)
+    assert {"MPI_Send", "MPI_Put", "MPI_File_write"} <= takes_buffer
+    assert takes_buffer - set(symbols.split()) == set()
+
+
 def test_an_unknown_mpi_that_python_has_loaded_keeps_its_calls(tree):
     program = "import ctypes; print(ctypes.CDLL('tests/mpi/libother_mpi.so').CallBoth())"
     done = subprocess.run(

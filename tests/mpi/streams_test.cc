@@ -122,6 +122,14 @@ TEST_F(Streams, ManyMessagesPassOneThatIsStillAwaited) {
   Gpu().SynchronizeStream(native);
 }
 
+#ifdef MPICH_VERSION
+TEST_F(Streams, AMultiplexSendWithAGpuBufferNamesItself) {
+  if (std::getenv("PEERMAP_TEST_REAL_GPU") != nullptr) GTEST_SKIP() << "needs the fake GPU";
+  const int error = CALL(Stream_send)(out.data(), 1, MPI_INT, Next(), 0, comm, 0, 0);
+  EXPECT_NE(TextOf(error).find("MPIX_Stream_send: this MPI cannot use GPU"), std::string::npos);
+}
+#endif
+
 TEST_F(Streams, WhatCannotBeEnqueuedGivesAnError) {
   MPIX_Stream attached = MPIX_STREAM_NULL;
   CALL(Comm_get_stream)(comm, 0, &attached);

@@ -14,7 +14,8 @@ class Function:
     name: str
     parameters: tuple[str, ...]
     body: str
-    since: int
+    # The preprocessor's condition for the hosts that declare it.
+    where: str
     prefix: str
     # The prefix under which the headers declare it.
     declared: str
@@ -31,8 +32,8 @@ def _expand(name: str, entry: dict[str, Any]) -> Iterator[Function]:
     forms = entry.get("forms", "").split()
     prefix = entry.get("prefix", "MPI_")
     takes = tuple(entry["takes"].split())
-    since, form = entry.get("since", 3), entry.get("form", "Blocking")
-    blocking = Function(name, takes, entry["does"], since, prefix, prefix, form)
+    where, form = entry.get("where", "1"), entry.get("form", "Blocking")
+    blocking = Function(name, takes, entry["does"], where, prefix, prefix, form)
     common = tuple(parameter for parameter in blocking.parameters if parameter != "status")
     functions = [blocking]
     if "started" in forms:
@@ -48,7 +49,8 @@ def _expand(name: str, entry: dict[str, Any]) -> Iterator[Function]:
     if "extension" in forms:
         yield replace(functions[-1], prefix="MPIX_")
     if "large" in forms:
-        yield from (replace(each, name=f"{each.name}_c", since=4) for each in functions)
+        large = f"MPI_VERSION >= 4 && {where}"
+        yield from (replace(each, name=f"{each.name}_c", where=large) for each in functions)
 
 
 def read(table: Path) -> list[Function]:
@@ -80,7 +82,7 @@ def _write_wrapper(index: int, function: Function) -> str:
         (f".{name} = {name}" for name in ("file", "window", "comm") if name in parameters), ""
     )
     no_status = "status" in function.body and "status" not in " ".join(parameters)
-    return f"""#if MPI_VERSION >= {function.since}
+    return f"""#if {function.where}
 routes[{index}].layer = Convert<decltype(&{function.declared}{function.name})>(
     []({", ".join(f"auto {parameter}" for parameter in parameters)}) -> int {{
   try {{
