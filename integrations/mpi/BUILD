@@ -75,6 +75,7 @@ _BUILDS = {
     linkshared = True,
     deps = [
         "//client:peermap",
+        "//common:mutex",
         headers,
     ],
 ) for build, headers in _BUILDS.items()]

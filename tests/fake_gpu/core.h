@@ -7,6 +7,7 @@
 //   FAKE_GPU_NO_PEER=1  No device can reach another's memory.
 //   FAKE_GPU_NO_VMM=1   No virtual memory management.
 //   FAKE_GPU_NO_POOLS=1 No exportable pools.
+//   FAKE_GPU_NEW_STREAMS_WAIT=1  Creating a stream waits for the context's work, as it can in CUDA.
 //   FAKE_GPU_CLASHES=1  A legacy handle does not open while another that it overlaps is open. CUDA
 //                       refuses some such opens, but which ones is not known.
 //   FAKE_GPU_CONTEXT_MS How long making a context that is not the primary one takes. Default 0.

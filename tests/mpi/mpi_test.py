@@ -68,6 +68,12 @@ def test_the_report_counts_the_gpu_bytes_of_stream_calls(mpi):
     assert mpi.passes("Streams.EveryRank*").traffic(0)["enqueued"] == 100 * 8 * 4
 
 
+@only("mpich")
+def test_no_stream_is_created_behind_an_enqueued_receive(mpi):
+    traffic = mpi.passes("Streams.OrdinaryCalls*", FAKE_GPU_NEW_STREAMS_WAIT="1").traffic(0)
+    assert (traffic["own_collectives"], traffic["staged_calls"]) == (8 * 8, 2 * 8)
+
+
 @only("openmpi")
 def test_sums_of_characters_stay_on_the_gpu(mpi):
     assert mpi.passes("Collectives.Characters*").traffic(0)["own_collectives"] == 16

@@ -122,6 +122,37 @@ TEST_F(Streams, ManyMessagesPassOneThatIsStillAwaited) {
   Gpu().SynchronizeStream(native);
 }
 
+// There are more communicators than streams for their collectives.
+TEST_F(Streams, OrdinaryCallsPassAnEnqueuedReceive) {
+  const Array first({1, 0});
+  std::array<MPI_Comm, 10> others{};
+  for (MPI_Comm& other : others) MPI_Comm_dup(MPI_COMM_WORLD, &other);
+  const Array sum({0});
+  if (Rank() == 0) CALL(Recv_enqueue)(in.data(), 1, MPI_INT, 1, 0, comm, MPI_STATUS_IGNORE);
+  MPI_Sendrecv(first.data(), 1, MPI_INT, Next(), 0, first.data() + 1, 1, MPI_INT, Previous(), 0,
+               MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  for (MPI_Comm other : others) {
+    MPI_Allreduce(first.data() + 1, sum.data(), 1, MPI_INT, MPI_SUM, other);
+  }
+  if (Rank() == 1) CALL(Send_enqueue)(sum.data(), 1, MPI_INT, 0, 0, comm);
+  Gpu().SynchronizeStream(native);
+  EXPECT_EQ((Rank() == 0 ? in : sum).Read()[0], Size());
+  for (MPI_Comm& other : others) MPI_Comm_free(&other);
+}
+
+TEST_F(Streams, EachCommunicatorKeepsItsMessagesApart) {
+  MPI_Comm other = MPI_COMM_NULL;
+  CALL(Stream_comm_create)(MPI_COMM_WORLD, stream, &other);
+  Gpu().LaunchFill(native, out.data(), 8, 1);
+  CALL(Send_enqueue)(out.data(), 1, MPI_INT, Next(), 0, comm);
+  CALL(Send_enqueue)(out.data() + 1, 1, MPI_INT, Next(), 0, other);
+  CALL(Recv_enqueue)(in.data(), 1, MPI_INT, Previous(), 0, other, MPI_STATUS_IGNORE);
+  CALL(Recv_enqueue)(in.data() + 1, 1, MPI_INT, Previous(), 0, comm, MPI_STATUS_IGNORE);
+  Gpu().SynchronizeStream(native);
+  EXPECT_EQ(in.Read(), (Words{2, 1, 0, 0, 0, 0, 0, 0}));
+  EXPECT_EQ(MPI_Comm_free(&other), MPI_SUCCESS);
+}
+
 #ifdef MPICH_VERSION
 TEST_F(Streams, AMultiplexSendWithAGpuBufferNamesItself) {
   if (std::getenv("PEERMAP_TEST_REAL_GPU") != nullptr) GTEST_SKIP() << "needs the fake GPU";

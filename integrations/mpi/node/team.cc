@@ -4,6 +4,7 @@
 
 #include "integrations/mpi/base/failure.h"
 #include "integrations/mpi/node/node.h"
+#include "integrations/mpi/node/team_streams.h"
 
 namespace peermap::mpi {
 namespace {
@@ -47,7 +48,7 @@ Team::~Team() {
 
 bool Team::Vote(std::optional<Device> gpu) {
   // The program may have reset the device.
-  if (gpu && group_ && peermap_stream_synchronize(stream_.get(), 0) != PEERMAP_OK) GiveUpGroup();
+  if (gpu && group_ && peermap_stream_synchronize(stream_->get(), 0) != PEERMAP_OK) GiveUpGroup();
   const bool yes = gpu && !given_up_ && (!group_ || Same(*gpu, gpu_));
   if (yes) gpu_ = *gpu;
   const Seat& own = seats_[rank_];
@@ -69,16 +70,23 @@ std::optional<bool> Team::Tally() const {
 
 const Group* Team::JoinGroup(MPI_Comm comm) {
   if (group_) return &group_;
-  int joined = 1;
-  try {
-    stream_ = Stream::Create(gpu_);
+  const auto all_can = [&](const auto& step) {
+    int done = 0;
+    try {
+      done = step() ? 1 : 0;
+    } catch (const Error&) {
+      // The MPI runs the collectives instead.
+    }
+    Check(HOST(Allreduce)(MPI_IN_PLACE, &done, 1, MPI_INT, MPI_MIN, comm));
+    return done != 0;
+  };
+  const auto take_stream = [&] { return (stream_ = PerProcess<TeamStreams>().Take(gpu_)) != nullptr; };
+  const auto join = [&] {
     group_ = PerProcess<Node>().client().JoinGroup(
         "mpi", {.rank = rank_, .size = size(), .job = std::to_string(id_), .device = gpu_});
-  } catch (const Error&) {
-    joined = 0;
-  }
-  Check(HOST(Allreduce)(MPI_IN_PLACE, &joined, 1, MPI_INT, MPI_MIN, comm));
-  if (joined != 0) return &group_;
+    return true;
+  };
+  if (all_can(take_stream) && all_can(join)) return &group_;
   GiveUpGroup();
   return nullptr;
 }
@@ -87,6 +95,7 @@ void Team::GiveUpGroup() {
   given_up_ = true;
   if (group_) group_.Abort();
   group_ = {};
+  stream_ = nullptr;
 }
 
 }  // namespace peermap::mpi

@@ -32,7 +32,7 @@ class Team {
   // After all have voted yes. Null if some rank could not join the group.
   const Group* JoinGroup(MPI_Comm comm);
   // Once the group is joined. Other threads' collectives must not be queued behind the team's.
-  const Stream& stream() const { return stream_; }
+  const Stream& stream() const { return *stream_; }
   // After a collective has failed, so that no rank waits for this one.
   void GiveUpGroup();
 
@@ -54,7 +54,7 @@ class Team {
   std::vector<Seat> seats_;
   uint64_t votes_ = 0;
   Device gpu_{};
-  Stream stream_;
+  std::shared_ptr<const Stream> stream_;
   Group group_;
   bool given_up_ = false;
 };

@@ -1,7 +1,9 @@
 #include "integrations/mpi/streams/lane.h"
 
 #include "integrations/mpi/base/failure.h"
+#include "integrations/mpi/buffers/gpu.h"
 #include "integrations/mpi/node/node.h"
+#include "integrations/mpi/node/team_streams.h"
 
 namespace peermap::mpi {
 namespace {
@@ -73,6 +75,10 @@ Lane::Lane(const Communicator& communicator, const peermap_stream& stream)
                                                     .job = std::to_string(communicator.id)})),
       filled_(std::make_shared<Timeline>(PerProcess<Node>().client().CreateTimeline())) {
   for (int rank = 0; rank < group_.size(); ++rank) channels_.push_back(group_.GetChannel(rank));
+  // Ordinary calls need streams too, which could not be created behind this lane's waits.
+  const Device gpu = GetDeviceInfo(kDefaultDevice).device;
+  Gpu::Of(gpu);
+  PerProcess<TeamStreams>().MakeInAdvance(gpu);
   any_lanes = true;
 }
 

@@ -11,6 +11,7 @@ namespace gpu = peermap::fake_gpu;
 using gpu::cuda::Out;
 
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
+  if (gpu::cuda::Setting("FAKE_GPU_NEW_STREAMS_WAIT", 0) != 0) SHIM_TRY(gpu::ModuleLoad());
   SHIM_FORWARD(gpu::StreamCreate(Out<void*>(stream), flags == CU_STREAM_NON_BLOCKING));
 }
 
