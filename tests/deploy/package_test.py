@@ -41,6 +41,12 @@ def test_the_demo_runs(prefix):
     run(prefix / "bin" / "peermap", "demo", "--device", "host", env={})
 
 
+def test_each_package_has_every_build_of_the_mpi_layer(prefix, client):
+    builds = [f"peermap/libpeermap_mpi_{abi}.so" for abi in ("abi", "mpich", "openmpi")]
+    for folder in (prefix / "lib", client / "peermap" / "lib"):
+        assert all((folder / name).is_file() for name in ("libpeermap_mpi.so", *builds)), folder
+
+
 def test_a_c_project_builds_with_pkg_config(prefix, project):
     variables = {**os.environ, "PKG_CONFIG_PATH": str(prefix / "lib" / "pkgconfig")}
     version = run("pkg-config", "--modversion", "peermap", env=variables).stdout

@@ -252,6 +252,23 @@ TEST(Messages, ACancelledReceiveLeavesItsBuffer) {
   MPI_Barrier(MPI_COMM_WORLD);
 }
 
+TEST(Messages, ASendWhoseCancellationFailsIsDelivered) {
+  if (!HasGpu()) GTEST_SKIP() << "needs a GPU, since an MPI may cancel its own sends";
+  const Array out(Counting(kLarge, Rank()));
+  const Array in(Words(kLarge, -1));
+  MPI_Request request;
+  MPI_Status status;
+  MPI_Isend(out.data(), kLarge, MPI_INT, Next(), 0, MPI_COMM_WORLD, &request);
+  MPI_Cancel(&request);
+  MPI_Wait(&request, &status);
+  int cancelled = 1;
+  MPI_Test_cancelled(&status, &cancelled);
+  ASSERT_EQ(cancelled, 0);
+  out.Write(Words(kLarge, -2));
+  MPI_Recv(in.data(), kLarge, MPI_INT, Previous(), 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  EXPECT_EQ(in.Read(), Counting(kLarge, Previous()));
+}
+
 TEST(Messages, PersistentOnesCarryEachStartsData) {
   for (const int count : {0, 2, kLarge}) {
     const Array out(Words(count, 0));
