@@ -2,8 +2,8 @@
 
 #include <cstdio>
 #include <map>
-#include <mutex>
 
+#include "common/os/mutex.h"
 #include "integrations/mpi/base/process.h"
 
 namespace peermap::mpi {
@@ -17,7 +17,7 @@ class ErrorCodes {
     // The least MPI_MAX_ERROR_STRING among the hosts, without the final zero.
     constexpr size_t kLongestText = 255;
     if (text.size() > kLongestText) text.resize(kLongestText);
-    const std::lock_guard lock(mutex_);
+    const internal::MutexLock lock(mutex_);
     if (const auto known = codes_.find(text); known != codes_.end()) return known->second;
     if (codes_.size() == kMostCodes) return error_class;
     int code = 0;
@@ -27,8 +27,8 @@ class ErrorCodes {
   }
 
  private:
-  std::mutex mutex_;
-  std::map<std::string, int> codes_;
+  internal::Mutex mutex_;
+  std::map<std::string, int> codes_ PEERMAP_GUARDED_BY(mutex_);
 };
 
 int ClassOf(const Error& error) {

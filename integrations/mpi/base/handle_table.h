@@ -4,9 +4,9 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <utility>
 
+#include "common/os/mutex.h"
 #include "integrations/mpi/base/process.h"
 
 namespace peermap::mpi {
@@ -18,37 +18,37 @@ class HandleTable {
   using Pointer = std::shared_ptr<State>;
 
   Pointer Find(Handle handle) {
-    const std::lock_guard lock(mutex_);
+    const internal::MutexLock lock(mutex_);
     const auto found = states_.find(handle);
     return found != states_.end() ? found->second : nullptr;
   }
 
   Pointer FindOrAdd(Handle handle, const Pointer& state) {
-    const std::lock_guard lock(mutex_);
+    const internal::MutexLock lock(mutex_);
     return states_.try_emplace(handle, state).first->second;
   }
 
   void Set(Handle handle, Pointer state) {
-    const std::lock_guard lock(mutex_);
+    const internal::MutexLock lock(mutex_);
     states_[handle].swap(state);
   }
 
   // With `only`, it leaves any other state in place: the host may have used the handle again.
   Pointer Take(Handle handle, const State* only = nullptr) {
-    const std::lock_guard lock(mutex_);
+    const internal::MutexLock lock(mutex_);
     const auto found = states_.find(handle);
     if (found == states_.end() || (only != nullptr && found->second.get() != only)) return nullptr;
     return std::move(states_.extract(found).mapped());
   }
 
   std::map<Handle, Pointer> TakeAll() {
-    const std::lock_guard lock(mutex_);
+    const internal::MutexLock lock(mutex_);
     return std::exchange(states_, {});
   }
 
  private:
-  std::mutex mutex_;
-  std::map<Handle, Pointer> states_;
+  internal::Mutex mutex_;
+  std::map<Handle, Pointer> states_ PEERMAP_GUARDED_BY(mutex_);
 };
 
 }  // namespace peermap::mpi

@@ -37,7 +37,7 @@ void* RequireInHost(const char* symbol) {
 bool HostKnows(peermap_backend backend) {
   static const bool kCuda = HostSaysYes({"MPIX_Query_cuda_support"});
   static const bool kHip = HostSaysYes({"MPIX_Query_hip_support", "MPIX_Query_rocm_support"});
-  return backend == PEERMAP_BACKEND_CUDA ? kCuda : kHip;
+  return (backend == PEERMAP_BACKEND_CUDA && kCuda) || (backend == PEERMAP_BACKEND_HIP && kHip);
 }
 
 // Every host keeps a status's count in bytes, whatever the message's datatype.

@@ -16,7 +16,7 @@ constexpr size_t kMostSpareBytes = size_t{256} << 20;
 Offer* Outbox::Publish(const Address& address, int receiver, const Exported& source,
                        const Block& block, Device gpu) {
   const Uuid uuid = Gpu::Of(gpu)->uuid;
-  const std::lock_guard lock(mutex_);
+  const internal::MutexLock lock(mutex_);
   const std::optional<size_t> index = FindFreeSlot();
   if (!index) return nullptr;
   if (!server_.joinable()) server_ = std::thread(&Outbox::Serve, this);
@@ -57,7 +57,7 @@ void Outbox::Reclaim(Slot& slot) {
 void* Outbox::MakeRoom(Offer& offer, Slot& slot) {
   if (offer.size() <= Offer::kSmall) return node_.SmallSpillOf(offer);
   const size_t size = offer.size() > kMostSpareBytes ? offer.size() : std::bit_ceil(offer.size());
-  const std::lock_guard lock(mutex_);
+  const internal::MutexLock lock(mutex_);
   if (const auto spare = std::ranges::find(spare_, size, &Buffer::size); spare != spare_.end()) {
     slot.spill = std::move(*spare);
     spare_.erase(spare);
@@ -91,7 +91,7 @@ void Outbox::Serve() {
     for (size_t index = 0; index < used_; ++index) {
       Offer& offer = mailbox.offers.at(index);
       if (offer.state == Offer::kWanted) Spill(offer, Offer::kWanted);
-      const std::lock_guard lock(mutex_);
+      const internal::MutexLock lock(mutex_);
       if (offer.users == 0) Reclaim(slots_.at(index));
     }
     sem_wait(&mailbox.bell);
@@ -105,6 +105,7 @@ void Outbox::Stop() {
   stopping_ = true;
   sem_post(&node_.mailbox(node_.index()).bell);
   server_.join();
+  const internal::MutexLock lock(mutex_);
   for (Slot& slot : slots_) slot.spill = {};
   spare_.clear();
 }

@@ -2,10 +2,10 @@
 #ifndef PEERMAP_INTEGRATIONS_MPI_MESSAGES_OUTBOX_H_
 #define PEERMAP_INTEGRATIONS_MPI_MESSAGES_OUTBOX_H_
 
-#include <mutex>
 #include <thread>
 #include <vector>
 
+#include "common/os/mutex.h"
 #include "integrations/mpi/node/node.h"
 
 namespace peermap::mpi {
@@ -28,20 +28,20 @@ class Outbox {
     Buffer spill;
   };
 
-  // These two need the mutex.
-  std::optional<size_t> FindFreeSlot();
-  void Reclaim(Slot& slot);
+  std::optional<size_t> FindFreeSlot() PEERMAP_REQUIRES(mutex_);
+  void Reclaim(Slot& slot) PEERMAP_REQUIRES(mutex_);
   void* MakeRoom(Offer& offer, Slot& slot);
   void Serve();
 
   Node& node_ = PerProcess<Node>();
-  std::mutex mutex_;
+  internal::Mutex mutex_;
+  // The mutex guards a free slot. A slot in use belongs to the thread that copies its offer.
   std::array<Slot, Mailbox::kOffers> slots_;
   // How many slots have ever been used, and where the search for a free one goes on.
   std::atomic<size_t> used_ = 0;
-  size_t next_ = 0;
+  size_t next_ PEERMAP_GUARDED_BY(mutex_) = 0;
   // Buffers for later spills, the oldest first.
-  std::vector<Buffer> spare_;
+  std::vector<Buffer> spare_ PEERMAP_GUARDED_BY(mutex_);
   std::thread server_;
   std::atomic<bool> stopping_ = false;
 };
