@@ -28,7 +28,7 @@ struct DaemonConnection::Channel {
   std::function<void()> while_waiting;
   std::unique_ptr<Stub> stub;
   std::optional<std::string> tenant;
-  Vantage vantage;
+  LocalNames local;
   // The latest that the daemon has given.
   std::optional<DaemonInfo> info;
 };
@@ -188,7 +188,7 @@ DaemonConnection::DaemonConnection(const DaemonAddress& address,
       "the daemon at " + address.socket, address.timeout, std::move(while_waiting),
       v1::PeermapService::NewStub(
           grpc::CreateCustomInsecureChannelFromFd("localhost", fd, arguments)),
-      address.tenant, Vantage(address.timeout));
+      address.tenant, LocalNames(address.timeout));
 }
 
 DaemonConnection::~DaemonConnection() = default;
@@ -196,7 +196,7 @@ DaemonConnection::~DaemonConnection() = default;
 DaemonInfo DaemonConnection::GetInfo() const {
   const auto info =
       Call(*channel_).Ask<v1::GetInfoResponse>(&Stub::AsyncGetInfo, v1::GetInfoRequest());
-  channel_->vantage.SetDaemonsPidNamespace(info.pid_namespace());
+  channel_->local.SetDaemonsPidNamespace(info.pid_namespace());
   DaemonInfo& made =
       channel_->info.emplace(DaemonInfo{info.version(),
                                         info.pid(),
@@ -219,26 +219,26 @@ void DaemonConnection::RequireRecent(const std::string& what) const {
                 Concat(channel_->daemon, " is too old for ", what, "; upgrade and restart it"));
 }
 
-Vantage& DaemonConnection::Orient() const {
+LocalNames& DaemonConnection::Orient() const {
   if (!channel_->info) GetInfo();
   if (!channel_->tenant.value_or("").empty()) RequireRecent("--tenant");
-  channel_->vantage.ForgetProcesses();
-  return channel_->vantage;
+  channel_->local.ForgetProcesses();
+  return channel_->local;
 }
 
 Usage DaemonConnection::GetUsage(const UsageQuery& query) const {
   const DaemonInfo info = GetInfo();
-  Vantage& vantage = Orient();
+  LocalNames& local = Orient();
   if (query.explain) RequireRecent("`why` with a name or a device");
   const bool is_whole = query.filter.pid == 0 && query.name.empty();
-  if (is_whole) vantage.monitor().Refresh();
-  const v1::GetUsageRequest request = ToWire(query, vantage);
+  if (is_whole) local.monitor().Refresh();
+  const v1::GetUsageRequest request = ToWire(query, local);
   Usage usage =
-      FromWire(Call(*channel_).Ask<v1::GetUsageResponse>(&Stub::AsyncGetUsage, request), vantage);
+      FromWire(Call(*channel_).Ask<v1::GetUsageResponse>(&Stub::AsyncGetUsage, request), local);
   usage.viewer = geteuid();
   usage.unseen = info.unseen;
   if (is_whole) {
-    GpuSurvey survey = vantage.monitor().Latest();
+    GpuSurvey survey = local.monitor().Latest();
     // Other tenants' shared memory would pass for their processes' private memory.
     if (channel_->tenant && !info.tenants.empty() && !survey.gpus.empty()) {
       for (Gpu& gpu : survey.gpus) gpu.bytes_by_pid.clear();
@@ -253,7 +253,7 @@ Usage DaemonConnection::GetUsage(const UsageQuery& query) const {
 std::vector<NameEntry> DaemonConnection::ListNames() const {
   // A daemon's tenants never change, so an earlier answer will do.
   const DaemonInfo info = channel_->info ? *channel_->info : GetInfo();
-  Vantage& vantage = Orient();
+  LocalNames& local = Orient();
   std::vector<std::string> tenants = info.tenants;
   tenants.push_back(info.tenant);
   std::ranges::sort(tenants);
@@ -264,7 +264,7 @@ std::vector<NameEntry> DaemonConnection::ListNames() const {
       v1::SessionRequest request;
       request.mutable_list_names()->set_details(true);
       for (v1::Named page; !(page = ask(request)).names().empty();) {
-        std::ranges::move(FromWire(page, tenant, vantage), std::back_inserter(names));
+        std::ranges::move(FromWire(page, tenant, local), std::back_inserter(names));
         *request.mutable_list_names()->mutable_after() = page.names().rbegin()->name();
       }
     });
@@ -289,17 +289,17 @@ std::string DaemonConnection::GetMetrics() const {
 
 void DaemonConnection::Dump(const DumpQuery& query,
                             const std::function<void(DumpPiece)>& take) const {
-  Vantage& vantage = Orient();
+  LocalNames& local = Orient();
   Call(*channel_).Stream<v1::DumpResponse>(
-      &Stub::AsyncDump, ToWire(query, vantage), /*endless=*/false,
-      [&](const v1::DumpResponse& response) { take(FromWire(response, vantage)); });
+      &Stub::AsyncDump, ToWire(query, local), /*endless=*/false,
+      [&](const v1::DumpResponse& response) { take(FromWire(response, local)); });
 }
 
 std::vector<Process> DaemonConnection::Revoke(uint64_t id) const {
   v1::RevokeRequest request;
   request.set_id(id);
-  Vantage& vantage = Orient();
-  return FromWire(Call(*channel_).Ask<v1::RevokeResponse>(&Stub::AsyncRevoke, request), vantage);
+  LocalNames& local = Orient();
+  return FromWire(Call(*channel_).Ask<v1::RevokeResponse>(&Stub::AsyncRevoke, request), local);
 }
 
 void DaemonConnection::WatchChanges(const Filter& filter,

@@ -17,7 +17,7 @@
 
 namespace peermap::cli {
 
-class Vantage;
+class LocalNames;
 
 struct DaemonInfo {
   std::string version;
@@ -74,7 +74,7 @@ class DaemonConnection {
   class Call;
 
   // Makes the PIDs of the next answer the caller's.
-  Vantage& Orient() const;
+  LocalNames& Orient() const;
 
   std::unique_ptr<Channel> channel_;
 };

@@ -24,7 +24,7 @@ std::string EnumWord(std::string_view name) {
 class Reader {
  public:
   template <typename Response>
-  Reader(const Response& response, Vantage& vantage) : vantage_(vantage) {
+  Reader(const Response& response, LocalNames& local) : local_(local) {
     for (const v1::Identity& wire : response.identities()) {
       Identity identity{.tenant = wire.tenant(), .own_pid = wire.own_pid()};
       for (const v1::Fact& fact : wire.facts())
@@ -36,7 +36,7 @@ class Reader {
   Process Read(const v1::Process& wire) const {
     Process process{wire.client(), wire.pid(), wire.uid(), wire.name()};
     if (wire.identity() < identities_.size()) process.identity = identities_[wire.identity()];
-    process.pid = vantage_.PidOf(process);
+    process.pid = local_.PidOf(process);
     return process;
   }
 
@@ -50,20 +50,20 @@ class Reader {
 
   template <typename Message>
   std::string DeviceOf(const Message& wire) const {
-    return vantage_.NameOf(wire.device(), wire.device_uuid());
+    return local_.NameOf(wire.device(), wire.device_uuid());
   }
 
  private:
-  Vantage& vantage_;
+  LocalNames& local_;
   std::vector<std::shared_ptr<const Identity>> identities_{nullptr};
 };
 
 template <typename Request>
-Request FilterToWire(const Filter& filter, Vantage& vantage) {
+Request FilterToWire(const Filter& filter, LocalNames& local) {
   Request request;
   // The protocol carries only UTF-8.
-  request.set_device(Printable(vantage.DeviceForDaemon(filter.device)));
-  if (filter.pid == 0 || vantage.sees_daemons_pids()) {
+  request.set_device(Printable(local.DeviceForDaemon(filter.device)));
+  if (filter.pid == 0 || local.sees_daemons_pids()) {
     request.set_pid(filter.pid);
     return request;
   }
@@ -110,8 +110,8 @@ ClientEntry ToClient(const v1::DumpResponse::ClientEntry& entry, const Reader& r
 
 }  // namespace
 
-v1::DumpRequest ToWire(const DumpQuery& query, Vantage& vantage) {
-  auto request = FilterToWire<v1::DumpRequest>(query.filter, vantage);
+v1::DumpRequest ToWire(const DumpQuery& query, LocalNames& local) {
+  auto request = FilterToWire<v1::DumpRequest>(query.filter, local);
   request.set_id(query.id);
   if (query.sort == Sort::kRange) request.add_kinds(v1::KIND_RANGE);
   if (query.sort == Sort::kEvent) request.add_kinds(v1::KIND_EVENT);
@@ -123,24 +123,24 @@ v1::DumpRequest ToWire(const DumpQuery& query, Vantage& vantage) {
   return request;
 }
 
-v1::GetUsageRequest ToWire(const UsageQuery& query, Vantage& vantage) {
-  auto request = FilterToWire<v1::GetUsageRequest>(query.filter, vantage);
+v1::GetUsageRequest ToWire(const UsageQuery& query, LocalNames& local) {
+  auto request = FilterToWire<v1::GetUsageRequest>(query.filter, local);
   request.set_explain(query.explain);
   request.set_name(query.name);
   return request;
 }
 
-v1::WatchChangesRequest ToWire(const Filter& filter, Vantage& vantage) {
-  return FilterToWire<v1::WatchChangesRequest>(filter, vantage);
+v1::WatchChangesRequest ToWire(const Filter& filter, LocalNames& local) {
+  return FilterToWire<v1::WatchChangesRequest>(filter, local);
 }
 
-std::vector<Process> FromWire(const v1::RevokeResponse& wire, Vantage& vantage) {
-  return Reader(wire, vantage).Read(wire.holders());
+std::vector<Process> FromWire(const v1::RevokeResponse& wire, LocalNames& local) {
+  return Reader(wire, local).Read(wire.holders());
 }
 
 std::vector<NameEntry> FromWire(const v1::Named& wire, const std::string& tenant,
-                                Vantage& vantage) {
-  const Reader reader(wire, vantage);
+                                LocalNames& local) {
+  const Reader reader(wire, local);
   std::vector<NameEntry> names;
   for (int i = 0; i < wire.names_size(); ++i) {
     const v1::NameInfo& info = wire.names(i);
@@ -153,7 +153,7 @@ std::vector<NameEntry> FromWire(const v1::Named& wire, const std::string& tenant
                   .metadata_size = info.metadata_size(),
                   .persistent = info.persistent(),
                   .attachments = info.attachments(),
-                  .writer_pid = vantage.sees_daemons_pids() ? info.writer_pid() : 0});
+                  .writer_pid = local.sees_daemons_pids() ? info.writer_pid() : 0});
     if (info.time_to_live() != 0) name.time_to_live.emplace(info.time_to_live());
     if (i < wire.details_size() && info.generation() != 0) {
       const v1::NameDetails& details = wire.details(i);
@@ -165,13 +165,13 @@ std::vector<NameEntry> FromWire(const v1::Named& wire, const std::string& tenant
     if (info.range_count() == 0) continue;
     const auto backend = internal::FromNumber(info.backend(), internal::kLastBackend);
     name.device =
-        vantage.NameOf(internal::DeviceName(backend, info.device_ordinal()), name.device_uuid);
+        local.NameOf(internal::DeviceName(backend, info.device_ordinal()), name.device_uuid);
   }
   return names;
 }
 
-DumpPiece FromWire(const v1::DumpResponse& wire, Vantage& vantage) {
-  const Reader reader(wire, vantage);
+DumpPiece FromWire(const v1::DumpResponse& wire, LocalNames& local) {
+  const Reader reader(wire, local);
   DumpPiece piece;
   piece.objects.reserve(wire.objects_size());
   for (const auto& entry : wire.objects()) {
@@ -181,8 +181,8 @@ DumpPiece FromWire(const v1::DumpResponse& wire, Vantage& vantage) {
   return piece;
 }
 
-Changes FromWire(const v1::WatchChangesResponse& wire, Vantage& vantage) {
-  const Reader reader(wire, vantage);
+Changes FromWire(const v1::WatchChangesResponse& wire, LocalNames& local) {
+  const Reader reader(wire, local);
   Changes batch{.missed = wire.missed()};
   for (const v1::Change& change : wire.changes()) {
     if (change.kind() == v1::KIND_POOL_ROOT) continue;
@@ -200,8 +200,8 @@ Changes FromWire(const v1::WatchChangesResponse& wire, Vantage& vantage) {
   return batch;
 }
 
-Usage FromWire(const v1::GetUsageResponse& wire, Vantage& vantage) {
-  const Reader reader(wire, vantage);
+Usage FromWire(const v1::GetUsageResponse& wire, LocalNames& local) {
+  const Reader reader(wire, local);
   Usage usage{.time = std::chrono::system_clock::now(), .pinned_count = wire.pinned_count()};
   for (const auto& device : wire.devices()) {
     usage.devices.push_back({reader.DeviceOf(device), device.device_uuid(), device.allocations(),

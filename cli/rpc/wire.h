@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/node/vantage.h"
+#include "cli/node/local_names.h"
 #include "cli/rpc/change.h"
 #include "cli/rpc/dump.h"
 #include "cli/rpc/name.h"
@@ -15,17 +15,17 @@
 
 namespace peermap::cli {
 
-v1::DumpRequest ToWire(const DumpQuery& query, Vantage& vantage);
-v1::GetUsageRequest ToWire(const UsageQuery& query, Vantage& vantage);
-v1::WatchChangesRequest ToWire(const Filter& filter, Vantage& vantage);
+v1::DumpRequest ToWire(const DumpQuery& query, LocalNames& local);
+v1::GetUsageRequest ToWire(const UsageQuery& query, LocalNames& local);
+v1::WatchChangesRequest ToWire(const Filter& filter, LocalNames& local);
 
 // Sorted by PID.
-std::vector<Process> FromWire(const v1::RevokeResponse& wire, Vantage& vantage);
-std::vector<NameEntry> FromWire(const v1::Named& wire, const std::string& tenant, Vantage& vantage);
+std::vector<Process> FromWire(const v1::RevokeResponse& wire, LocalNames& local);
+std::vector<NameEntry> FromWire(const v1::Named& wire, const std::string& tenant, LocalNames& local);
 // These omit the pool objects themselves, which have no bytes and no token.
-DumpPiece FromWire(const v1::DumpResponse& wire, Vantage& vantage);
-Changes FromWire(const v1::WatchChangesResponse& wire, Vantage& vantage);
-Usage FromWire(const v1::GetUsageResponse& wire, Vantage& vantage);
+DumpPiece FromWire(const v1::DumpResponse& wire, LocalNames& local);
+Changes FromWire(const v1::WatchChangesResponse& wire, LocalNames& local);
+Usage FromWire(const v1::GetUsageResponse& wire, LocalNames& local);
 
 }  // namespace peermap::cli
 

@@ -10,24 +10,24 @@ using namespace peermap::internal;  // NOLINT(google-build-using-namespace): C n
 
 namespace {
 
-Result<Errand> ReadErrand(peermap_client client, const peermap_progress_report& progress,
+Result<CopyJob> ReadCopyJob(peermap_client client, const peermap_progress_report& progress,
                           peermap_timeout timeout) {
-  Errand errand{.deadline = After(timeout)};
-  PEERMAP_LET(errand.client, ReadClient(client, &errand.policy));
-  errand.report = [progress](uint64_t done, uint64_t total) {
+  CopyJob job{.deadline = After(timeout)};
+  PEERMAP_LET(job.client, ReadClient(client, &job.policy));
+  job.report = [progress](uint64_t done, uint64_t total) {
     return progress.callback == nullptr || progress.callback(done, total, progress.argument) == 0;
   };
-  return errand;
+  return job;
 }
 
 peermap_status MoveName(peermap_client client, const char* name,
                         const peermap_move_options* options, peermap_timeout timeout, bool sleeps) {
   return Guarded([&]() -> Status {
     PEERMAP_LET(const auto given, ReadOptions(options));
-    PEERMAP_LET(const Errand errand, ReadErrand(client, given.progress, timeout));
+    PEERMAP_LET(const CopyJob job, ReadCopyJob(client, given.progress, timeout));
     PEERMAP_LET(const Name own, ReadName(name));
-    return sleeps ? PutToSleep(errand, own).While("cannot put ", Describe(own), " to sleep")
-                  : WakeUp(errand, own).While("cannot wake ", Describe(own));
+    return sleeps ? PutToSleep(job, own).While("cannot put ", Describe(own), " to sleep")
+                  : WakeUp(job, own).While("cannot wake ", Describe(own));
   });
 }
 
@@ -38,7 +38,7 @@ peermap_status peermap_load(peermap_client client, const char* path,
                             peermap_name_info* info) {
   return Guarded([&]() -> Status {
     PEERMAP_LET(const auto given, ReadOptions(options));
-    PEERMAP_LET(const Errand errand, ReadErrand(client, given.progress, timeout));
+    PEERMAP_LET(const CopyJob job, ReadCopyJob(client, given.progress, timeout));
     PEERMAP_TRY(CheckGiven(path, "the path"));
     Publication publication{.persistent = true,
                             .time_to_live = std::max<int64_t>(given.time_to_live, 0)};
@@ -47,8 +47,8 @@ peermap_status peermap_load(peermap_client client, const char* path,
       publication.name = own.text;
     }
     PEERMAP_LET(publication.access, ReadAccess(given.access));
-    PEERMAP_LET(const auto device, ReadDevice(errand.policy, given.device));
-    const Result<NameInfo> loaded = LoadCheckpoint(errand, path, device, std::move(publication));
+    PEERMAP_LET(const auto device, ReadDevice(job.policy, given.device));
+    const Result<NameInfo> loaded = LoadCheckpoint(job, path, device, std::move(publication));
     PEERMAP_TRY(loaded.status().While("cannot load ", Printable(path)));
     return info != nullptr ? WriteSized(ToC(*loaded), info) : Status();
   });
@@ -68,11 +68,11 @@ peermap_status peermap_name_read_metadata(peermap_client client, const char* nam
                                           size_t capacity, peermap_timeout timeout,
                                           peermap_name_info* info) {
   return Guarded([&]() -> Status {
-    PEERMAP_LET(const Errand errand, ReadErrand(client, {}, timeout));
+    PEERMAP_LET(const CopyJob job, ReadCopyJob(client, {}, timeout));
     PEERMAP_LET(const Name own, ReadName(name));
     PEERMAP_TRY(CheckGiven(info, "the output"));
     if (capacity != 0) PEERMAP_TRY(CheckGiven(metadata, "the buffer"));
-    Result<Sleeper> found = LookAtSleeper(errand, own);
+    Result<Sleeper> found = LookAtSleeper(job, own);
     PEERMAP_TRY(found.status().While("cannot read the metadata of ", Describe(own)));
     found->info.metadata_size = found->metadata.size();
     PEERMAP_TRY(WriteSized(ToC(found->info), info));

@@ -83,12 +83,12 @@ Result<std::shared_ptr<ChannelEnd>> ChannelEnd::Join(std::shared_ptr<Region> reg
     return Fail(Code::kStale,
                 "the token is stale: a channel has two ends, and both have been opened");
   }
-  Result<std::shared_ptr<void>> pulse = client.connection().page().death_flags().Tie(seat.pulse);
-  if (!pulse.ok()) {
+  Result<std::shared_ptr<void>> death_flag = client.connection().page().death_flags().Tie(seat.pulse);
+  if (!death_flag.ok()) {
     seat.state = ChannelMemory::kFree;
-    return pulse.status();
+    return death_flag.status();
   }
-  end->death_flag_ = std::move(*pulse);
+  end->death_flag_ = std::move(*death_flag);
   end->own().facts = facts;
   end->memory_.revisions.at(end->side_) = 1;
   seat.gate = Seat::kOpen;

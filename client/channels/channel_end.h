@@ -6,7 +6,7 @@
 #include <memory>
 #include <optional>
 
-#include "client/channels/patience.h"
+#include "client/channels/post_last_wait.h"
 #include "client/channels/reach.h"
 #include "client/channels/transfer.h"
 #include "client/connection/timed_lock.h"
@@ -135,7 +135,7 @@ class ChannelEnd final : public Watched, public std::enable_shared_from_this<Cha
   // Set once the peer has opened its end.
   std::unique_ptr<Audience> audience_;
   bool yields_ = false;
-  Patience patience_;
+  PostLastWait post_last_;
   size_t next_slot_ = 0;
 
   // Never held while blocking.

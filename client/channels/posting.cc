@@ -144,8 +144,8 @@ std::optional<size_t> ChannelEnd::FindMatch(const Posting& posting) const {
 }
 
 bool ChannelEnd::AwaitOffer(uint32_t seen, bool captured) {
-  if (!patience_.Begin() ||
-      !patience_.Await(Patience::For(captured), [&] { return peer().offers != seen; })) {
+  if (!post_last_.Begin() ||
+      !post_last_.Await(PostLastWait::For(captured), [&] { return peer().offers != seen; })) {
     return false;
   }
   // Slots are mostly used in turn.

@@ -152,17 +152,17 @@ Result<Shares> Poster::Arrive(Collective& collective, const Signature& signature
   const bool captured = signature.captured != 0;
   const size_t share = setting_.share_of[rank_];
   const bool volunteers = setting_.leads && (captured || signature.verb != Verb::kBarrier) &&
-                          !round.AwaitsOne() && patience_.Begin();
+                          !round.AwaitsOne() && post_last_.Begin();
   if (volunteers) round.Volunteer(share, rank_);
   if (round.Arrive()) {
-    if (volunteers) patience_.Await({}, [] { return true; });
+    if (volunteers) post_last_.Await({}, [] { return true; });
     return AssignShares(collective, signature, work, deadline);
   }
   if (!volunteers) return 0;
   // With several GPUs, waiting is worth the time that another GPU would need for this share.
   const std::chrono::nanoseconds saved(
       setting_.shares > 1 ? bytes * board_.ranks() / setting_.shares / kBytesPerNanosecond : 0);
-  patience_.Await(Patience::For(captured) + saved, [&] { return !round.IsUndecided(share); });
+  post_last_.Await(PostLastWait::For(captured) + saved, [&] { return !round.IsUndecided(share); });
   return round.Withdraw(share, rank_) ? 1U << share : 0;
 }
 

@@ -2,7 +2,7 @@
 #ifndef PEERMAP_CLIENT_COLLECTIVES_POSTER_H_
 #define PEERMAP_CLIENT_COLLECTIVES_POSTER_H_
 
-#include "client/channels/patience.h"
+#include "client/channels/post_last_wait.h"
 #include "client/collectives/collective.h"
 #include "client/connection/timed_lock.h"
 
@@ -57,7 +57,7 @@ class Poster {
   // guards the rest.
   TimedLock posting_;
   Offerer offerer_{setting_};
-  Patience patience_;
+  PostLastWait post_last_;
   std::optional<uintptr_t> to_device_;
   uint64_t posted_ = 0;
   // Every rank is known to have retired this many.

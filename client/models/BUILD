@@ -25,13 +25,13 @@ cc_library(
     name = "models",
     srcs = [
         "bulk_copy.cc",
-        "errand.cc",
+        "copy_job.cc",
         "loading.cc",
         "sleeping.cc",
     ],
     hdrs = [
         "bulk_copy.h",
-        "errand.h",
+        "copy_job.h",
         "loading.h",
         "sleeping.h",
     ],

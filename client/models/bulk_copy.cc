@@ -22,8 +22,8 @@ constexpr auto kReportInterval = std::chrono::milliseconds(50);
 // The threads of one copy.
 class Crew {
  public:
-  Crew(const Errand& errand, const BulkCopy& copy)
-      : errand_(errand),
+  Crew(const CopyJob& job, const BulkCopy& copy)
+      : job_(job),
         copy_(copy),
         fresh_(on_host() && fills() ? copy.address : copy.served),
         run_bytes_(kPieceBytes * (fresh_ != 0 ? kPiecesInHugeRun : 1)),
@@ -52,7 +52,7 @@ class Crew {
       });
       PEERMAP_TRY(failure_);
       lock.unlock();
-      if (!errand_.report(before + done_, total)) {
+      if (!job_.report(before + done_, total)) {
         return Fail(Code::kDenied, "the progress callback has stopped it");
       }
       lock.lock();
@@ -68,7 +68,7 @@ class Crew {
     if (on_host() || threads == 0) return {};
     Backend& backend = *copy_.device.backend;
     PEERMAP_LET(const DeviceContext place, backend.Resolve(copy_.device.ordinal));
-    PEERMAP_LET(pinned_, Region::Create(errand_.client, threads * kPieceBytes));
+    PEERMAP_LET(pinned_, Region::Create(job_.client, threads * kPieceBytes));
     PreferHugePages(pinned_->address(), threads * kPieceBytes);
     PEERMAP_LET(staging_, pinned_->At(backend, place));
     while (streams_.size() < threads) {
@@ -107,7 +107,7 @@ class Crew {
     return fills() ? Status() : copy_.serve(offset, bytes);
   }
 
-  const Errand& errand_;
+  const CopyJob& job_;
   const BulkCopy& copy_;
   // The untouched host memory that the copy fills, or 0.
   const uintptr_t fresh_;
@@ -129,12 +129,12 @@ class Crew {
 
 }  // namespace
 
-Status RunCopies(const Errand& errand, std::span<const BulkCopy> copies) {
+Status RunCopies(const CopyJob& job, std::span<const BulkCopy> copies) {
   uint64_t total = 0;
   for (const BulkCopy& copy : copies) total += copy.size;
   uint64_t done = 0;
   for (const BulkCopy& copy : copies) {
-    PEERMAP_TRY(Crew(errand, copy).Run(done, total));
+    PEERMAP_TRY(Crew(job, copy).Run(done, total));
     done += copy.size;
   }
   return {};

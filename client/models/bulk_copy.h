@@ -5,7 +5,7 @@
 #include <functional>
 #include <span>
 
-#include "client/models/errand.h"
+#include "client/models/copy_job.h"
 
 namespace peermap::internal {
 
@@ -22,7 +22,7 @@ struct BulkCopy {
   uintptr_t served = 0;
 };
 
-Status RunCopies(const Errand& errand, std::span<const BulkCopy> copies);
+Status RunCopies(const CopyJob& job, std::span<const BulkCopy> copies);
 
 }  // namespace peermap::internal
 

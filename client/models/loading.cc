@@ -112,23 +112,23 @@ std::string DefaultName(const std::string& title, const std::string& gpu) {
 }
 
 // Wakes the name and returns 0 if it has that source, and otherwise returns its generation.
-Result<uint64_t> WakeIfCurrent(const Errand& errand, const Name& name, std::string_view source) {
-  PEERMAP_LET(const Sleeper sleeper, LookAtSleeper(errand, name));
+Result<uint64_t> WakeIfCurrent(const CopyJob& job, const Name& name, std::string_view source) {
+  PEERMAP_LET(const Sleeper sleeper, LookAtSleeper(job, name));
   if (!format::HasSource(sleeper.metadata, source)) return sleeper.info.generation;
-  PEERMAP_TRY(WakeUp(errand, name));
+  PEERMAP_TRY(WakeUp(job, name));
   return uint64_t{0};
 }
 
 // Returns the claim to publish the name, or null if the name already has that source.
-Result<std::shared_ptr<HeldStake>> ClaimUnlessCurrent(const Errand& errand, const Name& name,
+Result<std::shared_ptr<HeldStake>> ClaimUnlessCurrent(const CopyJob& job, const Name& name,
                                                       std::string_view source) {
   for (uint64_t outdated = 0;;) {
     // It maps nothing, since the memory may be on a GPU that this process cannot see.
     const Stake looking{
         .kind = StakeKind::kFill, .name = name, .guarded = true, .outdated = outdated};
-    const Result<Grant> grant = errand.client->names().Take(looking, false, errand.deadline);
+    const Result<Grant> grant = job.client->names().Take(looking, false, job.deadline);
     if (grant.status().code() == Code::kUnreachable) {
-      const Result<uint64_t> other = WakeIfCurrent(errand, name, source);
+      const Result<uint64_t> other = WakeIfCurrent(job, name, source);
       // If it has been removed or torn meanwhile, the next try claims it.
       const Code code = other.status().code();
       if (code != Code::kNotFound && code != Code::kPeerLost) PEERMAP_TRY(other.status());
@@ -142,7 +142,7 @@ Result<std::shared_ptr<HeldStake>> ClaimUnlessCurrent(const Errand& errand, cons
   }
 }
 
-Status ReadAndPublish(const Errand& errand, Checkpoint& checkpoint, Backends::Device device,
+Status ReadAndPublish(const CopyJob& job, Checkpoint& checkpoint, Backends::Device device,
                       const Uuid& uuid, std::string_view source, Publication publication) {
   PEERMAP_TRY(checkpoint.ReadHeaders());
   const std::vector<Placing> placings = PlaceTensors(checkpoint);
@@ -152,7 +152,7 @@ Status ReadAndPublish(const Errand& errand, Checkpoint& checkpoint, Backends::De
                 " tensors take more than ", HumanSize(kMaxMetadataBytes));
   }
   publication.metadata = metadata;
-  FreshMemory memory(errand);
+  FreshMemory memory(job);
   BulkCopy copy{.device = device, .size = placings.empty() ? 0 : placings.back().end()};
   copy.serve = [&](size_t offset, std::span<char> bytes) {
     return ReadPiece(placings, offset, bytes);
@@ -160,17 +160,17 @@ Status ReadAndPublish(const Errand& errand, Checkpoint& checkpoint, Backends::De
   if (copy.size != 0) {
     PEERMAP_LET(copy.address, memory.Alloc(device, copy.size));
   }
-  PEERMAP_TRY(RunCopies(errand, {&copy, 1}));
+  PEERMAP_TRY(RunCopies(job, {&copy, 1}));
   PEERMAP_TRY(checkpoint.CheckUnchanged());
   for (const Range& block : BlocksOf(placings)) {
     if (block.size != 0) publication.ranges.push_back({copy.address + block.address, block.size});
   }
-  return errand.client->names().Publish(publication, errand.Committed().deadline).status();
+  return job.client->names().Publish(publication, job.Committed().deadline).status();
 }
 
 }  // namespace
 
-Result<NameInfo> LoadCheckpoint(const Errand& errand, const std::string& path,
+Result<NameInfo> LoadCheckpoint(const CopyJob& job, const std::string& path,
                                 Backends::Device device, Publication publication) {
   PEERMAP_LET(Checkpoint checkpoint, Checkpoint::Open(path));
   PEERMAP_LET(const DeviceInfo info, device.backend->GetDeviceInfo(device.ordinal));
@@ -179,12 +179,12 @@ Result<NameInfo> LoadCheckpoint(const Errand& errand, const std::string& path,
   const Name name{.text = publication.name};
   const std::string source =
       Concat("safetensors on ", gpu.empty() ? "the host" : gpu, "\n", checkpoint.Source());
-  PEERMAP_LET(auto claim, ClaimUnlessCurrent(errand, name, source));
+  PEERMAP_LET(auto claim, ClaimUnlessCurrent(job, name, source));
   if (claim) {
     PEERMAP_TRY(
-        ReadAndPublish(errand, checkpoint, device, info.uuid, source, std::move(publication)));
+        ReadAndPublish(job, checkpoint, device, info.uuid, source, std::move(publication)));
   }
-  return errand.client->names().GetInfo(name, errand.Committed().deadline);
+  return job.client->names().GetInfo(name, job.Committed().deadline);
 }
 
 }  // namespace peermap::internal

@@ -4,12 +4,12 @@
 
 #include <string>
 
-#include "client/models/errand.h"
+#include "client/models/copy_job.h"
 
 namespace peermap::internal {
 
 // As peermap_load. The publication has no ranges or metadata yet, and its name may be empty.
-Result<NameInfo> LoadCheckpoint(const Errand& errand, const std::string& path,
+Result<NameInfo> LoadCheckpoint(const CopyJob& job, const std::string& path,
                                 Backends::Device device, Publication publication);
 
 }  // namespace peermap::internal

@@ -73,14 +73,14 @@ Result<Backends::Device> DeviceAt(BackendKind kind, const Uuid& uuid) {
   return Backends::Device{backend, ordinal};
 }
 
-Status CopyToHost(const Errand& errand, Attachment& awake, Publication publication) {
+Status CopyToHost(const CopyJob& job, Attachment& awake, Publication publication) {
   const Metadata metadata = awake.metadata();
   Bedding bedding{.metadata = *metadata};
   for (const Layout::Spot& spot : awake.layout().spots) {
     bedding.ranges.push_back({spot.area.value_or(0), spot.offset, spot.length});
   }
   PEERMAP_LET(const Backends::Device host, DeviceAt(BackendKind::kHost, {}));
-  FreshMemory memory(errand);
+  FreshMemory memory(job);
   std::vector<BulkCopy> copies;
   for (const Layout::Area& area : awake.layout().areas) {
     bedding.areas.push_back({static_cast<uint64_t>(area.backend), area.device, area.size});
@@ -94,20 +94,20 @@ Status CopyToHost(const Errand& errand, Attachment& awake, Publication publicati
     const uintptr_t from = awake.areas()[copies.size()].window->base();
     copies.push_back({device, from, area.size, BulkCopy::Direction::kFromDevice, keep, to});
   }
-  PEERMAP_TRY(RunCopies(errand, copies));
+  PEERMAP_TRY(RunCopies(job, copies));
   const std::string encoded = bedding.Encode();
   publication.metadata = encoded;
-  return errand.client->names().Publish(publication, errand.Committed().deadline).status();
+  return job.client->names().Publish(publication, job.Committed().deadline).status();
 }
 
-Status CopyFromHost(const Errand& errand, Attachment& asleep, Publication publication) {
+Status CopyFromHost(const CopyJob& job, Attachment& asleep, Publication publication) {
   const Metadata metadata = asleep.metadata();
   PEERMAP_LET(const Bedding bedding, Bedding::Decode(*metadata));
   if (!std::ranges::equal(bedding.areas, asleep.ranges(), {}, &Bedding::Area::size,
                           &Attachment::Placed::size)) {
     return Fail(Code::kInternal, "its metadata does not describe its memory");
   }
-  FreshMemory memory(errand);
+  FreshMemory memory(job);
   std::vector<BulkCopy> copies;
   for (const Bedding::Area& area : bedding.areas) {
     const BackendKind backend = FromNumber(static_cast<int>(area.backend), kLastBackend);
@@ -120,71 +120,71 @@ Status CopyFromHost(const Errand& errand, Attachment& asleep, Publication public
     };
     copies.push_back({device, to, area.size, BulkCopy::Direction::kToDevice, fetch});
   }
-  PEERMAP_TRY(RunCopies(errand, copies));
+  PEERMAP_TRY(RunCopies(job, copies));
   publication.metadata = bedding.metadata;
   for (const Bedding::Range& range : bedding.ranges) {
     publication.ranges.push_back({copies[range.area].address + range.offset, range.length});
   }
-  return errand.client->names().Publish(publication, errand.Committed().deadline).status();
+  return job.client->names().Publish(publication, job.Committed().deadline).status();
 }
 
 // Puts the name to sleep if it was `seen` awake, and otherwise wakes it.
-Status Move(const Errand& errand, const Name& name, const NameInfo& seen) {
-  Names& names = errand.client->names();
+Status Move(const CopyJob& job, const Name& name, const NameInfo& seen) {
+  Names& names = job.client->names();
   const bool sleeps = seen.state != NameState::kAsleep;
   // With the edition, this never gets the answer that was saved for a move of another version.
   const Stake claiming{
       .kind = StakeKind::kFill, .name = name, .edition = seen.edition, .moves = true};
-  PEERMAP_LET(const Grant claim, names.Take(claiming, false, errand.deadline));
+  PEERMAP_LET(const Grant claim, names.Take(claiming, false, job.deadline));
   if ((claim.named.names[0].state == NameState::kAsleep) == sleeps) return {};
   Attachment::Terms terms{
       .stake = {.kind = StakeKind::kAttachment, .name = name, .guarded = true, .moves = true},
       .edition = claim.named.names[0].edition,
       .at_home = true};
   terms.request.read_only = true;
-  terms.request.policy = errand.policy;
-  const auto attachment = std::make_shared<Attachment>(errand.client, std::move(terms));
-  PEERMAP_TRY(attachment->Attach(errand.Committed().deadline).status());
+  terms.request.policy = job.policy;
+  const auto attachment = std::make_shared<Attachment>(job.client, std::move(terms));
+  PEERMAP_TRY(attachment->Attach(job.Committed().deadline).status());
   // If someone else moves the name after the claim has been lost, this keeps the memory mapped.
-  PEERMAP_LET(const auto guard, attachment->TakeGuard(false, errand.Committed().deadline));
+  PEERMAP_LET(const auto guard, attachment->TakeGuard(false, job.Committed().deadline));
   const Publication moved{.name = name.text,
                           .persistent = true,
                           .move = sleeps ? Publish::Move::kSleep : Publish::Move::kWake,
                           .claim = claim.stake->terms().id};
-  return sleeps ? CopyToHost(errand, *attachment, moved) : CopyFromHost(errand, *attachment, moved);
+  return sleeps ? CopyToHost(job, *attachment, moved) : CopyFromHost(job, *attachment, moved);
 }
 
 }  // namespace
 
-Status PutToSleep(const Errand& errand, const Name& name) {
-  Names& names = errand.client->names();
+Status PutToSleep(const CopyJob& job, const Name& name) {
+  Names& names = job.client->names();
   if (names.stakes().IsGuardedByThisThread(name)) {
     return Fail(Code::kInvalidArgument, "this thread holds a guard on it");
   }
-  const Deadline::Duration left = errand.deadline.remaining();
-  PEERMAP_LET(const NameInfo before, names.GetInfo(name, errand.deadline));
-  if (before.state != NameState::kAsleep) PEERMAP_TRY(Move(errand, name, before));
+  const Deadline::Duration left = job.deadline.remaining();
+  PEERMAP_LET(const NameInfo before, names.GetInfo(name, job.deadline));
+  if (before.state != NameState::kAsleep) PEERMAP_TRY(Move(job, name, before));
   return names.AwaitReadersGone(name, Deadline::In(left));
 }
 
-Status WakeUp(const Errand& errand, const Name& name) {
-  Names& names = errand.client->names();
-  PEERMAP_LET(NameInfo info, names.GetInfo(name, errand.deadline));
+Status WakeUp(const CopyJob& job, const Name& name) {
+  Names& names = job.client->names();
+  PEERMAP_LET(NameInfo info, names.GetInfo(name, job.deadline));
   while (info.state == NameState::kAsleep) {
-    Status moved = Move(errand, name, info);
+    Status moved = Move(job, name, info);
     if (moved.ok() || moved.code() == Code::kTimeout || moved.code() == Code::kUnavailable)
       return moved;
     // Any step fails if another caller has woken the name or published it anew.
     const EditionId tried = info.edition;
-    PEERMAP_LET(info, names.GetInfo(name, errand.Committed().deadline));
+    PEERMAP_LET(info, names.GetInfo(name, job.Committed().deadline));
     if (info.edition == tried) return moved;
   }
   return {};
 }
 
-Result<Sleeper> LookAtSleeper(const Errand& errand, const Name& name) {
+Result<Sleeper> LookAtSleeper(const CopyJob& job, const Name& name) {
   const Stake looking{.kind = StakeKind::kAttachment, .name = name, .guarded = true, .moves = true};
-  PEERMAP_LET(const Grant grant, errand.client->names().Take(looking, false, errand.deadline));
+  PEERMAP_LET(const Grant grant, job.client->names().Take(looking, false, job.deadline));
   const NameInfo& info = grant.named.names[0];
   if (info.state != NameState::kAsleep) return Sleeper{info, *grant.named.metadata};
   PEERMAP_LET(const Bedding bedding, Bedding::Decode(*grant.named.metadata));

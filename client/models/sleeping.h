@@ -7,13 +7,13 @@
 
 #include <string>
 
-#include "client/models/errand.h"
+#include "client/models/copy_job.h"
 
 namespace peermap::internal {
 
 // As peermap_name_sleep and peermap_name_wake.
-Status PutToSleep(const Errand& errand, const Name& name);
-Status WakeUp(const Errand& errand, const Name& name);
+Status PutToSleep(const CopyJob& job, const Name& name);
+Status WakeUp(const CopyJob& job, const Name& name);
 
 struct Sleeper {
   NameInfo info;
@@ -22,7 +22,7 @@ struct Sleeper {
 };
 
 // It does not wake the name.
-Result<Sleeper> LookAtSleeper(const Errand& errand, const Name& name);
+Result<Sleeper> LookAtSleeper(const CopyJob& job, const Name& name);
 
 }  // namespace peermap::internal
 

@@ -148,10 +148,10 @@ class Command {
                   part.use.buffer->planning().Take(deadline, &Background()));
     }
     while (true) {
-      Tracked::Errand errand;
-      PEERMAP_TRY(TryPlan(deadline, &errand));
-      if (!errand) break;
-      PEERMAP_TRY(errand(deadline));
+      Tracked::Preparation preparation;
+      PEERMAP_TRY(TryPlan(deadline, &preparation));
+      if (!preparation) break;
+      PEERMAP_TRY(preparation(deadline));
     }
     for (Part& part : parts_) {
       if (!part.helped) continue;
@@ -214,8 +214,8 @@ class Command {
     return {};
   }
 
-  // Plans the whole command, or plans nothing and sets `errand`.
-  Status TryPlan(Deadline deadline, Tracked::Errand* errand) {
+  // Plans the whole command, or plans nothing and sets `preparation`.
+  Status TryPlan(Deadline deadline, Tracked::Preparation* preparation) {
     std::vector<Tracked::SharedLock> locks;
     for (Part& part : parts_) {
       Tracked& buffer = *part.use.buffer;
@@ -223,16 +223,16 @@ class Command {
       const bool room = buffer.Tidy();
       // After the look at the turns, which a loss ends.
       PEERMAP_TRY(buffer.Failure());
-      if (!room) *errand = AwaitRoom;
+      if (!room) *preparation = AwaitRoom;
       if (!room) return {};
       PEERMAP_LET(std::optional<Tracked::Route> route,
-                  buffer.FindRoute(site_, part.use.mode, errand));
+                  buffer.FindRoute(site_, part.use.mode, preparation));
       if (!route) return {};
       part.route = std::move(*route);
       const std::shared_ptr<Stream> helper =
           part.route.hops.empty() ? nullptr : part.route.hops[0].helper;
       if (helper && (!part.helper || &part.helper->stream() != helper.get())) {
-        *errand = [&part, helper](Deadline /*deadline*/) { return PrepareHelper(part, *helper); };
+        *preparation = [&part, helper](Deadline /*deadline*/) { return PrepareHelper(part, *helper); };
         return {};
       }
     }

@@ -90,14 +90,14 @@ bool Tracked::IsGone(const Copy& copy) const {
          });
 }
 
-std::optional<Tracked::Reached> Tracked::Reach(size_t copy, const Site& site, Errand* errand) {
+std::optional<Tracked::Reached> Tracked::Reach(size_t copy, const Site& site, Preparation* preparation) {
   if (copy == kOnHost && site.on_host()) return Reached{host_->address()};
   const Token token = memory_.copies.at(copy).token;
   const Uuid device = memory_.copies.at(copy).device;
   const ReachKey key(copy == kOnHost ? 0 : token.id, site.backend->kind(), site.place.id);
   if (const auto known = reached_.find(key); known != reached_.end() && known->second.ok())
     return *known->second;
-  *errand = [=, this](Deadline deadline) -> Status {
+  *preparation = [=, this](Deadline deadline) -> Status {
     if (copy != kOnHost) return MapCopy(token, device, site, deadline);
     PEERMAP_LET(const Location pinned, host_->At(*site.backend, site.place));
     reached_.emplace(key, Reached{pinned.device});
@@ -115,7 +115,7 @@ void Tracked::ForgetOldCopies() {
   });
 }
 
-std::optional<size_t> Tracked::FindCopyAt(const Site& site, bool writes, Errand* errand) {
+std::optional<size_t> Tracked::FindCopyAt(const Site& site, bool writes, Preparation* preparation) {
   if (site.on_host()) return kOnHost;
   std::optional<size_t> outdated;
   for (size_t index = 1; index < copies().size(); ++index) {
@@ -124,11 +124,11 @@ std::optional<size_t> Tracked::FindCopyAt(const Site& site, bool writes, Errand*
     if (IsValid(copy) && !(writes && IsOrphan(copy))) return index;
     if (!IsOrphan(copy)) outdated = index;
   }
-  if (!outdated) *errand = [=, this](Deadline deadline) { return AddCopy(site, deadline); };
+  if (!outdated) *preparation = [=, this](Deadline deadline) { return AddCopy(site, deadline); };
   return outdated;
 }
 
-Result<std::optional<Tracked::Hop>> Tracked::FindHopToHost(Errand* errand) {
+Result<std::optional<Tracked::Hop>> Tracked::FindHopToHost(Preparation* preparation) {
   Status why = Fail(Code::kPeerLost, "its only valid copy has gone with its process");
   for (size_t index = 1; index < copies().size(); ++index) {
     const Copy& copy = copies()[index];
@@ -143,7 +143,7 @@ Result<std::optional<Tracked::Hop>> Tracked::FindHopToHost(Errand* errand) {
       const Result<int> device =
           backend.ok() ? (*backend)->FindDevice(copy.device) : backend.status();
       if (device.ok() && (*backend)->IsInUse(*device)) {
-        *errand = [this, backend = *backend, device = *device](Deadline /*deadline*/) -> Status {
+        *preparation = [this, backend = *backend, device = *device](Deadline /*deadline*/) -> Status {
           PEERMAP_LET(const DeviceContext place, backend->Resolve(device));
           PEERMAP_LET(const Site site, Site::At(*backend, place));
           PEERMAP_LET(std::shared_ptr<Stream> stream, backend->CreateStream(place));
@@ -165,8 +165,8 @@ Result<std::optional<Tracked::Hop>> Tracked::FindHopToHost(Errand* errand) {
       if (failure.code() != Code::kStale) why = failure;
       continue;
     }
-    const std::optional<Reached> source = Reach(index, site, errand);
-    const std::optional<Reached> target = source ? Reach(kOnHost, site, errand) : std::nullopt;
+    const std::optional<Reached> source = Reach(index, site, preparation);
+    const std::optional<Reached> target = source ? Reach(kOnHost, site, preparation) : std::nullopt;
     if (!source || !target) return std::nullopt;
     return Hop{index, kOnHost, *source, *target, stream};
   }
@@ -174,7 +174,7 @@ Result<std::optional<Tracked::Hop>> Tracked::FindHopToHost(Errand* errand) {
 }
 
 Result<std::vector<Tracked::Hop>> Tracked::FindHops(size_t target, const Site& site,
-                                                    Errand* errand) {
+                                                    Preparation* preparation) {
   std::vector<Hop> hops;
   const PeerToPeer policy = policy_.peer_to_peer;
   const bool host_valid = IsValid(copies()[kOnHost]);
@@ -188,7 +188,7 @@ Result<std::vector<Tracked::Hop>> Tracked::FindHops(size_t target, const Site& s
       source = index;
   }
   if (source == kOnHost && !host_valid) {
-    Result<std::optional<Hop>> to_host = FindHopToHost(errand);
+    Result<std::optional<Hop>> to_host = FindHopToHost(preparation);
     if (!site.on_host() && policy == PeerToPeer::kRequired &&
         to_host.status().code() != Code::kPeerLost) {
       return Fail(Code::kUnsupported, "the policy requires peer-to-peer, and ",
@@ -199,23 +199,23 @@ Result<std::vector<Tracked::Hop>> Tracked::FindHops(size_t target, const Site& s
     hops.push_back(std::move(*hop));
   }
   if (site.on_host()) return hops;
-  const std::optional<Reached> from = Reach(source, site, errand);
-  const std::optional<Reached> to = from ? Reach(target, site, errand) : std::nullopt;
+  const std::optional<Reached> from = Reach(source, site, preparation);
+  const std::optional<Reached> to = from ? Reach(target, site, preparation) : std::nullopt;
   if (from && to) hops.push_back({source, target, *from, *to});
   return hops;
 }
 
 Result<std::optional<Tracked::Route>> Tracked::FindRoute(const Site& site, Mode mode,
-                                                         Errand* errand) {
-  const std::optional<size_t> copy = FindCopyAt(site, mode != Mode::kRead, errand);
-  const std::optional<Reached> reached = copy ? Reach(*copy, site, errand) : std::nullopt;
+                                                         Preparation* preparation) {
+  const std::optional<size_t> copy = FindCopyAt(site, mode != Mode::kRead, preparation);
+  const std::optional<Reached> reached = copy ? Reach(*copy, site, preparation) : std::nullopt;
   if (!copy || !reached) return std::nullopt;
   Route route{.copy = *copy, .reached = *reached};
   if (IsValid(copies()[*copy])) return route;
   ForgetOldCopies();
   if (mode == Mode::kOverwrite) return route;
-  PEERMAP_LET(route.hops, FindHops(*copy, site, errand));
-  if (*errand) return std::nullopt;
+  PEERMAP_LET(route.hops, FindHops(*copy, site, preparation));
+  if (*preparation) return std::nullopt;
   return route;
 }
 

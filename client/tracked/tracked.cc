@@ -107,10 +107,10 @@ Status Tracked::TakeSeat() {
     if (uint32_t free = kFree; !candidate.state.compare_exchange_strong(free, kClaimed)) continue;
     candidate.pulse = 0;
     candidate.gate = Seat::kOpen;
-    Result<std::shared_ptr<void>> pulse =
+    Result<std::shared_ptr<void>> death_flag =
         region_->client().connection().page().death_flags().Tie(candidate.pulse);
-    candidate.state = pulse.ok() ? kTaken : kFree;
-    PEERMAP_LET(death_flag_, std::move(pulse));
+    candidate.state = death_flag.ok() ? kTaken : kFree;
+    PEERMAP_LET(death_flag_, std::move(death_flag));
     return {};
   }
   return Fail(Code::kExhausted, "a tracked buffer may be open at most ", TrackedMemory::kSeats,

@@ -61,7 +61,7 @@ class Tracked final : public Watched, public std::enable_shared_from_this<Tracke
     std::vector<std::pair<size_t, uint64_t>> waits;
   };
   // Work that a route needs first, and that must run without the shared lock.
-  using Errand = std::function<Status(Deadline)>;
+  using Preparation = std::function<Status(Deadline)>;
 
   struct Info {
     uint64_t writes = 0;
@@ -123,8 +123,8 @@ class Tracked final : public Watched, public std::enable_shared_from_this<Tracke
 
   // ---- routing.cc: under the shared lock ----
 
-  // Nothing, if there is an errand to be run first.
-  Result<std::optional<Route>> FindRoute(const Site& site, Mode mode, Errand* errand);
+  // Nothing, if there is a preparation to be run first.
+  Result<std::optional<Route>> FindRoute(const Site& site, Mode mode, Preparation* preparation);
 
  private:
   // A copy's id, and a site's backend and device context id.
@@ -153,11 +153,11 @@ class Tracked final : public Watched, public std::enable_shared_from_this<Tracke
   std::vector<std::pair<size_t, uint64_t>> WaitsForProducer(size_t copy, uint64_t stream);
 
   // ---- routing.cc ----
-  // Each sets `errand` and gives nothing if it cannot answer yet.
-  std::optional<Reached> Reach(size_t copy, const Site& site, Errand* errand);
-  std::optional<size_t> FindCopyAt(const Site& site, bool writes, Errand* errand);
-  Result<std::vector<Hop>> FindHops(size_t target, const Site& site, Errand* errand);
-  Result<std::optional<Hop>> FindHopToHost(Errand* errand);
+  // Each sets `preparation` and gives nothing if it cannot answer yet.
+  std::optional<Reached> Reach(size_t copy, const Site& site, Preparation* preparation);
+  std::optional<size_t> FindCopyAt(const Site& site, bool writes, Preparation* preparation);
+  Result<std::vector<Hop>> FindHops(size_t target, const Site& site, Preparation* preparation);
+  Result<std::optional<Hop>> FindHopToHost(Preparation* preparation);
   bool IsReachable(size_t copy, const Site& site) const;
   // Whether the copy's owner has left and this handle has not mapped the copy.
   bool IsGone(const Copy& copy) const;

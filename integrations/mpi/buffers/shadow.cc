@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "integrations/mpi/buffers/crowds.h"
+#include "integrations/mpi/buffers/small_blocks.h"
 #include "integrations/mpi/buffers/gpu.h"
 
 namespace peermap::mpi {
@@ -77,8 +77,8 @@ void Shadow::Copy(std::span<const Elements> pieces, size_t bytes, bool down) con
     for (const Block& block : blocks) CopyOnHost(block, to, from);
     return;
   }
-  blocks = down ? SplitAtAllocations(DownloadCrowds(*gpu_, std::move(blocks), shift_))
-                : UploadCrumbs(*gpu_, SplitAtAllocations(std::move(blocks)), shift_);
+  blocks = down ? SplitAtAllocations(DownloadNearbyBlocks(*gpu_, std::move(blocks), shift_))
+                : UploadSmallBlocks(*gpu_, SplitAtAllocations(std::move(blocks)), shift_);
   Copies copies;
   for (const Block& block : blocks) copies.Add(*gpu_, block + to, block + from);
   copies.Wait();

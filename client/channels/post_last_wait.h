@@ -1,8 +1,8 @@
 // When processes share a GPU, it switches contexts whenever another of them does work, which takes
 // over 100 µs. The process that posts last does an operation's work. So one process waits briefly
 // for the others to post, in order to be the last every time.
-#ifndef PEERMAP_CLIENT_CHANNELS_PATIENCE_H_
-#define PEERMAP_CLIENT_CHANNELS_PATIENCE_H_
+#ifndef PEERMAP_CLIENT_CHANNELS_POST_LAST_WAIT_H_
+#define PEERMAP_CLIENT_CHANNELS_POST_LAST_WAIT_H_
 
 #include <cstdint>
 
@@ -11,7 +11,7 @@
 namespace peermap::internal {
 
 // Its owner must lock it.
-class Patience {
+class PostLastWait {
  public:
   // In a graph, the outcome holds for every launch.
   static Deadline::Duration For(bool captured) {
@@ -43,4 +43,4 @@ class Patience {
 
 }  // namespace peermap::internal
 
-#endif  // PEERMAP_CLIENT_CHANNELS_PATIENCE_H_
+#endif  // PEERMAP_CLIENT_CHANNELS_POST_LAST_WAIT_H_

@@ -1,4 +1,4 @@
-#include "integrations/mpi/buffers/crowds.h"
+#include "integrations/mpi/buffers/small_blocks.h"
 
 #include <algorithm>
 #include <span>
@@ -10,18 +10,18 @@ namespace {
 
 // Reading this much for each block costs less than a call of the driver.
 constexpr size_t kMostBytesPerBlock = size_t{32} << 10;
-constexpr size_t kLongestCrowd = size_t{1} << 20;
+constexpr size_t kLongestCluster = size_t{1} << 20;
 constexpr size_t kFewRows = 4;
 // A scatter takes a kernel, which on a shared GPU costs as much as this many copies.
 constexpr size_t kFewCopies = 32;
-constexpr size_t kMostBytesPerCrumb = 1024;
-constexpr size_t kMostRowsPerCrumb = 64;
+constexpr size_t kMostBytesPerSmallBlock = 1024;
+constexpr size_t kMostRowsPerSmallBlock = 64;
 constexpr size_t kMostRowsAtOnce = size_t{1} << 16;
 
 // The driver would copy each plane by itself.
-bool IsCrumb(const Block& block) {
+bool IsSmall(const Block& block) {
   const Layout& layout = block.layout;
-  return layout.rows <= kMostRowsPerCrumb && layout.rows * layout.row_bytes <= kMostBytesPerCrumb;
+  return layout.rows <= kMostRowsPerSmallBlock && layout.rows * layout.row_bytes <= kMostBytesPerSmallBlock;
 }
 
 // Any two rows of one size form a block, however far apart they lie, so such blocks are split.
@@ -39,17 +39,17 @@ Blocks SplitAndSort(const Blocks& blocks) {
   return sorted;
 }
 
-struct Crowd {
+struct Cluster {
   std::span<const Block> members;
   // From the first byte of any member to the last.
   Block hull;
 };
 
 // The first block and as many of the next as fit. The blocks are sorted by their start.
-Crowd FirstCrowd(std::span<const Block> blocks) {
+Cluster FirstCluster(std::span<const Block> blocks) {
   const int64_t start = blocks.front().start;
   // Only within one allocation are the gaps sure to be readable.
-  const size_t most = std::min(kLongestCrowd, BytesLeftInAllocation(start));
+  const size_t most = std::min(kLongestCluster, BytesLeftInAllocation(start));
   size_t count = 1;
   size_t length = blocks.front().span();
   for (; count < blocks.size(); ++count) {
@@ -62,32 +62,32 @@ Crowd FirstCrowd(std::span<const Block> blocks) {
 
 }  // namespace
 
-Blocks DownloadCrowds(Device device, Blocks blocks, int64_t shift) {
+Blocks DownloadNearbyBlocks(Device device, Blocks blocks, int64_t shift) {
   if (blocks.size() == 1) return blocks;
   blocks = SplitAndSort(blocks);
   Blocks rest;
   // The gaps may not be written in the target, where other messages' bytes can lie.
   std::vector<char> read;
   for (std::span<const Block> left = blocks; !left.empty();) {
-    const Crowd crowd = FirstCrowd(left);
-    left = left.subspan(crowd.members.size());
-    if (crowd.members.size() == 1) {
-      Append(rest, crowd.members.front());
+    const Cluster cluster = FirstCluster(left);
+    left = left.subspan(cluster.members.size());
+    if (cluster.members.size() == 1) {
+      Append(rest, cluster.members.front());
       continue;
     }
-    read.resize(crowd.hull.size());
+    read.resize(cluster.hull.size());
     Copies copies;
-    copies.Add(device, BlockAt(read.data(), read.size()), crowd.hull);
+    copies.Add(device, BlockAt(read.data(), read.size()), cluster.hull);
     copies.Wait();
-    const int64_t to_read = reinterpret_cast<int64_t>(read.data()) - crowd.hull.start;
-    for (const Block& member : crowd.members) CopyOnHost(member, shift, to_read);
+    const int64_t to_read = reinterpret_cast<int64_t>(read.data()) - cluster.hull.start;
+    for (const Block& member : cluster.members) CopyOnHost(member, shift, to_read);
   }
   return rest;
 }
 
-Blocks UploadCrumbs(Device device, Blocks blocks, int64_t shift) {
+Blocks UploadSmallBlocks(Device device, Blocks blocks, int64_t shift) {
   size_t planes = 0;
-  for (const Block& block : blocks) planes += IsCrumb(block) ? block.layout.planes : 0;
+  for (const Block& block : blocks) planes += IsSmall(block) ? block.layout.planes : 0;
   if (planes <= kFewCopies) return blocks;
   std::vector<Range> rows;
   std::vector<char> packed;
@@ -98,9 +98,9 @@ Blocks UploadCrumbs(Device device, Blocks blocks, int64_t shift) {
     rows.clear();
     packed.clear();
   };
-  for (const Block& crumb : blocks) {
-    if (!IsCrumb(crumb)) continue;
-    crumb.ForEachRow([&](int64_t row, size_t size) {
+  for (const Block& small : blocks) {
+    if (!IsSmall(small)) continue;
+    small.ForEachRow([&](int64_t row, size_t size) {
       if (rows.size() == kMostRowsAtOnce) write();
       rows.push_back({reinterpret_cast<void*>(row), size});
       const auto* bytes = reinterpret_cast<const char*>(row + shift);
@@ -108,7 +108,7 @@ Blocks UploadCrumbs(Device device, Blocks blocks, int64_t shift) {
     });
   }
   write();
-  std::erase_if(blocks, IsCrumb);
+  std::erase_if(blocks, IsSmall);
   return blocks;
 }
 

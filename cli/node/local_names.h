@@ -1,6 +1,6 @@
 // Translates between what a daemon calls processes and GPUs, and what the caller's own tools do.
-#ifndef PEERMAP_CLI_NODE_VANTAGE_H_
-#define PEERMAP_CLI_NODE_VANTAGE_H_
+#ifndef PEERMAP_CLI_NODE_LOCAL_NAMES_H_
+#define PEERMAP_CLI_NODE_LOCAL_NAMES_H_
 
 #include <chrono>
 #include <cstdint>
@@ -15,9 +15,9 @@
 
 namespace peermap::cli {
 
-class Vantage {
+class LocalNames {
  public:
-  explicit Vantage(std::chrono::nanoseconds timeout) : monitor_(timeout) {}
+  explicit LocalNames(std::chrono::nanoseconds timeout) : monitor_(timeout) {}
 
   GpuMonitor& monitor() { return monitor_; }
   // 0 if the daemon does not say.
@@ -45,4 +45,4 @@ class Vantage {
 
 }  // namespace peermap::cli
 
-#endif  // PEERMAP_CLI_NODE_VANTAGE_H_
+#endif  // PEERMAP_CLI_NODE_LOCAL_NAMES_H_

@@ -1,4 +1,4 @@
-#include "client/models/errand.h"
+#include "client/models/copy_job.h"
 
 #include "client/memory/export/buffers.h"
 
@@ -10,15 +10,15 @@ constexpr auto kFreeingTime = std::chrono::seconds(2);
 
 }  // namespace
 
-Errand Errand::Committed() const {
-  Errand later = *this;
+CopyJob CopyJob::Committed() const {
+  CopyJob later = *this;
   later.deadline = std::max(deadline, Deadline::In(kLeastFinishingTime));
   return later;
 }
 
 Result<uintptr_t> FreshMemory::Alloc(Backends::Device device, size_t size) {
   const BackendKind backend = device.backend->kind();
-  PEERMAP_TRY(errand_.policy.Permit(backend));
+  PEERMAP_TRY(job_.policy.Permit(backend));
   const Result<uintptr_t> base = PerProcess<Buffers>().Alloc(
       device, size, backend == BackendKind::kHost ? Kind::kHost : Kind::kVmm);
   PEERMAP_TRY(base.status().While("cannot allocate ", HumanSize(size), " on ",
@@ -30,10 +30,10 @@ Result<uintptr_t> FreshMemory::Alloc(Backends::Device device, size_t size) {
 FreshMemory::~FreshMemory() {
   for (const uintptr_t base : bases_) {
     const auto memory = PerProcess<Buffers>().Free(base);
-    errand_.client->exporter().WithdrawAllocation(base);
+    job_.client->exporter().WithdrawAllocation(base);
   }
   const Deadline soon = Deadline::In(kFreeingTime);
-  static_cast<void>(errand_.client->Ping(soon));
+  static_cast<void>(job_.client->Ping(soon));
   Background().Flush(soon);
 }
 

@@ -1,4 +1,4 @@
-#include "cli/node/vantage.h"
+#include "cli/node/local_names.h"
 
 #include <algorithm>
 
@@ -9,12 +9,12 @@
 
 namespace peermap::cli {
 
-void Vantage::SetDaemonsPidNamespace(uint64_t inode) {
+void LocalNames::SetDaemonsPidNamespace(uint64_t inode) {
   const uint64_t own = internal::OwnPidNamespace();
   sees_daemons_pids_ = inode == 0 || own == 0 || inode == own;
 }
 
-int32_t Vantage::PidOf(const Process& process) {
+int32_t LocalNames::PidOf(const Process& process) {
   if (sees_daemons_pids_) return process.pid;
   const int32_t own_pid = process.who().own_pid;
   const auto [entry, added] = found_.try_emplace({own_pid, process.client}, 0);
@@ -27,7 +27,7 @@ int32_t Vantage::PidOf(const Process& process) {
   return 0;
 }
 
-void Vantage::ForgetProcesses() {
+void LocalNames::ForgetProcesses() {
   constexpr size_t kMostRemembered = 1 << 16;
   pids_by_own_pid_.reset();
   // A process that has only just joined may not have mapped its record yet.
@@ -35,7 +35,7 @@ void Vantage::ForgetProcesses() {
   if (found_.size() > kMostRemembered) found_.clear();
 }
 
-std::string Vantage::NameOf(const std::string& owners_name, const std::string& uuid) {
+std::string LocalNames::NameOf(const std::string& owners_name, const std::string& uuid) {
   if (uuid.empty()) return owners_name;
   const std::vector<Gpu>& gpus = monitor_.Latest().gpus;
   const auto known = std::ranges::find(gpus, uuid, &Gpu::uuid);
@@ -44,7 +44,7 @@ std::string Vantage::NameOf(const std::string& owners_name, const std::string& u
   return uuid.substr(0, owners_name.starts_with("hip") ? 22 : 12);
 }
 
-std::string Vantage::DeviceForDaemon(const std::string& device) {
+std::string LocalNames::DeviceForDaemon(const std::string& device) {
   const std::string wanted = internal::Lower(internal::Strip(device, " "));
   // That is how nvidia-smi spells the UUID of a MIG instance.
   if (wanted.starts_with("mig-")) return "GPU" + wanted.substr(3);

@@ -1,6 +1,6 @@
 // What a load, a sleep and a wake have in common.
-#ifndef PEERMAP_CLIENT_MODELS_ERRAND_H_
-#define PEERMAP_CLIENT_MODELS_ERRAND_H_
+#ifndef PEERMAP_CLIENT_MODELS_COPY_JOB_H_
+#define PEERMAP_CLIENT_MODELS_COPY_JOB_H_
 
 #include <functional>
 #include <memory>
@@ -10,9 +10,9 @@
 
 namespace peermap::internal {
 
-struct Errand {
+struct CopyJob {
   // Once the copying has begun the call cannot be continued, so a short timeout no longer applies.
-  Errand Committed() const;
+  CopyJob Committed() const;
 
   std::shared_ptr<Client> client;
   HandlePolicy policy;
@@ -24,7 +24,7 @@ struct Errand {
 // New memory for a name. The destructor gives up this process's part in it.
 class FreshMemory {
  public:
-  explicit FreshMemory(const Errand& errand) : errand_(errand) {}
+  explicit FreshMemory(const CopyJob& job) : job_(job) {}
   FreshMemory(const FreshMemory&) = delete;
   FreshMemory& operator=(const FreshMemory&) = delete;
   ~FreshMemory();
@@ -32,10 +32,10 @@ class FreshMemory {
   Result<uintptr_t> Alloc(Backends::Device device, size_t size);
 
  private:
-  const Errand& errand_;
+  const CopyJob& job_;
   std::vector<uintptr_t> bases_;
 };
 
 }  // namespace peermap::internal
 
-#endif  // PEERMAP_CLIENT_MODELS_ERRAND_H_
+#endif  // PEERMAP_CLIENT_MODELS_COPY_JOB_H_
