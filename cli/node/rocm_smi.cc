@@ -123,8 +123,9 @@ class RocmSmi {
         internal::IdentifyHipDevice(PaddedUuid(id != 0 ? Hex(id, 16) : ""), PaddedUuid(bus)));
   }
 
-  VendorLibrary library_{"librocm_smi64.so.1", "librocm_smi64.so.7", "librocm_smi64.so.6", "librocm_smi64.so.5",
-                         "librocm_smi64.so", "/opt/rocm/lib/librocm_smi64.so"};
+  VendorLibrary library_{"librocm_smi64.so.1", "librocm_smi64.so.7",
+                         "librocm_smi64.so.6", "librocm_smi64.so.5",
+                         "librocm_smi64.so",   "/opt/rocm/lib/librocm_smi64.so"};
   int started_ = -1;
 };
 

@@ -21,7 +21,8 @@ v1::WatchChangesRequest ToWire(const Filter& filter, LocalNames& local);
 
 // Sorted by PID.
 std::vector<Process> FromWire(const v1::RevokeResponse& wire, LocalNames& local);
-std::vector<NameEntry> FromWire(const v1::Named& wire, const std::string& tenant, LocalNames& local);
+std::vector<NameEntry> FromWire(const v1::Named& wire, const std::string& tenant,
+                                LocalNames& local);
 // These omit the pool objects themselves, which have no bytes and no token.
 DumpPiece FromWire(const v1::DumpResponse& wire, LocalNames& local);
 Changes FromWire(const v1::WatchChangesResponse& wire, LocalNames& local);

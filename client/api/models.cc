@@ -11,7 +11,7 @@ using namespace peermap::internal;  // NOLINT(google-build-using-namespace): C n
 namespace {
 
 Result<CopyJob> ReadCopyJob(peermap_client client, const peermap_progress_report& progress,
-                          peermap_timeout timeout) {
+                            peermap_timeout timeout) {
   CopyJob job{.deadline = After(timeout)};
   PEERMAP_LET(job.client, ReadClient(client, &job.policy));
   job.report = [progress](uint64_t done, uint64_t total) {

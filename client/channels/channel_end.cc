@@ -83,7 +83,8 @@ Result<std::shared_ptr<ChannelEnd>> ChannelEnd::Join(std::shared_ptr<Region> reg
     return Fail(Code::kStale,
                 "the token is stale: a channel has two ends, and both have been opened");
   }
-  Result<std::shared_ptr<void>> death_flag = client.connection().page().death_flags().Tie(seat.pulse);
+  Result<std::shared_ptr<void>> death_flag =
+      client.connection().page().death_flags().Tie(seat.pulse);
   if (!death_flag.ok()) {
     seat.state = ChannelMemory::kFree;
     return death_flag.status();

@@ -181,8 +181,7 @@ Result<NameInfo> LoadCheckpoint(const CopyJob& job, const std::string& path,
       Concat("safetensors on ", gpu.empty() ? "the host" : gpu, "\n", checkpoint.Source());
   PEERMAP_LET(auto claim, ClaimUnlessCurrent(job, name, source));
   if (claim) {
-    PEERMAP_TRY(
-        ReadAndPublish(job, checkpoint, device, info.uuid, source, std::move(publication)));
+    PEERMAP_TRY(ReadAndPublish(job, checkpoint, device, info.uuid, source, std::move(publication)));
   }
   return job.client->names().GetInfo(name, job.Committed().deadline);
 }

@@ -232,7 +232,9 @@ class Command {
       const std::shared_ptr<Stream> helper =
           part.route.hops.empty() ? nullptr : part.route.hops[0].helper;
       if (helper && (!part.helper || &part.helper->stream() != helper.get())) {
-        *preparation = [&part, helper](Deadline /*deadline*/) { return PrepareHelper(part, *helper); };
+        *preparation = [&part, helper](Deadline /*deadline*/) {
+          return PrepareHelper(part, *helper);
+        };
         return {};
       }
     }

@@ -90,7 +90,8 @@ bool Tracked::IsGone(const Copy& copy) const {
          });
 }
 
-std::optional<Tracked::Reached> Tracked::Reach(size_t copy, const Site& site, Preparation* preparation) {
+std::optional<Tracked::Reached> Tracked::Reach(size_t copy, const Site& site,
+                                               Preparation* preparation) {
   if (copy == kOnHost && site.on_host()) return Reached{host_->address()};
   const Token token = memory_.copies.at(copy).token;
   const Uuid device = memory_.copies.at(copy).device;
@@ -143,7 +144,8 @@ Result<std::optional<Tracked::Hop>> Tracked::FindHopToHost(Preparation* preparat
       const Result<int> device =
           backend.ok() ? (*backend)->FindDevice(copy.device) : backend.status();
       if (device.ok() && (*backend)->IsInUse(*device)) {
-        *preparation = [this, backend = *backend, device = *device](Deadline /*deadline*/) -> Status {
+        *preparation = [this, backend = *backend,
+                        device = *device](Deadline /*deadline*/) -> Status {
           PEERMAP_LET(const DeviceContext place, backend->Resolve(device));
           PEERMAP_LET(const Site site, Site::At(*backend, place));
           PEERMAP_LET(std::shared_ptr<Stream> stream, backend->CreateStream(place));

@@ -130,7 +130,9 @@ def test_a_streams_bare_handle_keeps_the_stream_for_a_tensor_that_used_it(client
 
 @needs_gpu
 @pytest.mark.parametrize("current", ["before", "meanwhile", "on another thread"])
-def test_a_dropped_tensor_waits_for_the_streams_that_were_current_in_its_life(client, peer, current):
+def test_a_dropped_tensor_waits_for_the_streams_that_were_current_in_its_life(
+    client, peer, current
+):
     envelope = peer(lambda: here.client.share(filled(here.client, b"data")))
     main, side = peermap.Stream(DEVICE), peermap.Stream(DEVICE)
 

@@ -49,7 +49,8 @@ TEST_F(GpusTest, HaveTheNumbersOfNvidiaSmiWhateverTheirOwnersCallThem) {
   EXPECT_TRUE(Exits(Peermap({"why", "--device", "7"}), 2));
   environment_["FAKE_NVML_MIG"] = "1";
   EXPECT_EQ(DevicesOfNames(), "cuda:0/0 cuda:0/1 ");
-  EXPECT_EQ(JsonOf({"dump", "--device", "MIG-f1f1"})["allocations"][0]["device"].text(), "cuda:0/1");
+  EXPECT_EQ(JsonOf({"dump", "--device", "MIG-f1f1"})["allocations"][0]["device"].text(),
+            "cuda:0/1");
   EXPECT_TRUE(Says(Peermap({"why", "--device", "cuda:0"}).err, "only cuda:0/0, cuda:0/1"));
 }
 
@@ -70,7 +71,8 @@ TEST_F(GpusTest, WithoutALibraryThatAnswersTheyGoByUuidAndTheViewIsPartial) {
 
 TEST_F(GpusTest, OfAmdHaveTheNumbersOfRocmSmi) {
   environment_["LD_LIBRARY_PATH"] = "tests/fake_gpu/monitors";
-  for (const std::string kind : {"FAKE_HIP_ORDINARY", "FAKE_HIP_PARTITIONS", "FAKE_HIP_NO_UUID", "FAKE_RSMI_NO_OCCUPANCY"}) {
+  for (const std::string kind :
+       {"FAKE_HIP_ORDINARY", "FAKE_HIP_PARTITIONS", "FAKE_HIP_NO_UUID", "FAKE_RSMI_NO_OCCUPANCY"}) {
     environment_[kind] = "1";
     const auto own = [&] {
       const Client client = Connect("train");

@@ -91,7 +91,13 @@ def test_each_fires_on_its_fault_and_none_on_a_healthy_daemon(alerts, rules, ser
 def test_retained_memory_names_its_holder_and_gpu(alerts, rules, tmp_path, labels, summary):
     sandbox.require("promtool")
     (rule,) = (one for one in rules if one["alert"] == "PeermapMemoryPinned")
-    labels = {**labels, "process": "serve", "device": "cuda:0", "device_uuid": "GPU-f1", "instance": "node"}
+    labels = {
+        **labels,
+        "process": "serve",
+        "device": "cuda:0",
+        "device_uuid": "GPU-f1",
+        "instance": "node",
+    }
     selector = ",".join(f'{key}="{value}"' for key, value in labels.items())
     expected = {
         "exp_labels": labels | rule["labels"],
@@ -99,8 +105,12 @@ def test_retained_memory_names_its_holder_and_gpu(alerts, rules, tmp_path, label
     }
     case = {
         "interval": "1m",
-        "input_series": [{"series": f"peermap_pinned_bytes{{{selector}}}", "values": f"{2 << 30}x30"}],
-        "alert_rule_test": [{"alertname": rule["alert"], "eval_time": "20m", "exp_alerts": [expected]}],
+        "input_series": [
+            {"series": f"peermap_pinned_bytes{{{selector}}}", "values": f"{2 << 30}x30"}
+        ],
+        "alert_rule_test": [
+            {"alertname": rule["alert"], "eval_time": "20m", "exp_alerts": [expected]}
+        ],
     }
     (tmp_path / "cases.yml").write_text(yaml.dump({"rule_files": [str(alerts)], "tests": [case]}))
     run("promtool", "test", "rules", tmp_path / "cases.yml")

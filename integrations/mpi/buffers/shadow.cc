@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "integrations/mpi/buffers/small_blocks.h"
 #include "integrations/mpi/buffers/gpu.h"
+#include "integrations/mpi/buffers/small_blocks.h"
 
 namespace peermap::mpi {
 namespace {

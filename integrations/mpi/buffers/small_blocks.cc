@@ -21,7 +21,8 @@ constexpr size_t kMostRowsAtOnce = size_t{1} << 16;
 // The driver would copy each plane by itself.
 bool IsSmall(const Block& block) {
   const Layout& layout = block.layout;
-  return layout.rows <= kMostRowsPerSmallBlock && layout.rows * layout.row_bytes <= kMostBytesPerSmallBlock;
+  return layout.rows <= kMostRowsPerSmallBlock &&
+         layout.rows * layout.row_bytes <= kMostBytesPerSmallBlock;
 }
 
 // Any two rows of one size form a block, however far apart they lie, so such blocks are split.

@@ -80,7 +80,9 @@ const Group* Team::JoinGroup(MPI_Comm comm) {
     Check(HOST(Allreduce)(MPI_IN_PLACE, &done, 1, MPI_INT, MPI_MIN, comm));
     return done != 0;
   };
-  const auto take_stream = [&] { return (stream_ = PerProcess<TeamStreams>().Take(gpu_)) != nullptr; };
+  const auto take_stream = [&] {
+    return (stream_ = PerProcess<TeamStreams>().Take(gpu_)) != nullptr;
+  };
   const auto join = [&] {
     group_ = PerProcess<Node>().client().JoinGroup(
         "mpi", {.rank = rank_, .size = size(), .job = std::to_string(id_), .device = gpu_});

@@ -92,7 +92,8 @@ int EnqueueAllReduce(const HostCall& call, const Collective& collective) {
                                      elements.size() / how->element_bytes, how->type,
                                      how->reduction, lane->stream(), PEERMAP_FOREVER, nullptr));
     PerProcess<Traffic>().own_collectives +=
-        BytesOnGpu(elements) + (input != MPI_IN_PLACE ? BytesOnGpu(Elements::At(input, elements)) : 0);
+        BytesOnGpu(elements) +
+        (input != MPI_IN_PLACE ? BytesOnGpu(Elements::At(input, elements)) : 0);
     return MPI_SUCCESS;
   }
   if (output.count > INT_MAX) throw Failure(MPI_ERR_COUNT, "this reduction has too many elements");

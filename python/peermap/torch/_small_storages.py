@@ -117,7 +117,10 @@ def _open(path: str, identity: tuple[int, int]) -> int | None:
 
 def _ask(sharer: tuple[str, int]) -> int | None:
     """Gets the descriptor in PyTorch's way. Returns None if the sender has exited."""
-    with suppress(FileNotFoundError, ConnectionError, EOFError), _sharer.get_connection(sharer) as connection:
+    with (
+        suppress(FileNotFoundError, ConnectionError, EOFError),
+        _sharer.get_connection(sharer) as connection,
+    ):
         return reduction.recv_handle(connection)
     return None
 
@@ -145,7 +148,9 @@ def rebuild(  # noqa: PLR0913
 ) -> Any:
     # The sender keeps the storage for as long as this function keeps the receipt.
     try:
-        _kept = _native.receive(default_client()._native, receipt, False, _native.ARRAYS, None, False, 1)
+        _kept = _native.receive(
+            default_client()._native, receipt, False, _native.ARRAYS, None, False, 1
+        )
         released = False
     except Error as error:
         released = error.code == "STALE"
