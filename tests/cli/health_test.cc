@@ -1,5 +1,4 @@
 // `peermap health` and `peermap metrics`.
-#include <deque>
 #include <sstream>
 
 #include "common/base/version.h"
@@ -62,21 +61,31 @@ TEST_F(HealthTest, MetricsNameWhoPinsMemoryInPlainText) {
 }
 
 TEST_F(HealthTest, MetricsHaveASeriesForAtMost64Holders) {
-  Share("first", [&](Peer& owner, const Client& /*first*/, const Token& token) {
-    std::deque<std::string> names;
-    std::vector<std::pair<Client, View>> holders(70);
-    for (auto& [client, view] : holders) {
-      client = Connect(names.emplace_back("holder" + std::to_string(names.size())).c_str());
-      view = client.Open(token);
-    }
-    Free(owner);
+  constexpr int kHolders = 66;
+  const auto owner = [&](Rank& rank) {
+    const Client client = Connect("train");
+    Buffer buffer = Buffer::Alloc(kSize, kHost);
+    for (int i = 1; i <= kHolders; ++i) rank.peer(i).Send(client.Export(buffer));
+    rank.Barrier();
+    buffer.Close();
+    client.Ping();
     std::istringstream lines(Peermap({"metrics"}).out);
     int series = 0;
     for (std::string line; std::getline(lines, line);) {
       series += line.starts_with("peermap_pinned_bytes{") ? 1 : 0;
     }
     EXPECT_EQ(series, 64);
-  });
+    rank.Barrier();
+  };
+  const auto holder = [&](Rank& rank) {
+    const Client client = Connect("serve");
+    const View view = client.Open(rank.peer(0).Receive<Token>());
+    rank.Barrier();
+    rank.Barrier();
+  };
+  std::vector<RankSpec> ranks{{owner}};
+  ranks.resize(1 + kHolders, {holder});
+  RunRanks(ranks);
 }
 
 TEST_F(HealthTest, AnotherUserMayProbeButNotReadTheMetrics) {

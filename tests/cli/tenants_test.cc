@@ -114,7 +114,7 @@ TEST_F(NodeTest, WhoAProcessIsAndWhoPublishedSurviveATakeover) {
   Running watch({CliProgram(), "watch"}, environment_);
   ASSERT_TRUE(watch.Await("TYPE"));
   Persist(tenant_, "ours", 1, task);
-  ASSERT_TRUE(watch.Await("published"));
+  ASSERT_TRUE(watch.Await("exported"));
   EXPECT_TRUE(Says(watch.Line(), "job 42, step 3, rank 7"));
   Persist(tenant_, "theirs", 1, {.environment = {{"SLURM_JOB_ID", "43"}}});
   const auto stay = [&] {
