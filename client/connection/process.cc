@@ -24,17 +24,20 @@ struct Slots {
 Mutex slots_mutex;
 Slots* slots PEERMAP_POINTEE_GUARDED_BY(slots_mutex) = nullptr;
 
-void BeforeFork() PEERMAP_ACQUIRES(slots_mutex, Descriptor::fork_mutex) {
+void BeforeFork()
+    PEERMAP_ACQUIRES(slots_mutex, Descriptor::slow_open_mutex, Descriptor::fork_mutex) {
   slots_mutex.lock();
   Descriptor::BeforeFork();
 }
 
-void AfterForkInParent() PEERMAP_RELEASES(slots_mutex, Descriptor::fork_mutex) {
+void AfterForkInParent()
+    PEERMAP_RELEASES(slots_mutex, Descriptor::slow_open_mutex, Descriptor::fork_mutex) {
   Descriptor::AfterForkInParent();
   slots_mutex.unlock();
 }
 
-void AfterForkInChild() PEERMAP_RELEASES(slots_mutex, Descriptor::fork_mutex) {
+void AfterForkInChild()
+    PEERMAP_RELEASES(slots_mutex, Descriptor::slow_open_mutex, Descriptor::fork_mutex) {
   FileMapping::BlankAllInChild();
   Descriptor::CloseAllInChild();
   for (std::atomic<void*>* slot : slots->filled) *slot = nullptr;

@@ -17,6 +17,7 @@ std::vector<bool>* ledger PEERMAP_GUARDED_BY(Descriptor::fork_mutex) = nullptr;
 }  // namespace
 
 constinit Mutex Descriptor::fork_mutex;
+constinit Mutex Descriptor::slow_open_mutex;
 
 Descriptor::ForkGuard::ForkGuard() : lock_(fork_mutex) {}
 
@@ -53,9 +54,15 @@ bool Descriptor::Await(int events, Deadline deadline) const {
   }
 }
 
-void Descriptor::BeforeFork() { fork_mutex.lock(); }
+void Descriptor::BeforeFork() {
+  slow_open_mutex.lock();
+  fork_mutex.lock();
+}
 
-void Descriptor::AfterForkInParent() { fork_mutex.unlock(); }
+void Descriptor::AfterForkInParent() {
+  fork_mutex.unlock();
+  slow_open_mutex.unlock();
+}
 
 void Descriptor::CloseAllInChild() {
   for (int number = 0; ledger != nullptr && std::cmp_less(number, ledger->size()); ++number) {
@@ -63,6 +70,7 @@ void Descriptor::CloseAllInChild() {
     (*ledger)[number] = false;
   }
   fork_mutex.unlock();
+  slow_open_mutex.unlock();
 }
 
 Descriptor OpenPidfd(pid_t pid) {

@@ -15,6 +15,9 @@ class Descriptor {
  public:
   // Held across fork(). Other code locks it through a ForkGuard.
   static Mutex fork_mutex;
+  // Also held across fork(), and locked first. It blocks fork() during a slow call that opens a
+  // file descriptor, while other threads go on opening and closing theirs.
+  static Mutex slow_open_mutex;
 
   // Blocks fork() from before a file descriptor is opened until a Descriptor owns it.
   class PEERMAP_SCOPED_LOCK ForkGuard {
@@ -55,9 +58,9 @@ class Descriptor {
   bool Await(int events, Deadline deadline) const;
 
   // The three steps of pthread_atfork. The child must abandon its Descriptor objects.
-  static void BeforeFork() PEERMAP_ACQUIRES(fork_mutex);
-  static void AfterForkInParent() PEERMAP_RELEASES(fork_mutex);
-  static void CloseAllInChild() PEERMAP_RELEASES(fork_mutex);
+  static void BeforeFork() PEERMAP_ACQUIRES(slow_open_mutex, fork_mutex);
+  static void AfterForkInParent() PEERMAP_RELEASES(slow_open_mutex, fork_mutex);
+  static void CloseAllInChild() PEERMAP_RELEASES(slow_open_mutex, fork_mutex);
 
  private:
   int number_ = -1;

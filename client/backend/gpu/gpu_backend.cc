@@ -286,13 +286,13 @@ class GpuBackend final : public Backend {
   }
 
   Result<Shareable> ShareDescriptor(const Allocation& allocation, Kind kind) const {
-    const Descriptor::ForkGuard guard;
+    const MutexLock no_fork(Descriptor::slow_open_mutex);
     int number = -1;
     const DriverCode code = kind == Kind::kVmm ? gpu_->vmm_export(&number, allocation.base)
                                                : gpu_->pool_export(&number, allocation.pool);
     if (code == kDriverOk) {
       fcntl(number, F_SETFD, FD_CLOEXEC);
-      return Shareable{.descriptor = Descriptor(number, guard)};
+      return Shareable{.descriptor = Descriptor::From([number] { return number; })};
     }
     // The driver does not say when descriptors are what it lacks.
     const int spare = open("/", O_PATH | O_CLOEXEC);
