@@ -221,6 +221,20 @@ TEST_P(HipDriver, NoticesAResetButTakesNoCloseForOne) {
       });
 }
 
+TEST_P(HipDriver, NoticesAResetOnceItHasPinnedMemory) {
+  Alone([](const GpuDriver& driver, RawGpu& gpu) {
+    for (int round = 0; round < 2; ++round) {
+      alignas(4096) static std::array<char, 4096> page;
+      uintptr_t mapped = 0;
+      const uint64_t before = driver.context_id(nullptr);
+      ASSERT_EQ(driver.host_pin(&mapped, page.data(), page.size()), kDriverOk);
+      EXPECT_EQ(driver.context_id(nullptr), before);
+      gpu.ResetDevice();
+      EXPECT_NE(driver.context_id(nullptr), before);
+    }
+  });
+}
+
 TEST_P(HipDriver, FreesNothingOfTheApplicationsAfterAReset) {
   Alone([](const GpuDriver& driver, RawGpu& gpu) {
     uintptr_t base = 0;

@@ -127,6 +127,8 @@ DriverCode EnqueueSteps(void* stream, const CellStep* steps, size_t count) {
 DriverCode PinHost(uintptr_t* address, void* memory, size_t size) {
   DriverCode code = hipHostRegister(memory, size, kRegisterMapped);
   if (code != kDriverOk) return code;
+  // The library keeps some pinned memory and streams for good, and must learn when they are gone.
+  Ledger::Get().KeepWitness();
   void* mapped = nullptr;
   code = hipHostGetDevicePointer(&mapped, memory, 0);
   if (code != kDriverOk) hipHostUnregister(memory);

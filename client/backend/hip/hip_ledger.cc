@@ -20,7 +20,7 @@ void Ledger::Add(uintptr_t base, Source source) {
   const MutexLock lock(mutex_);
   NoticeReset(device);
   entries_[base] = {.buffer_id = BufferId(base), .device = device, .source = source};
-  if (source == Source::kOpened && WitnessOf(device).base == 0) ChooseWitness(device);
+  if (source != Source::kAllocated && WitnessOf(device).base == 0) ChooseWitness(device);
 }
 
 bool Ledger::Remove(uintptr_t base) {
@@ -52,6 +52,18 @@ uint32_t Ledger::Resets(int device) {
   return witness.resets;
 }
 
+void Ledger::KeepWitness() {
+  int device = 0;
+  hipGetDevice(&device);
+  Resets(device);
+  if (WitnessOf(device).has_own.exchange(true)) return;
+  if (void* pointer = nullptr; hipMalloc(&pointer, 1) == kDriverOk) {
+    Add(AsInteger(pointer), Source::kWitness);
+  } else {
+    WitnessOf(device).has_own = false;
+  }
+}
+
 bool Ledger::Witness::Lost() const {
   const uintptr_t address = base;
   return address != 0 && BufferId(address) != buffer_id;
@@ -64,6 +76,7 @@ Ledger::Witness& Ledger::WitnessOf(int device) {
 void Ledger::NoticeReset(int device) {
   if (!WitnessOf(device).Lost()) return;
   ++WitnessOf(device).resets;
+  WitnessOf(device).has_own = false;
   std::erase_if(entries_,
                 [](const auto& entry) { return BufferId(entry.first) != entry.second.buffer_id; });
   ChooseWitness(device);
@@ -71,7 +84,7 @@ void Ledger::NoticeReset(int device) {
 
 void Ledger::ChooseWitness(int device) {
   const auto entry = std::ranges::find_if(entries_, [device](const auto& candidate) {
-    return candidate.second.device == device && candidate.second.source == Source::kOpened;
+    return candidate.second.device == device && candidate.second.source != Source::kAllocated;
   });
   Witness& witness = WitnessOf(device);
   const bool found = entry != entries_.end();

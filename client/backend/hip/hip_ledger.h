@@ -14,7 +14,7 @@ namespace peermap::internal::hip {
 // Thread-safe.
 class Ledger {
  public:
-  enum class Source : uint8_t { kApplication, kAllocated, kOpened };
+  enum class Source : uint8_t { kApplication, kAllocated, kOpened, kWitness };
 
   static Ledger& Get();
 
@@ -25,10 +25,12 @@ class Ledger {
   bool Remove(uintptr_t base);
   Source SourceOf(uintptr_t base, uint64_t buffer_id);
 
-  // Increases when a device reset has destroyed opened memory. HIP does not report resets, so one
-  // opened allocation, the witness, is checked instead. Takes no lock while the witness is still
-  // valid.
+  // Increases when a device reset has destroyed opened or pinned memory. HIP does not report
+  // resets, so one allocation, the witness, is checked instead. Takes no lock while the witness is
+  // still valid.
   uint32_t Resets(int device);
+  // Gives the current device a witness that lasts until a reset.
+  void KeepWitness();
 
  private:
   struct Entry {
@@ -40,6 +42,8 @@ class Ledger {
     std::atomic<uintptr_t> base = 0;
     std::atomic<uint64_t> buffer_id = 0;
     std::atomic<uint32_t> resets = 0;
+    // Whether the device has an allocation that serves only as a witness.
+    std::atomic<bool> has_own = false;
 
     bool Lost() const;
   };
