@@ -6,6 +6,7 @@
 #include "client/api/handles.h"
 #include "client/api/layouts.h"
 #include "client/channels/reach.h"
+#include "client/memory/import/closer.h"
 #include "client/sync/after_stream.h"
 #include "client/sync/mover.h"
 #include "client/sync/stream_monitor.h"
@@ -140,7 +141,7 @@ peermap_status peermap_stream_copy_strided(peermap_stream stream, void* to,
       PEERMAP_TRY(Locate(backend, queue->place(), end.base, end.shape.OffsetOf(copy.size - 1) + 1)
                       .status());
     }
-    return queue->ApplyStrided(copy, 0);
+    return queue->ApplyStrided(copy, 0, /*may_load=*/!PerProcess<Closer>().HasWaits());
   });
 }
 
@@ -165,7 +166,9 @@ peermap_status peermap_stream_scatter(peermap_stream stream, const peermap_range
       return Fail(Code::kInvalidArgument, "the source is not ", size, " bytes of host memory");
     PEERMAP_LET(const uint64_t capture, queue->IdentifyCapture());
     // Copy refuses a capture.
-    if (capture == 0) PEERMAP_TRY(queue->ApplySmallPieces(&pieces));
+    if (capture == 0) {
+      PEERMAP_TRY(queue->ApplySmallPieces(&pieces, /*may_load=*/!PerProcess<Closer>().HasWaits()));
+    }
     for (const Piece& piece : pieces)
       PEERMAP_TRY(queue->Copy(std::bit_cast<void*>(piece.to), piece.from, piece.size));
     return {};

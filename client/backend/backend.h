@@ -126,10 +126,11 @@ class Stream {
   }
   // `guard` is 0, or the address of a cell. The work is left undone if that cell is not 0 by then.
   // A guard, and a reduction on a GPU, need a device that runs kernels.
-  virtual Status ApplyStrided(const StridedCopy& copy, uintptr_t guard) = 0;
+  // Loading a kernel waits for the queued work. Without `may_load`, only a loaded kernel is used.
+  virtual Status ApplyStrided(const StridedCopy& copy, uintptr_t guard, bool may_load) = 0;
   virtual Status ApplyReduction(const Reduction& job, uintptr_t guard) = 0;
   // Enqueues and removes the pieces that a kernel writes faster than Copy would.
-  virtual Status ApplySmallPieces(std::vector<Piece>* /*pieces*/) { return {}; }
+  virtual Status ApplySmallPieces(std::vector<Piece>* /*pieces*/, bool /*may_load*/) { return {}; }
   // Flushes remote writes to the stream's device.
   virtual Status Flush() = 0;
   // The result's `device` is not set.

@@ -58,7 +58,7 @@ void StreamBatch::Copy(uintptr_t to, uintptr_t from, size_t size) {
 }
 
 void StreamBatch::Copy(const StridedCopy& copy, uintptr_t guard) {
-  if (Flush()) status_ = stream_->ApplyStrided(copy, guard);
+  if (Flush()) status_ = stream_->ApplyStrided(copy, guard, /*may_load=*/true);
 }
 
 void StreamBatch::Reduce(const Reduction& job, uintptr_t guard) {

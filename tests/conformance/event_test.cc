@@ -170,9 +170,14 @@ TEST_F(Events, OneThatHasLeftTheCacheWorksWhenItIsOpenedAgain) {
       [](Peer& creator) {
         const Client client = Attach();
         const auto token = creator.Receive<Token>();
-        client.OpenEvent(token);
-        client.Trim(kPatience);
+        for (int round = 0; round < 3; ++round) {
+          client.OpenEvent(token);
+          client.Trim(kPatience);
+        }
         EXPECT_EQ(client.GetStats().mappings, 0);
+        // What cannot be closed is used again.
+        const uint64_t open = DriverCalls("hipIpcOpenEventHandle").value_or(0);
+        EXPECT_LE(open, 1 + DriverCalls("hipEventDestroy").value_or(0));
         creator.Sync();
         creator.Sync();
         const Event event = client.OpenEvent(token);

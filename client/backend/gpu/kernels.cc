@@ -76,12 +76,16 @@ Status Kernels::Launch(void* kernel, void* stream, const void* job, size_t items
   return launch(blocks, GuardWord::Step::kReadRelayed);
 }
 
-Status Kernels::Copy(const DeviceContext& place, void* stream, StridedCopy copy, uintptr_t guard) {
+Status Kernels::Copy(const DeviceContext& place, void* stream, StridedCopy copy, uintptr_t guard,
+                     bool may_load) {
   const auto reaches = [&](const Strided& end) {
     const uintptr_t first = end.AddressOf(0);
     return LetKernelsReach(gpu_, place, first, end.AddressOf(copy.size - 1) + 1 - first);
   };
-  PEERMAP_LET(void* kernel, Load(place, Module::kCopy));
+  void* kernel = nullptr;
+  if (may_load || Has(place, Module::kCopy)) {
+    PEERMAP_LET(kernel, Load(place, Module::kCopy));
+  }
   if (kernel != nullptr && reaches(copy.to) && reaches(copy.from)) {
     const auto launch = [&](const StridedCopy& part) {
       const size_t items = part.size / part.Unit();

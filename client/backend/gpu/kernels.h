@@ -22,7 +22,8 @@ class Kernels {
   // Whether the module's kernel has been loaded.
   bool Has(const DeviceContext& place, Module module);
   // As Stream::ApplyStrided and ApplyReduction.
-  Status Copy(const DeviceContext& place, void* stream, StridedCopy copy, uintptr_t guard);
+  Status Copy(const DeviceContext& place, void* stream, StridedCopy copy, uintptr_t guard,
+              bool may_load);
   Status Reduce(const DeviceContext& place, void* stream, const Reduction& job, uintptr_t guard);
   // As Stream::ApplySmallPieces.
   Status ScatterSmall(const DeviceContext& place, void* stream, std::vector<Piece>* pieces);

@@ -1,5 +1,6 @@
 // Streams and events on a GPU.
 #include <algorithm>
+#include <map>
 #include <thread>
 
 #include "client/backend/gpu/parts.h"
@@ -23,11 +24,7 @@ class GpuEvent final : public Event {
       : gpu_(gpu), place_(place), event_(event) {}
   GpuEvent(const GpuEvent&) = delete;
   GpuEvent& operator=(const GpuEvent&) = delete;
-  ~GpuEvent() override {
-    if (event_ != nullptr) gpu_.DestroyEvent(place_, event_);
-  }
-
-  void Leak() { event_ = nullptr; }
+  ~GpuEvent() override { gpu_.DestroyEvent(place_, event_); }
 
   BackendKind backend() const override { return gpu_.kind(); }
   int device() const override { return place_.device; }
@@ -66,13 +63,41 @@ class GpuEvent final : public Event {
   std::atomic<uint64_t> records_ = 0;
 };
 
+using OpenEvents = std::vector<std::unique_ptr<GpuEvent>>;
+
+// The imported events that the driver must not close, kept for when they are opened again.
+class UnclosedEvents {
+ public:
+  static UnclosedEvents& Get() {
+    static auto* const kOnly = new UnclosedEvents;
+    return *kOnly;
+  }
+
+  void Keep(ObjectId id, OpenEvents events) {
+    const MutexLock lock(mutex_);
+    std::ranges::move(events, std::back_inserter(kept_[id]));
+  }
+
+  OpenEvents Take(ObjectId id) {
+    const MutexLock lock(mutex_);
+    auto found = kept_.extract(id);
+    return found ? std::move(found.mapped()) : OpenEvents();
+  }
+
+ private:
+  Mutex mutex_;
+  std::map<ObjectId, OpenEvents> kept_ PEERMAP_GUARDED_BY(mutex_);
+};
+
 class EventImported final : public Imported {
  public:
-  EventImported(Gpu& gpu, const Object& object) : gpu_(gpu), handle_(FromHandle(object.handle)) {}
+  EventImported(Gpu& gpu, const Object& object)
+      : gpu_(gpu), id_(object.id), handle_(FromHandle(object.handle)) {
+    if (gpu_->event_close_spoils) events_ = UnclosedEvents::Get().Take(id_);
+  }
 
   void LeaveToOthers() override {
-    if (!gpu_->event_close_spoils) return;
-    for (const auto& event : events_) event->Leak();
+    if (gpu_->event_close_spoils) UnclosedEvents::Get().Keep(id_, std::exchange(events_, {}));
   }
 
   Result<Placement> Map(const DeviceContext& place, bool /*read_only*/,
@@ -94,8 +119,9 @@ class EventImported final : public Imported {
 
  private:
   Gpu& gpu_;
+  ObjectId id_;
   IpcHandle handle_;
-  std::vector<std::unique_ptr<GpuEvent>> events_;
+  OpenEvents events_;
 };
 
 // A marker is an event rather than a host function, which a failed context would never run. Where a
@@ -211,15 +237,16 @@ class GpuStream final : public Stream {
     });
   }
 
-  Status ApplyStrided(const StridedCopy& copy, uintptr_t guard) override {
-    return DoNext([&] { return gpu_.kernels.Copy(place_, stream_, copy, guard); });
+  Status ApplyStrided(const StridedCopy& copy, uintptr_t guard, bool may_load) override {
+    return DoNext([&] { return gpu_.kernels.Copy(place_, stream_, copy, guard, may_load); });
   }
 
   Status ApplyReduction(const Reduction& job, uintptr_t guard) override {
     return DoNext([&] { return gpu_.kernels.Reduce(place_, stream_, job, guard); });
   }
 
-  Status ApplySmallPieces(std::vector<Piece>* pieces) override {
+  Status ApplySmallPieces(std::vector<Piece>* pieces, bool may_load) override {
+    if (!may_load && !gpu_.kernels.Has(place_, Module::kScatter)) return {};
     return DoNext([&] { return gpu_.kernels.ScatterSmall(place_, stream_, pieces); });
   }
 

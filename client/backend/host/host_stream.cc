@@ -104,7 +104,7 @@ class HostStream final : public Stream {
   }
 
   // A host stream shares no queue and captures no graph, so its work is never guarded.
-  Status ApplyStrided(const StridedCopy& copy, uintptr_t /*guard*/) override {
+  Status ApplyStrided(const StridedCopy& copy, uintptr_t /*guard*/, bool /*may_load*/) override {
     queue_->Add([copy] { CopyOnHost(copy); }, copy.size <= kBriefBytes);
     return {};
   }

@@ -19,7 +19,7 @@
 
 namespace peermap::internal {
 
-// Thread-safe. Only Flush blocks or calls a driver.
+// Thread-safe. Only Flush and AwaitCloses block or call a driver.
 class Closer {
  public:
   Closer();
@@ -36,9 +36,12 @@ class Closer {
   std::shared_ptr<void> Hurry();
   // Hurries, and waits until everything passed to Close or Unpin has been released in the driver.
   bool Flush(Deadline deadline);
+  // Waits for the closes that are under way, without hurrying them.
+  bool AwaitCloses(Deadline deadline) { return Await(deadline, /*all=*/false); }
 
-  // As CloseGate::BeginWait.
+  // As CloseGate's.
   std::shared_ptr<void> BeginWait() { return gate_.BeginWait(); }
+  bool HasWaits() { return gate_.HasWaits(); }
 
  private:
   struct Job {
@@ -74,6 +77,8 @@ class Closer {
     bool on_callers_thread = false;
   };
 
+  // With `all`, the kept pins and the side contexts must go too.
+  bool Await(Deadline deadline, bool all);
   // Begins no further driver call, and waits for the one that is running.
   void StopForExit();
   void ReleaseKeptPins() PEERMAP_REQUIRES(mutex_);
