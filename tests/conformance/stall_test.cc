@@ -202,6 +202,86 @@ TEST_F(Stalls, ThatContextOutlastsAWaitWhoseSignalNeedsAnAllocation) {
   });
 }
 
+TEST_F(Stalls, DroppingThatContextBlocksNoWaitForLong) {
+  RunPair(FreeInTurns, [&](Peer& owner) {
+    const Client client = Attach();
+    const Timeline timeline = client.CreateTimeline();
+    const Stream stream = MakeStream();
+    // A timeline's first wait pins memory, which the driver blocks during the drop.
+    timeline.Wait(stream, 1);
+    timeline.Signal(1);
+    stream.Synchronize(kPatience);
+    for (int frees = 0; frees < 2; ++frees) {
+      FollowAFree(client, owner);
+      std::this_thread::sleep_for(kUntilClosing);
+    }
+    owner.Send(false);
+    BusyProcess process;
+    std::this_thread::sleep_for(2 * kUntilClosing);
+    auto enqueued = std::async(std::launch::async, [&] { timeline.Wait(stream, 2); });
+    EXPECT_EQ(enqueued.wait_for(kPatience / 2), std::future_status::ready);
+    timeline.Signal(2);
+    process.Release();
+  });
+}
+
+TEST_F(Stalls, AnOpenOfWhatAPeerHasAllocatedInPlaceOfFreedMemoryBlocksNoLaunch) {
+  const auto owner = [](Rank& rank) {
+    const Client client = Attach();
+    // It keeps the backing block alive.
+    const Memory neighbour(32);
+    for (const size_t size : {32, 64}) {
+      const Memory memory(size);
+      rank.peer(1).Send(client.Export(memory.data()));
+      rank.peer(1).Sync();
+    }
+  };
+  const auto importer = [](Rank& rank) {
+    // Otherwise the background close might begin before the open.
+    TakeProgress();
+    const Client client = Attach();
+    client.Open(rank.peer(0).Receive<Token>());
+    BusyProcess process;
+    rank.peer(0).Sync();
+    const auto token = rank.peer(0).Receive<Token>();
+    auto opened = std::async(std::launch::async, [&, device = FirstDevice()] {
+      client.Open(token, {.device = device, .timeout = kPatience});
+    });
+    std::this_thread::sleep_for(kUntilClosing);
+    EXPECT_TRUE(process.CanWork());
+    process.Release();
+    opened.get();
+    rank.peer(0).Sync();
+  };
+  const RankOptions options{.environment = {{"FAKE_GPU_CLASHES", "1"}}};
+  RunRanks({{owner}, {importer, options}});
+}
+
+TEST_F(Stalls, AFirstStridedCopyOrScatterIsEnqueuedBehindAWait) {
+  RunAlone([] {
+    const Client client = Attach();
+    const Stream waiting = MakeStream();
+    const Stream copying = MakeStream();
+    const Memory from(kPage);
+    const Memory to(kPage);
+    Put<uint32_t>(from.data(), {1, 2, 3});
+    const uint32_t last = 4;
+    const Timeline timeline = client.CreateTimeline();
+    timeline.Wait(waiting, 1);
+    auto copied = std::async(std::launch::async, [&] {
+      copying.CopyStrided(to.data(), Contiguous(8), from.data(),
+                          {.row_bytes = 4, .rows = 2, .row_stride = 8, .planes = 1});
+      const Range range{At(to.data(), 8), sizeof last};
+      copying.Scatter(&range, 1, &last);
+      copying.Synchronize(kPatience);
+    });
+    EXPECT_EQ(copied.wait_for(kPatience / 2), std::future_status::ready);
+    timeline.Signal(1);
+    copied.get();
+    EXPECT_EQ(Get<uint32_t>(to.data(), 3), (std::vector<uint32_t>{1, 3, 4}));
+  });
+}
+
 TEST_F(Stalls, NoContextIsMadeForATrimOrForOtherKindsOfMemory) {
   RunPair(ServeAndFree, [&](Peer& owner) {
     RequireFakeCuda();
@@ -407,8 +487,8 @@ TEST_F(Stalls, OneOfTwoThreadsThatAreRanksMayPostWhileTheOtherStillJoins) {
   });
 }
 
-// At the start of each driver call of the application's thread, another thread takes the two locks
-// that the I/O thread shares with exports and opens.
+// At the start of each driver call of the application's thread, another thread takes the locks
+// that the I/O thread shares with exports and opens. An allocation takes the lock on descriptors.
 TEST_F(Stalls, NoDriverCallIsMadeUnderALockThatTheIoThreadNeeds) {
   RunPair(ServeEachKind, [](Peer& owner) {
     RequireFakeGpu();
@@ -423,8 +503,10 @@ TEST_F(Stalls, NoDriverCallIsMadeUnderALockThatTheIoThreadNeeds) {
     auto* const on_call = reinterpret_cast<void (*)(Hook)>(FindFakeGpuHook("fake_gpu_on_call"));
     on_call([](const char* function) {
       if (std::this_thread::get_id() != kOwnThread) return;
-      auto locked =
-          std::async(std::launch::async, [] { kClient.Retire(kOnHost.data(), kPatience); });
+      auto locked = std::async(std::launch::async, [] {
+        kClient.Retire(kOnHost.data(), kPatience);
+        Buffer::Alloc(kPage, kHost);
+      });
       if (locked.wait_for(kPatience / 2) != std::future_status::ready) {
         ADD_FAILURE() << function << " is called under a lock";
         std::abort();

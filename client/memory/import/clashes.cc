@@ -13,7 +13,7 @@ namespace {
 constexpr auto kLongestWaitForRoom = std::chrono::seconds(60);
 // The application may be about to close its view, as Python does behind a stream. Or it never will.
 constexpr auto kPatienceWithViews = std::chrono::seconds(5);
-constexpr auto kFlushSlice = std::chrono::milliseconds(20);
+constexpr auto kCloseSlice = std::chrono::milliseconds(20);
 constexpr auto kRoomPoll = std::chrono::milliseconds(2);
 
 // The owner may not have noticed all of its frees yet, so its live idle mappings go too. Returns
@@ -43,13 +43,13 @@ Result<Placement> MapAndMakeRoom(Mapping& mapping, const DeviceContext& place, b
   if (!imported.HasClashed()) return placement;
   deadline = std::min(deadline, Deadline::In(kLongestWaitForRoom));
   if (mapping.clashes_until.never()) mapping.clashes_until = Deadline::In(kPatienceWithViews);
-  const std::shared_ptr<void> hurrying = PerProcess<Closer>().Hurry();
   while (true) {
     const bool awaits_work = DropIdleOf(OwnerOf(mapping.id));
-    // A flush waits for more than is in the way, so the driver is asked again meanwhile.
-    const bool flushed = PerProcess<Closer>().Flush(std::min(deadline, Deadline::In(kFlushSlice)));
+    // This waits for more than is in the way, so the driver is asked again meanwhile.
+    const bool closed =
+        PerProcess<Closer>().AwaitCloses(std::min(deadline, Deadline::In(kCloseSlice)));
     placement = imported.Map(place, read_only, descriptor);
-    if (!imported.HasClashed() || (flushed && !awaits_work && mapping.clashes_until.passed())) {
+    if (!imported.HasClashed() || (closed && !awaits_work && mapping.clashes_until.passed())) {
       mapping.clashes_until = Deadline::Never();
       return placement;
     }

@@ -79,13 +79,17 @@ bool Closer::Flush(Deadline deadline) {
   const std::shared_ptr<void> hurrying = Hurry();
   ++flushers_;
   const std::shared_ptr<void> flushing(this, [](Closer* self) { --self->flushers_; });
+  return Await(deadline, /*all=*/true);
+}
+
+bool Closer::Await(Deadline deadline, bool all) {
   // What the background thread destroys can add jobs here, and the other way round.
   if (!Background().Flush(deadline)) return false;
   MutexLock lock(mutex_);
-  ReleaseKeptPins();
-  const auto done = [this] {
+  if (all) ReleaseKeptPins();
+  const auto done = [this, all] {
     mutex_.AssertHeld();
-    return jobs_.empty() && !in_round_ && !has_sides_;
+    return jobs_.empty() && !in_round_ && !(all && has_sides_);
   };
   if (!done()) Schedule({});
   if (!Background().Await(idle_, lock, deadline, done)) return false;
@@ -215,9 +219,10 @@ bool Closer::DropUnusedSides(Mode mode, bool jobs_left) {
     const bool unwanted = mode.flushing || unused || side.context->IsInTheWay();
     // Destroying it waits for the queued work, and holds up allocations meanwhile. One of those may
     // have to come before the enqueue that releases a stream wait.
+    const std::shared_ptr<void> pass =
+        unwanted ? gate_.TryPass(false, Deadline::In(kHeadStart)) : nullptr;
     const bool clear =
-        unwanted && gate_.TryPass(false) != nullptr &&
-        TryWaitingCall(mode, false, [&context = side.context] { context = nullptr; });
+        pass && TryWaitingCall(mode, false, [&context = side.context] { context = nullptr; });
     if (clear && mode.flushing) side.unwanted_until = Deadline::In(kPauseAfterFlush);
     any_left |= side.context != nullptr;
   }
