@@ -90,7 +90,7 @@ class Server(Program):
         headers = {"Content-Type": "application/json"}
         request = urllib.request.Request(f"{self.url}/{path}", data, headers, method=method)
         with _opener.open(request) as reply:
-            return json.load(reply)
+            return json.loads(reply.read() or "null")
 
     def generate(self, prompt: list[int], length: int = 12) -> list[int]:
         greedy = {"temperature": 0, "max_tokens": length, "ignore_eos": True, "detokenize": False}

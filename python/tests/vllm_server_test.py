@@ -159,12 +159,31 @@ def test_a_pause_that_fails_ends_the_update(server, monkeypatch):
     assert server.generate(PROMPT) == before
 
 
-def test_a_pause_of_the_callers_own_lasts(server, expected):
-    server.call("pause")
+@pytest.mark.parametrize(
+    ("stop", "go_on"),
+    [("pause", "resume"), ("pause?clear_cache=false", "resume"), ("sleep?level=0", "wake_up")],
+)
+def test_a_pause_of_the_callers_own_lasts_and_keeps_no_old_result(server, expected, stop, go_on):
+    assert server.generate(PROMPT) != expected
+    server.call(stop)
     send_weights(weights(1), server.url)
     assert is_paused(server)
-    server.call("resume")
+    server.call(go_on)
     assert server.generate(PROMPT) == expected
+
+
+def test_a_pause_that_has_frozen_a_request_refuses_the_update(server):
+    old = server.generate(PROMPT[:5], LONG)
+    with ThreadPoolExecutor() as pool:
+        requests = [pool.submit(server.generate, PROMPT[:5], LONG) for _ in range(2)]
+        eventually(lambda: _server.read_queue(server.url).waiting == 1)
+        server.call("pause?mode=keep&clear_cache=false")
+        try:
+            with pytest.raises(RuntimeError, match="have begun on the old weights"):
+                send_weights(weights(1), server.url)
+        finally:
+            server.call("resume")
+        assert [one.result() for one in requests] == [old] * 2
 
 
 def test_the_example_learns_although_both_sides_are_killed():

@@ -29,16 +29,30 @@ class _Served:
 
     def drop_old_results(self) -> None:
         # A server that is asleep counts as paused too.
-        if not _server.call(self._url, "is_paused", method="GET")["is_paused"]:
-            self._resumer = subprocess.Popen(
-                [sys.executable, "-I", "-S", _server.__file__, self._url],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.PIPE,
-                text=True,
-                start_new_session=True,
+        if _server.call(self._url, "is_paused", method="GET")["is_paused"]:
+            self._clear_caches()
+            return
+        self._resumer = subprocess.Popen(
+            [sys.executable, "-I", "-S", _server.__file__, self._url],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+        self._finish_requests()
+
+    def _clear_caches(self) -> None:
+        """Someone else has paused the server, and may have kept its caches and requests."""
+        queue = _server.read_queue(self._url)
+        if (queue is not None and queue.may_have_preempted) or not _server.call(
+            self._url, "reset_prefix_cache?reset_external=true"
+        )["success"]:
+            raise RuntimeError(
+                f"{self._url} is paused with requests that have begun on the old weights; "
+                "resume it, or abort them with its /pause"
             )
-            self._finish_requests()
+        _server.call(self._url, "reset_encoder_cache")
 
     def _finish_requests(self) -> None:
         """Finishes those that have tokens. The others stay queued, and get the new weights."""

@@ -15,6 +15,7 @@ from peermap.vllm._engines import Engine, adapt, drop_old_results
 
 Weights = torch.nn.Module | Mapping[str, torch.Tensor] | Iterable[tuple[str, torch.Tensor]]
 
+HEAD = "lm_head.weight"
 _MOST_WORKERS = 1024
 
 
@@ -26,9 +27,22 @@ def _as_saved(model: torch.nn.Module, state: dict[str, torch.Tensor]) -> dict[st
     return state
 
 
+def _find_tied_heads(
+    model: torch.nn.Module, state: dict[str, torch.Tensor]
+) -> dict[str, torch.Tensor]:
+    """`named_parameters` leaves those out, but an engine may keep them apart from the embeddings."""
+    sent = {id(one): state[key] for key, one in model.named_parameters() if key in state}
+    return {
+        key: sent[id(one)]
+        for key, one in model.named_parameters(remove_duplicate=False)
+        if key.endswith(HEAD) and id(one) in sent
+    }
+
+
 def _gather(weights: Weights, dtype: torch.dtype | None, *, keep: bool) -> dict[str, torch.Tensor]:
     if isinstance(weights, torch.nn.Module):
-        return _as_saved(weights, _gather(weights.named_parameters(), dtype, keep=keep))
+        state = _gather(weights.named_parameters(), dtype, keep=keep)
+        return _as_saved(weights, state | _find_tied_heads(weights, state))
     state = {}
     for key, given in weights.items() if isinstance(weights, Mapping) else weights:
         tensor = given.detach()

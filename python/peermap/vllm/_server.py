@@ -35,7 +35,7 @@ def _fetch(url: str, path: str, body: object, method: str) -> bytes:
 
 
 def call(url: str, path: str, body: object = None, method: str = "POST") -> Any:
-    return json.loads(_fetch(url, path, body, method))
+    return json.loads(_fetch(url, path, body, method) or "null")
 
 
 class Queue(NamedTuple):

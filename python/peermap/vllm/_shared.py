@@ -23,6 +23,11 @@ _logger = logging.getLogger("vllm.peermap")
 _SLEEP_SECONDS = 0.2
 
 
+def stop_for_mixed_weights(cause: Exception) -> SystemExit:
+    """vLLM would survive an ordinary exception, and go on serving."""
+    return SystemExit(f"peermap: the engine stops, and serves no mixed weights: {cause}")
+
+
 class SharedWeights:
     def __init__(self, state: peermap.torch.AttachedStateDict, device: torch.device) -> None:
         self._client = peermap.torch.default_client()
@@ -138,8 +143,5 @@ class SharedWeights:
             try:
                 self._hold()
             except Error as error:
-                # vLLM would survive an ordinary exception, and go on serving.
-                raise SystemExit(
-                    f"peermap: the engine stops, and serves no mixed weights: {error}"
-                ) from error
+                raise stop_for_mixed_weights(error) from error
         return wrote

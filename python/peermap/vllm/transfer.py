@@ -19,7 +19,8 @@ import peermap.torch
 from peermap.vllm import _ranks, _reloading
 from peermap.vllm._loader import Loader
 from peermap.vllm._placing import synchronize
-from peermap.vllm._sending import send_weights
+from peermap.vllm._sending import HEAD, send_weights
+from peermap.vllm._shared import stop_for_mixed_weights
 
 
 @dataclasses.dataclass
@@ -35,6 +36,13 @@ def _has_sleeping_weights(model_config: Any) -> bool:
         return False
     allocations = get_mem_allocator_instance().pointer_to_data.values()
     return any(one.is_asleep and one.tag == "weights" for one in allocations)
+
+
+def _drop_tied_heads(state: dict[str, torch.Tensor]) -> None:
+    """A model that ties its head to its embeddings may have no place for the head's key."""
+    others = {one.data_ptr() for key, one in state.items() if not key.endswith(HEAD)}
+    for key in [key for key in state if key.endswith(HEAD) and state[key].data_ptr() in others]:
+        del state[key]
 
 
 class TransferEngine(base.WeightTransferEngine):  # type: ignore[misc]
@@ -57,6 +65,8 @@ class TransferEngine(base.WeightTransferEngine):  # type: ignore[misc]
 
     def _prepare(self, envelope: bytes) -> Callable[[], None]:
         state = peermap.torch.receive_state_dict(envelope)
+        if getattr(self.model_config.hf_config, "tie_word_embeddings", False):
+            _drop_tied_heads(state)
         try:
             finish = _reloading.prepare(self.model, self.model_config, state)
         finally:
@@ -81,7 +91,11 @@ class TransferEngine(base.WeightTransferEngine):  # type: ignore[misc]
         elif _has_sleeping_weights(self.model_config):
             raise RuntimeError("the weights are asleep; wake them before an update")
         else:
-            prepare()()
+            write = prepare()
+            try:
+                write()
+            except Exception as error:
+                raise stop_for_mixed_weights(error) from error
 
     @torch.no_grad()
     def receive_weights(self, update_info: _UpdateInfo) -> None:
