@@ -136,6 +136,52 @@ def test_changed_files_or_options_replace_the_name(spawn, client, tmp_path, expe
     assert only_name(client).name != before
 
 
+def test_the_name_follows_what_decides_the_bytes_and_nothing_else(spawn, checkpoints):
+    def name_with_each_change():
+        import vllm
+
+        from peermap.vllm._naming import name_for
+
+        config = here.worker.vllm_config
+        changes = {
+            "nothing": lambda patch: None,
+            "frontend": lambda patch: patch.setenv("VLLM_USE_RUST_FRONTEND", "0"),
+            "kernel": lambda patch: patch.setenv("VLLM_USE_DEEP_GEMM", "0"),
+            "partition": lambda patch: patch.setenv("VLLM_PP_LAYER_PARTITION", "1,1"),
+            "release": lambda patch: patch.setattr(vllm, "__version__", "0.36.1"),
+            "context": lambda patch: patch.setattr(
+                config.parallel_config, "decode_context_parallel_size", 2
+            ),
+        }
+        names = {}
+        for what, change in changes.items():
+            with pytest.MonkeyPatch.context() as patch:
+                change(patch)
+                names[what] = name_for(config)
+        return names
+
+    names = Engine(spawn, checkpoints[0], load_format="auto").peer(name_with_each_change)
+    assert names.pop("frontend") == names["nothing"]
+    assert len(set(names.values())) == len(names)
+
+
+def test_an_engine_with_other_options_leaves_trained_weights(spawn, checkpoints, expected):
+    first = Engine(spawn, checkpoints[0], **TRAINED)
+    send_weights(tiny(1), first)
+    first.peer.kill()
+    Engine(spawn, checkpoints[0], hf_overrides={"rms_norm_eps": 0.1}, **TRAINED).peer.kill()
+    assert Engine(spawn, checkpoints[0], **TRAINED).digests() == expected[1]
+
+
+def test_a_model_may_move_its_parameters_while_it_is_built():
+    from peermap.vllm import _placing
+
+    with _placing.StayHollow(), _placing.for_each_new_parameter(_placing.make_hollow):
+        layer = torch.nn.BatchNorm1d(2).to(device="cpu", dtype=torch.bfloat16).to("cpu")
+    assert (layer.weight.is_meta, layer.weight.dtype) == (True, torch.bfloat16)
+    assert layer.running_var.tolist() == [1, 1]
+
+
 def test_a_sleeping_name_of_changed_files_is_removed_unwoken(spawn, client, tmp_path, expected):
     tiny(0).save_pretrained(tmp_path)
     Engine(spawn, tmp_path).peer.kill()
@@ -197,6 +243,47 @@ def test_an_update_keeps_what_it_leaves_out_of_a_layer(spawn, checkpoints, tmp_p
     engine = Engine(spawn, checkpoints[0], load_format=load_format, **TRAINED)
     send_weights(changed, engine)
     assert engine.digests() == ordinary(spawn, tmp_path)
+
+
+@pytest.mark.parametrize(("stores_head", "stages"), [(False, 1), (True, 1), (True, 2)])
+def test_an_update_reaches_a_tied_head(spawn, tmp_path, stores_head, stages):
+    def start(seed, **options):
+        folder = tmp_path / str(seed)
+        tiny(seed, tie_word_embeddings=True).save_pretrained(folder)
+        state = safetensors.torch.load_file(folder / "model.safetensors")
+        if stores_head:
+            state["lm_head.weight"] = state["model.embed_tokens.weight"].clone()
+            safetensors.torch.save_file(state, folder / "with_head")
+            (folder / "with_head").replace(folder / "model.safetensors")
+        if stages > 1:
+            (folder / "meet").mkdir()
+            options |= {"pipeline_parallel_size": stages, "meeting": folder / "meet"}
+        with ThreadPoolExecutor() as pool:
+            return list(
+                pool.map(lambda rank: Engine(spawn, folder, rank=rank, **options), range(stages))
+            )
+
+    ranks = start(0, **TRAINED)
+    send_weights(tiny(1, tie_word_embeddings=True), *ranks)
+    assert [one.digests() for one in ranks] == [
+        one.digests() for one in start(1, load_format="auto")
+    ]
+
+
+@pytest.mark.parametrize("load_format", ["peermap", "auto"])
+def test_an_engine_whose_write_fails_stops(spawn, checkpoints, load_format):
+    def break_the_write():
+        from peermap.vllm import _layers
+
+        def fail(_layer):
+            raise MemoryError("no room for a layer")
+
+        _layers.pack_again = fail
+
+    engine = Engine(spawn, checkpoints[0], load_format=load_format, **TRAINED)
+    engine.peer(break_the_write)
+    with pytest.raises((SystemExit, EOFError)):
+        send_weights(tiny(1), engine)
 
 
 def test_a_part_of_a_layer_that_is_repacked_is_refused(spawn, tmp_path):

@@ -87,7 +87,11 @@ class Loader(DefaultModelLoader):  # type: ignore[misc]
 
     def _build_on(self, state: Any, config: Any, device: torch.device) -> Any:
         with set_default_torch_dtype(config.model_config.dtype):
-            with device, _placing.for_each_new_parameter(_placing.make_hollow):
+            with (
+                device,
+                _placing.StayHollow(),
+                _placing.for_each_new_parameter(_placing.make_hollow),
+            ):
                 model = self.create_model(config, config.model_config)
             _state.install(model, state)
             shared = [one for one in model.parameters() if not one.is_meta]

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import hashlib
+import logging
 import os
 import time
 from typing import Any
@@ -17,15 +18,27 @@ from peermap._errors import Error
 from peermap.torch._sources import describe
 from peermap.torch._state_dicts import outdated_generation
 
+_logger = logging.getLogger("vllm.peermap")
 _MOST_MODEL_BYTES = 120
-_KERNEL_SWITCHES = ("VLLM_USE_", "VLLM_ROCM_USE_", "VLLM_MOE_")
+# The variables that can decide which weights a rank has, or their layout.
+_SWITCHES = (
+    "VLLM_USE_",
+    "VLLM_ROCM_USE_",
+    "VLLM_MOE_",
+    "VLLM_PP_LAYER_",
+    "VLLM_DCP_",
+    "VLLM_REPLICATE_",
+)
+# `vllm serve` sets the first one by itself.
+_OTHER_SWITCHES = ("VLLM_USE_RUST_", "VLLM_USE_FLASHINFER_SAMPLER", "VLLM_USE_FASTOKENS")
+_TRAINED = "trained"
 # The keeper closes its copy of the memory just after a removal has returned.
 _FREEING_SECONDS = 0.2
 
 
 def name_for(config: Any) -> str:
     """Such as "vllm/org/model:bfloat16:tp1of2@GPU-5f3c1a9e#0a1b2c3d4e5f"."""
-    model = config.model_config
+    model, parallel = config.model_config, config.parallel_config
     key = dataclasses.asdict(build_weight_cache_key(config, model))
     # A change of the files makes the same name anew.
     key["checkpoint"] = os.path.realpath(model.model) if os.path.isdir(model.model) else model.model
@@ -36,16 +49,22 @@ def name_for(config: Any) -> str:
         if key[f"{kind}_size"] > 1
     ]
     # Weights that a trainer changes are never served as the checkpoint's.
-    words.append(config.weight_transfer_config and "trained")
+    words.append(config.weight_transfer_config and _TRAINED)
     on_gpu = config.device_config.device.type != "cpu"
     place = f"@GPU-{get_current_device_uuid().removeprefix('GPU-')[:8]}" if on_gpu else ""
     facts = (
         key,
         words,
         model.hf_config.to_json_string(),
-        config.parallel_config.all2all_backend,
+        parallel.all2all_backend,
+        (parallel.decode_context_parallel_size, parallel.prefill_context_parallel_size),
+        bool(parallel.dcp_q_replicate),
         getattr(model.multimodal_config, "mm_encoder_tp_mode", None),
-        sorted(item for item in os.environ.items() if item[0].startswith(_KERNEL_SWITCHES)),
+        sorted(
+            (name, value)
+            for name, value in os.environ.items()
+            if name.startswith(_SWITCHES) and not name.startswith(_OTHER_SWITCHES)
+        ),
         (model.runner_type, model.convert_type, model.model_impl, config.lora_config is None),
         (vllm.__version__, torch.__version__, on_gpu and torch.cuda.get_device_capability()),
     )
@@ -67,6 +86,13 @@ def make_room(name: str, files: list[str]) -> int:
             continue
         with contextlib.suppress(Error):
             if not info.persistent or info.state in ("filling", "updating"):
+                is_stale = False
+            elif info.name != name and family.partition("@GPU-")[0].endswith(f":{_TRAINED}"):
+                _logger.warning(
+                    "%s is for other options or releases, so this engine does not get its updates. "
+                    "It may be their only copy, and stays until you remove it with `peermap rm`.",
+                    info.name,
+                )
                 is_stale = False
             elif info.name != name:
                 is_stale = info.attachments == 0

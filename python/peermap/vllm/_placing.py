@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import peermap.torch
@@ -56,6 +57,19 @@ def replace_data(parameter: torch.Tensor, data: torch.Tensor) -> None:
 def make_hollow(parameter: torch.Tensor) -> None:
     if not parameter.is_meta:
         replace_data(parameter, torch.empty_like(parameter.data, device="meta"))
+
+
+class StayHollow(TorchFunctionMode):
+    """Lets a model move its hollow parameters to a device while it is built, as some do."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
+        options = options or {}
+        if function is torch.Tensor.to and arguments[0].is_meta:
+            target = {key: one for key, one in options.items() if key != "copy"}
+            return arguments[0].to(dtype=torch._C._nn._parse_to(*arguments[1:], **target)[1])
+        return function(*arguments, **options)
 
 
 @contextlib.contextmanager

@@ -27,6 +27,10 @@ def _is_computed(model: torch.nn.Module, key: str) -> bool:
     return leaf in module._non_persistent_buffers_set
 
 
+def _kind_of(tensor: torch.Tensor) -> tuple[torch.dtype, torch.device]:
+    return tensor.dtype, tensor.device
+
+
 def copy_computed_buffers(model: torch.nn.Module) -> dict[str, torch.Tensor]:
     buffers = model.named_buffers()
     return {
@@ -67,7 +71,8 @@ def state_of(model: torch.nn.Module, computed: Mapping[str, torch.Tensor]) -> di
     for key in views:
         del tensors[key]
     for key, before in computed.items():
-        if key in tensors and before.dtype == tensors[key].dtype and before.equal(tensors[key]):
+        now = tensors.get(key)
+        if now is not None and _kind_of(before) == _kind_of(now) and before.equal(now):
             del tensors[key]
     for key, tensor in tensors.items():
         if kinds[key] == "param" and make_publishable(tensor):
@@ -90,10 +95,13 @@ def _install_buffer(module: torch.nn.Module, leaf: str, published: torch.Tensor)
         vars(module).pop(leaf, None)
         module._parameters.pop(leaf, None)
         module._buffers[leaf] = published.clone()
-    elif (own.shape, own.dtype) == (published.shape, published.dtype):
+    elif own.shape == published.shape and _kind_of(own) == _kind_of(published):
         own.copy_(published)
     elif leaf not in module._non_persistent_buffers_set:
-        own.data = published.clone()
+        replace_data(own, published.clone())
+    elif own.device != published.device:
+        # Loading has moved it to the GPU.
+        replace_data(own, own.to(published.device))
 
 
 def _install_parameter(module: torch.nn.Module, leaf: str, published: torch.Tensor) -> None:
