@@ -153,6 +153,9 @@ def rebuild(  # noqa: PLR0913
         )
         released = False
     except Error as error:
+        # That code is the alarm for another tensor, whose sender has died before writing it.
+        if error.code == "PEER_LOST":
+            raise
         released = error.code == "STALE"
     descriptor = _open(path, identity)
     if descriptor is None and not released:
