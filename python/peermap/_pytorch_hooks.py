@@ -37,31 +37,17 @@ def _giving_back(stock: Callable[[], None]) -> Callable[[], None]:
     return give_back
 
 
-def _noting_the_stream(stock: Callable[..., Any]) -> Callable[..., Any]:
-    """Wraps a function that makes a stream and its GPU current."""
-
-    @functools.wraps(stock)
-    def switch(*arguments: Any, **keywords: Any) -> Any:
-        result = stock(*arguments, **keywords)
-        gpu = torch._C._cuda_getDevice()
-        handle = torch._C._cuda_getCurrentRawStream(gpu)
-        # An ExternalStream has its handle as its id. Its owner may destroy it at any time.
-        is_external = torch._C._cuda_getCurrentStream(gpu)[0] == handle
-        _native.note_current_stream(gpu, 0 if is_external else handle)
-        return result
-
-    return switch
-
-
 def _follow_side_streams() -> None:
-    for owner, name in (
-        (torch._C, "_cuda_setStream"),
-        (torch._C, "_accelerator_setStream"),
-        (torch.cuda.Stream, "__enter__"),
-        (torch.cuda.Stream, "__exit__"),
-    ):
-        if stock := getattr(owner, name, None):
-            setattr(owner, name, _noting_the_stream(stock))
+    """Each wrapped function makes a stream and its GPU current."""
+    for name in ("_cuda_setStream", "_accelerator_setStream"):
+        if stock := getattr(torch._C, name, None):
+            setattr(torch._C, name, _native.noting_the_stream(stock, torch._C))
+    for name in ("__enter__", "__exit__"):
+        if stock := getattr(torch.cuda.Stream, name, None):
+            method = functools.partialmethod(_native.noting_the_stream(stock, torch._C))
+            setattr(torch.cuda.Stream, name, method)
+    graph: Any = torch.cuda.CUDAGraph
+    graph.capture_begin = functools.partialmethod(_native.without_markers(graph.capture_begin))
 
 
 def install() -> None:

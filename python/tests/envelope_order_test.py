@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
+from types import SimpleNamespace
 
 import pytest
 from arrays import Interfaced
@@ -128,37 +129,70 @@ def test_a_streams_bare_handle_keeps_the_stream_for_a_tensor_that_used_it(client
     assert peer(lambda: eventually(lambda: not here.client.outstanding()))
 
 
+# PyTorch never destroys the streams that it makes current.
+_side_streams = []
+
+
+def switch_to(handle, *, external=False):
+    """Calls the wrapper of PyTorch's switch, with a stand-in for PyTorch."""
+    torch = SimpleNamespace(
+        _cuda_getDevice=lambda: 0,
+        _cuda_getCurrentRawStream=lambda gpu: handle,
+        _cuda_getCurrentStream=lambda gpu: (handle if external else 3, gpu, 1),
+    )
+    _native.noting_the_stream(lambda: None, torch)()
+
+
 @needs_gpu
-@pytest.mark.parametrize("current", ["before", "meanwhile", "on another thread"])
+@pytest.mark.parametrize(
+    ("current", "is_awaited"),
+    [("before", False), ("meanwhile", True), ("on another thread", True), ("as external", False)],
+)
 def test_a_dropped_tensor_waits_for_the_streams_that_were_current_in_its_life(
-    client, peer, current
+    client, peer, current, is_awaited
 ):
     envelope = peer(lambda: here.client.share(filled(here.client, b"data")))
     main, side = peermap.Stream(DEVICE), peermap.Stream(DEVICE)
+    _side_streams.append(side)
 
     def visit():
-        _native.note_current_stream(0, side.native)
-        _native.note_current_stream(0, 0)
+        switch_to(side.native, external=current == "as external")
+        switch_to(0)
 
     with ThreadPoolExecutor(1) as other:
         if current == "before":
             visit()
         if current == "on another thread":
-            other.submit(_native.note_current_stream, 0, side.native).result()
+            other.submit(switch_to, side.native).result()
         tensor = client.receive(envelope)
         tensor.record_stream(main)
         gate = Gate(client, side)
-        if current == "meanwhile":
+        if current in ("meanwhile", "as external"):
             visit()
         del tensor
-        other.submit(_native.note_current_stream, 0, 0)
-    if current != "before":
+        other.submit(switch_to, 0)
+    if is_awaited:
         with refused("TIMEOUT"):
             peer(lambda: here.client.wait_returned(envelope, 0.3))
         gate.open()
     peer(lambda: here.client.wait_returned(envelope, PATIENCE))
-    if current == "before":
+    if not is_awaited:
         gate.open()
+
+
+@needs_gpu
+def test_no_marker_is_enqueued_while_a_capture_begins(client, peer):
+    envelope = peer(lambda: here.client.share(filled(here.client, b"data")))
+    tensors = [client.receive(envelope)]
+    tensors[0].record_stream(peermap.Stream(DEVICE))
+
+    def begin_capture():
+        tensors.clear()
+        with refused("TIMEOUT"):
+            peer(lambda: here.client.wait_returned(envelope, 0.3))
+
+    _native.without_markers(begin_capture)()
+    peer(lambda: here.client.wait_returned(envelope, PATIENCE))
 
 
 @needs_gpu

@@ -264,23 +264,32 @@ def test_a_small_cpu_tensor_stays_shared_when_its_forwarder_has_exited(spawn):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the differential programs use real streams")
-def test_a_switch_of_streams_is_noted_unless_the_stream_is_external():
+def test_the_wrapped_switch_of_streams_survives_torch_compile():
     run_script(
         """
-        import torch
-        from peermap import _native
+        import torch._dynamo
 
-        handles, current, noted = {0: 0, 3: 0x1000, 0x2000: 0x2000}, {}, []
-        torch._C._cuda_setStream = current.update
-        torch._C._cuda_getDevice = lambda: current["device_index"]
-        torch._C._cuda_getCurrentStream = lambda gpu: (current["stream_id"], gpu, 1)
-        torch._C._cuda_getCurrentRawStream = lambda gpu: handles[current["stream_id"]]
-        _native.note_current_stream = lambda *given: noted.append(given)
+        # Like the switch, this setter has no result, and Dynamo puts it into its graphs.
+        torch.compile(torch.sin, backend="eager")(torch.ones(1))
+        torch._C._cuda_setStream, states = torch._C._set_warnAlways, []
         import peermap.torch
 
-        for stream_id in (3, 0x2000, 0):
-            torch.cuda._set_stream_by_id(stream_id, 1, 1)
-        assert noted == [(1, 0x1000), (1, 0), (1, 0)], noted
+        torch._C._cuda_getDevice, torch._C._cuda_getCurrentRawStream = int, abs
+        torch._C._cuda_getCurrentStream = {0: (0, 0, 1)}.get
+        switch = torch._C._cuda_setStream
+        assert switch is not torch._C._set_warnAlways
+
+        @torch.compile(backend="aot_eager")
+        def step(x):
+            for on in (True, False):
+                torch._dynamo.graph_break()
+                switch(on)
+                states.append(torch._C._get_warnAlways())
+            return x + 1
+
+        for _ in range(3):
+            step(torch.ones(1))
+        assert states == [True, False] * 3, states
         """
     )
 

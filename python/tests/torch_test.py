@@ -413,6 +413,8 @@ def test_a_loan_returns_only_behind_the_receivers_queued_work(sender, peer, how)
 
     def read_slowly():
         side, default = torch.cuda.Stream(), torch.cuda.current_stream()
+        # peermap follows PyTorch's own streams unasked.
+        side = torch.cuda.ExternalStream(side.cuda_stream)
         here.copy = torch.zeros(1 << 20, device="cuda")
         with torch.cuda.stream(side if how == "received on" else default):
             received = peermap.torch.receive(envelope)

@@ -101,6 +101,7 @@ void MemoryRef::End() {
   if (!streams_.empty()) {
     for (const StreamRef& stream : SideStreamsSince(made_at_)) AddOnce(streams_, stream);
   }
+  for (const peermap_device& device : followed_) AddOnce(streams_, NativeStream(0, device));
   std::shared_ptr<const void> kept = std::move(memory_);
   if (latest_) kept = Ending([kept, also = std::move(latest_->memory_)] {});
   if (kind_ == Kind::kAttachment && !guarded_ &&

@@ -17,12 +17,33 @@ struct SideStreams {
   std::map<uintptr_t, uint64_t> left_at;
 };
 
-// `handle` is 0 for a stream that is not to be followed.
-void NoteCurrentStream(int32_t gpu, uintptr_t handle) {
+// `torch` is the module torch._C.
+void NoteCurrentStream(nb::handle torch) {
+  const auto gpu = nb::cast<int32_t>(torch.attr("_cuda_getDevice")());
+  const auto handle = nb::cast<uintptr_t>(torch.attr("_cuda_getCurrentRawStream")(gpu));
+  const auto id = nb::cast<int64_t>(torch.attr("_cuda_getCurrentStream")(gpu)[0]);
   auto& [time, current, left_at] = PerProcess<SideStreams>();
   const std::pair key(std::this_thread::get_id(), gpu);
   if (const auto left = current.extract(key)) left_at[left.mapped()] = ++time;
-  if (handle != 0) current[key] = handle;
+  // An ExternalStream has its handle as its id. Its owner may destroy it at any time.
+  if (handle != 0 && std::cmp_not_equal(handle, id)) current[key] = handle;
+}
+
+// The wrappers are not written in Python, since torch.compile would compile such a function and
+// leave the call of `stock` out.
+nb::object NotingTheStream(const nb::object& stock, const nb::object& torch) {
+  return nb::cpp_function([stock, torch](const nb::args& arguments, const nb::kwargs& keywords) {
+    nb::object result = stock(*arguments, **keywords);
+    NoteCurrentStream(torch);
+    return result;
+  });
+}
+
+nb::object WithoutMarkers(const nb::object& stock) {
+  return nb::cpp_function([stock](const nb::args& arguments, const nb::kwargs& keywords) {
+    const std::shared_ptr<void> held_back = HoldBackMarkers();
+    return stock(*arguments, **keywords);
+  });
 }
 
 }  // namespace
@@ -43,7 +64,8 @@ std::vector<StreamRef> SideStreamsSince(uint64_t time) {
 }
 
 void BindSideStreams(nb::module_& module) {
-  Define(module, "note_current_stream", NoteCurrentStream);
+  Define(module, "noting_the_stream", NotingTheStream);
+  Define(module, "without_markers", WithoutMarkers);
 }
 
 }  // namespace peermap::python

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <bit>
 #include <map>
+#include <thread>
 #include <tuple>
 
 #include "python/native/binding/callbacks.h"
@@ -59,8 +60,21 @@ struct OwnStream {
   std::shared_ptr<const peermap_stream> owned;
 };
 
+struct Markers {
+  int being_enqueued = 0;
+  int holds = 0;
+};
+
+std::shared_ptr<void> Counted(int& count) {
+  ++count;
+  return {&count, [](int* counted) { --*counted; }};
+}
+
 // Returns false if no marker can be enqueued now, for example during graph capture.
 bool TryKeepBehind(const StreamRef& wanted, const std::shared_ptr<const void>& kept) {
+  auto& markers = PerProcess<Markers>();
+  if (markers.holds != 0) return false;
+  const std::shared_ptr<void> enqueuing = Counted(markers.being_enqueued);
   const StreamRef reachable = wanted.Reachable();
   const peermap_stream stream = reachable.stream;
   if (reachable.thread != wanted.thread) {
@@ -150,6 +164,16 @@ bool KeepBehind(const StreamRef& stream, const std::shared_ptr<const void>& kept
   if (TryKeepBehind(stream, kept)) return true;
   AddPollTask([stream, kept] { return TryKeepBehind(stream, kept); });
   return false;
+}
+
+std::shared_ptr<void> HoldBackMarkers() {
+  auto& markers = PerProcess<Markers>();
+  std::shared_ptr<void> hold = Counted(markers.holds);
+  while (markers.being_enqueued != 0) {
+    const WithoutGil unlocked;
+    std::this_thread::yield();
+  }
+  return hold;
 }
 
 peermap_status Synchronize(const peermap_stream& stream, const InterruptibleDeadline& deadline) {

@@ -45,6 +45,10 @@ void AddOnce(std::vector<StreamRef>& streams, const StreamRef& stream);
 // retries.
 bool KeepBehind(const StreamRef& stream, const std::shared_ptr<const void>& kept);
 
+// While the result is kept, KeepBehind enqueues nothing. Another thread's marker could otherwise
+// slip into a graph capture that is just beginning, and break it.
+std::shared_ptr<void> HoldBackMarkers();
+
 // Returns the status of peermap_stream_synchronize. Throws instead if the stream was waiting for a
 // tensor whose sender died before writing it.
 peermap_status Synchronize(const peermap_stream& stream, const InterruptibleDeadline& deadline);

@@ -52,9 +52,12 @@ def _send_and_reuse(pipe):
 
 
 def _read_on_a_side_stream(enter, record):
+    """peermap follows PyTorch's own streams unasked, so a recorded one is made external."""
     _, pipe = start(_send_and_reuse)
     warm_up()
     tensor, side = pipe.recv(), torch.cuda.Stream()
+    if record:
+        side = torch.cuda.ExternalStream(side.cuda_stream)
     side.wait_stream(torch.cuda.current_stream())
     with enter(side):
         delay(1.5)
@@ -77,6 +80,22 @@ def the_receiver_does_not_record_its_stream():
     _read_on_a_side_stream(torch.cuda.stream, record=False)
     if hasattr(torch.cuda.Stream, "__enter__"):
         _read_on_a_side_stream(lambda side: side, record=False)
+
+
+@program(needs_gpu=True)
+def the_receiver_prefetches_on_a_side_stream():
+    _, pipe = start(_send_and_reuse)
+    warm_up()
+    side = torch.cuda.Stream()
+    with torch.cuda.stream(side):
+        tensor = pipe.recv()
+    torch.cuda.current_stream().wait_stream(side)
+    delay(1.5)
+    copy = tensor.clone()
+    with torch.cuda.stream(side):
+        del tensor
+    pipe.send(None)
+    assert holds(copy, 1)
 
 
 def _drop_each(pipe, busy=False):
