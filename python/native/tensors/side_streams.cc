@@ -53,6 +53,7 @@ uint64_t SideStreamTime() { return PerProcess<SideStreams>().time; }
 std::vector<StreamRef> SideStreamsSince(uint64_t time) {
   const auto& known = PerProcess<SideStreams>();
   std::vector<uintptr_t> handles;
+  handles.reserve(known.current.size() + known.left_at.size());
   for (const auto& [where, handle] : known.current) handles.push_back(handle);
   for (const auto& [handle, left_at] : known.left_at) {
     if (left_at > time) handles.push_back(handle);

@@ -137,7 +137,7 @@ def _find_elsewhere(identity: tuple[int, int]) -> int | None:
     return None
 
 
-def rebuild(  # noqa: PLR0913
+def rebuild(
     *,
     path: str,
     identity: tuple[int, int],

@@ -30,7 +30,7 @@ def _as_saved(model: torch.nn.Module, state: dict[str, torch.Tensor]) -> dict[st
 def _find_tied_heads(
     model: torch.nn.Module, state: dict[str, torch.Tensor]
 ) -> dict[str, torch.Tensor]:
-    """`named_parameters` leaves those out, but an engine may keep them apart from the embeddings."""
+    """`named_parameters` omits those, but an engine may keep them apart from the embeddings."""
     sent = {id(one): state[key] for key, one in model.named_parameters() if key in state}
     return {
         key: sent[id(one)]
