@@ -1,5 +1,6 @@
 """peermap.torch: single tensors, state dicts and the pool."""
 
+import gc
 import io
 import time
 import warnings
@@ -436,6 +437,27 @@ def test_a_loan_returns_only_behind_the_receivers_queued_work(sender, peer, how)
     tensor.zero_()
     torch.cuda.synchronize()
     assert peer(lambda: (torch.cuda.synchronize(), here.copy.mean().item())[1]) == 7
+
+
+@needs_real_gpu
+def test_an_attached_tensor_stays_mapped_for_a_recorded_stream(sender, peer, name):
+    peermap.torch.publish_state_dict(name, {"w": torch.full([1 << 20], 7.0, device="cuda")})
+
+    def read_slowly():
+        side = torch.cuda.ExternalStream(torch.cuda.Stream().cuda_stream)
+        attached = peermap.torch.attach_state_dict(name)["w"]
+        copy = torch.zeros_like(attached)
+        torch.cuda.synchronize()
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(LONG_SLEEP)
+            copy.copy_(attached)
+        attached.record_stream(side)
+        del attached
+        gc.collect()
+        side.synchronize()
+        return copy.mean().item()
+
+    assert peer(read_slowly) == 7
 
 
 @needs_real_gpu

@@ -81,6 +81,15 @@ TEST_F(NodeTest, LsPutsTheOldestOrTheLongestUnusedNameFirst) {
   EXPECT_TRUE(Eventually([&] { return Names({"--sort", "idle"}) == "/b /c /a "; }));
 }
 
+TEST_F(NodeTest, ARunningDaemonEndsANameAtEitherLimit) {
+  for (const std::string limit : {"max-name-idle-time", "max-name-lifetime"}) {
+    const Daemon limited({"--" + limit, "300ms"});
+    Persist(limited.socket(), "w", 1);
+    EXPECT_TRUE(Eventually([&] { return Says(limited.Log(), "the daemon's " + limit); }));
+    EXPECT_EQ(Names({"--socket", limited.socket()}), "");
+  }
+}
+
 TEST_F(NodeTest, AnyOtherViewSaysThatItIsPartial) {
   Persist(daemon_.socket(), "w", 1);
   ExpectPartial(tenant_, "other tenants");
