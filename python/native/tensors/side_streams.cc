@@ -4,7 +4,7 @@
 #include <thread>
 #include <utility>
 
-#include "python/native/binding/calls.h"
+#include "python/native/binding/values.h"
 
 namespace peermap::python {
 namespace {
