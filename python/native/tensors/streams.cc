@@ -65,7 +65,8 @@ struct Markers {
   int holds = 0;
 };
 
-std::shared_ptr<void> Counted(int& count) {
+// Every drop of a tensor calls it, so it does not allocate.
+std::unique_ptr<int, void (*)(int*)> Counted(int& count) {
   ++count;
   return {&count, [](int* counted) { --*counted; }};
 }
@@ -74,7 +75,7 @@ std::shared_ptr<void> Counted(int& count) {
 bool TryKeepBehind(const StreamRef& wanted, const std::shared_ptr<const void>& kept) {
   auto& markers = PerProcess<Markers>();
   if (markers.holds != 0) return false;
-  const std::shared_ptr<void> enqueuing = Counted(markers.being_enqueued);
+  const auto enqueuing = Counted(markers.being_enqueued);
   const StreamRef reachable = wanted.Reachable();
   const peermap_stream stream = reachable.stream;
   if (reachable.thread != wanted.thread) {
