@@ -15,6 +15,7 @@ PEERMAP_1.1 {
     peermap_attachment_set_guarded;
     peermap_broadcast;
     peermap_channel_probe;
+    peermap_device_synchronize;
     peermap_gather;
     peermap_group_abort;
     peermap_group_join_subgroup;

@@ -59,6 +59,14 @@ peermap_status peermap_device_get_info(peermap_device device, peermap_device_inf
   });
 }
 
+peermap_status peermap_device_synchronize(peermap_device device) {
+  return Guarded([&]() -> Status {
+    PEERMAP_LET(const auto chosen, ReadDevice(device));
+    PEERMAP_LET(const DeviceContext place, chosen.backend->Resolve(chosen.ordinal));
+    return chosen.backend->Drain(place);
+  });
+}
+
 peermap_status peermap_stream_create(peermap_device device, peermap_stream* stream) {
   return AddStream(device, Which::kNew, stream);
 }

@@ -270,6 +270,10 @@ class Backend : public Source {
                                                                bool /*in_turn*/) {
     return Fail(Code::kUnsupported, "this backend has no contexts");
   }
+  // Waits for the work of all streams in the device context, and leaves graph captures intact.
+  virtual Status Drain(const DeviceContext& /*place*/) {
+    return Fail(Code::kUnsupported, "only a GPU can be synchronized as a whole");
+  }
 
   // ---- Owning ----
 

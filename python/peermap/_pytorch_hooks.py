@@ -12,10 +12,14 @@ _stock_record_stream = torch.Tensor.record_stream
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 
 
+def _is_dense_on_gpu(tensor: torch.Tensor) -> bool:
+    dispatch: Any = type(tensor).__torch_dispatch__
+    return tensor.is_cuda and dispatch is _PLAIN_DISPATCH and torch._C._has_storage(tensor)
+
+
 @functools.wraps(_stock_record_stream)
 def _record_stream(self: torch.Tensor, s: torch.Stream) -> None:
-    dispatch: Any = type(self).__torch_dispatch__
-    dense = self.is_cuda and dispatch is _PLAIN_DISPATCH and torch._C._has_storage(self)
+    dense = _is_dense_on_gpu(self)
     if dense and type(s) is torch.Stream:
         # Only torch.cuda.Stream exposes the driver's stream handle.
         s = torch.cuda.Stream(  # type: ignore[no-untyped-call]
@@ -50,10 +54,31 @@ def _follow_side_streams() -> None:
     graph.capture_begin = functools.partialmethod(_native.without_markers(graph.capture_begin))
 
 
+def _handing_out(stock: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps a function that gives a tensor's memory to another library."""
+
+    @functools.wraps(stock)
+    def hand_out(data: torch.Tensor, *arguments: Any, **keywords: Any) -> Any:
+        result = stock(data, *arguments, **keywords)
+        if _is_dense_on_gpu(data):
+            _native.note_unknown_streams(data.untyped_storage())
+        return result
+
+    return hand_out
+
+
+def _follow_other_libraries() -> None:
+    tensor: Any = torch.Tensor
+    tensor.__dlpack__ = _handing_out(tensor.__dlpack__)
+    tensor.__cuda_array_interface__ = property(_handing_out(tensor.__cuda_array_interface__.fget))
+    torch.to_dlpack = torch.utils.dlpack.to_dlpack = _handing_out(torch.to_dlpack)
+
+
 def install() -> None:
     torch.Tensor.record_stream = _record_stream  # type: ignore[method-assign, assignment]
     if hasattr(torch._C, "_cuda_setStream"):
         _follow_side_streams()
+        _follow_other_libraries()
     # PyTorch's public functions look these names up on every call, so the patch works however those
     # functions were imported.
     for name in ("_cuda_emptyCache", "_accelerator_emptyCache", "_cuda_ipc_collect"):

@@ -46,6 +46,8 @@ def test_program(verdicts, name):
     program = PROGRAMS[name]
     if program.needs_gpu and not REAL_GPU:
         pytest.skip("needs a real GPU")
+    if program.needs:
+        need(program.needs)
     stock = verdicts["stock"].get(name, "not run")
     print(f"without install(): {stock.strip().splitlines()[-1]}")
     assert verdicts["installed"][name] == "right", verdicts["installed"][name]

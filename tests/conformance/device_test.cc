@@ -226,6 +226,23 @@ TEST_F(Devices, AGraphCaptureSurvivesAndItsStreamIsRefused) {
   });
 }
 
+TEST_F(Devices, SynchronizingWaitsForEveryStreamAndLeavesACaptureIntact) {
+  RunAlone([] {
+    const Memory memory;
+    const Stream held = MakeStream();
+    void* capturing = Gpu().CreateStream();
+    Gate gate(held);
+    Gpu().BeginCapture(capturing);
+    auto synchronized = std::async(std::launch::async, SynchronizeDevice, FirstDevice());
+    EXPECT_EQ(synchronized.wait_for(kMoment), std::future_status::timeout);
+    gate.Open();
+    EXPECT_NO_THROW(synchronized.get());
+    EXPECT_NO_THROW(SynchronizeDevice(FirstDevice()));
+    EXPECT_TRUE(Gpu().EndCapture(capturing));
+    EXPECT_REFUSED(UNSUPPORTED, "only a GPU", SynchronizeDevice({PEERMAP_BACKEND_HOST, 0}));
+  });
+}
+
 TEST_F(Devices, TheCaptureOfABlockingStreamSurvivesColdCalls) {
   RunPair(ServeEachKind, [](Peer& owner) {
     RequireCuda();

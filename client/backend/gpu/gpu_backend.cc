@@ -210,6 +210,7 @@ class GpuBackend final : public Backend {
                                       size_t size) override {
     return PinForGpu(gpu_, place, memory, size);
   }
+  Status Drain(const DeviceContext& place) override { return DrainByUnpinning(gpu_, place); }
 
   Status Load(const DeviceContext& place, Module module) override {
     return gpu_.kernels.Load(place, module).status();

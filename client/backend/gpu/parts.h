@@ -89,6 +89,9 @@ std::unique_ptr<Imported> ImportPoolPointer(Gpu& gpu, PoolPointers& pointers, co
 
 Result<std::unique_ptr<Pinned>> PinForGpu(Gpu& gpu, const DeviceContext& place, uintptr_t memory,
                                           size_t size);
+// Waits for the context's queued work by unpinning a page. The driver's own call for that would
+// break every graph capture in the context.
+Status DrainByUnpinning(Gpu& gpu, const DeviceContext& place);
 
 // ---- stream.cc ----
 

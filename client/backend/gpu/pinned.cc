@@ -34,4 +34,13 @@ Result<std::unique_ptr<Pinned>> PinForGpu(Gpu& gpu, const DeviceContext& place, 
   return std::make_unique<GpuPinned>(gpu, place, std::move(alias), address);
 }
 
+Status DrainByUnpinning(Gpu& gpu, const DeviceContext& place) {
+  struct alignas(4096) Page {};
+  const auto page = std::make_unique<Page>();
+  const Gpu::Scope scope(gpu, place.context);
+  uintptr_t address = 0;
+  PEERMAP_TRY(gpu.Check(gpu->host_pin(&address, page.get(), sizeof *page), "pin host memory"));
+  return gpu.Check(gpu->host_unpin(page.get()), "wait for the queued work");
+}
+
 }  // namespace peermap::internal

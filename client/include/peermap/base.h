@@ -114,6 +114,10 @@ PEERMAP_API peermap_status peermap_device_get_capabilities(peermap_device device
 PEERMAP_API peermap_status peermap_device_can_access_peer(peermap_device device,
                                                           peermap_device peer, int* can);
 
+/* Waits for the queued work of every stream on a GPU, and blocks other threads' launches meanwhile,
+ * as cudaFree does. Unlike cudaDeviceSynchronize, it leaves graph captures intact. */
+PEERMAP_API peermap_status peermap_device_synchronize(peermap_device device);
+
 /* ---- Tokens ---- */
 
 /* Identifies a range of an allocation, or an event, a timeline, a channel or a tracked buffer. A

@@ -23,6 +23,8 @@ inline bool CanAccessPeer(Device device, Device peer) {
   return can != 0;
 }
 
+inline void SynchronizeDevice(Device device) { detail::Check(peermap_device_synchronize(device)); }
+
 inline PointerInfo GetPointerInfo(const void* data) {
   auto info = detail::Sized<PointerInfo>();
   detail::Check(peermap_pointer_get_info(data, &info));

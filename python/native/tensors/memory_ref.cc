@@ -41,6 +41,17 @@ std::shared_ptr<const void> UnderGuard(peermap_attachment attachment,
   return Ending([guard, kept = std::move(kept)] { peermap_guard_release(guard, nullptr, 0); });
 }
 
+// Waits as PyTorch's own sharing does when it closes a mapping. A callback must not, since the
+// GPU's work may need the library's thread.
+void KeepBehindWholeGpu(const peermap_device& device, std::shared_ptr<const void> kept) {
+  PollTask wait = [device, kept = std::move(kept)] {
+    Unlocked([&] { return peermap_device_synchronize(device); });
+    return true;
+  };
+  if (in_callback) return AddPollTask(std::move(wait));
+  wait();
+}
+
 }  // namespace
 
 struct MemoryRef::Index {
@@ -94,16 +105,18 @@ void MemoryRef::End() {
   for (const Ranges::iterator& range : ranges_) PerProcess<Index>().ranges.erase(range);
   // PyTorch's own sharing waits here, so a program may tell the sender to overwrite the tensor
   // next.
-  if (reusable_on_ && IsGpu(*reusable_on_) && !in_callback && !IsPolling()) {
-    FinishCurrentTorchStream(*reusable_on_);
-  }
+  const bool came_in_pickle = reusable_on_ && IsGpu(*reusable_on_);
+  if (came_in_pickle && !in_callback && !IsPolling()) FinishCurrentTorchStream(*reusable_on_);
   // Memory that no stream has used has not reached a framework either.
   if (!streams_.empty()) {
-    for (const StreamRef& stream : SideStreamsSince(made_at_)) AddOnce(streams_, stream);
+    const UsedStreams used = SideStreamsSince(made_at_);
+    for (const StreamRef& stream : used.own) AddOnce(streams_, stream);
+    has_unknown_streams_ |= used.any_external;
   }
   for (const peermap_device& device : followed_) AddOnce(streams_, NativeStream(0, device));
   std::shared_ptr<const void> kept = std::move(memory_);
   if (latest_) kept = Ending([kept, also = std::move(latest_->memory_)] {});
+  if (came_in_pickle && has_unknown_streams_) KeepBehindWholeGpu(*reusable_on_, kept);
   if (kind_ == Kind::kAttachment && !guarded_ &&
       (fence_ || !streams_.empty() || !followed_.empty())) {
     kept = UnderGuard(attachment_, fence_ ? std::vector<StreamRef>() : Streams(), std::move(kept));

@@ -78,6 +78,8 @@ class MemoryRef : public std::enable_shared_from_this<MemoryRef> {
   // function, which reports whether the work that the framework had queued at the function's first
   // call has ended.
   void Follow(nb::object fence) { fence_ = std::move(fence); }
+  // Records that PyTorch has handed the memory to another library, whose streams are unknown.
+  void NoteUnknownStreams() { has_unknown_streams_ = true; }
   // Returns the streams that may have work queued on the memory now.
   std::vector<StreamRef> Streams() const;
 
@@ -104,6 +106,7 @@ class MemoryRef : public std::enable_shared_from_this<MemoryRef> {
   std::vector<StreamRef> streams_;
   std::vector<peermap_device> followed_;
   uint64_t made_at_ = SideStreamTime();
+  bool has_unknown_streams_ = false;
   nb::object fence_;
   bool has_storage_ = false;
   // A weak reference to the storage. Null if the address alone identifies the storage's MemoryRef.

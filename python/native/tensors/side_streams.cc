@@ -9,7 +9,11 @@
 namespace peermap::python {
 namespace {
 
-// PyTorch takes its streams from a small pool, and never destroys them.
+// Stands for every ExternalStream. Its owner may destroy such a stream at any time, so its handle
+// is of no use later.
+constexpr uintptr_t kExternal = 0;
+
+// PyTorch takes its own streams from a small pool, and never destroys them.
 struct SideStreams {
   uint64_t time = 0;
   // By thread and GPU.
@@ -25,8 +29,8 @@ void NoteCurrentStream(nb::handle torch) {
   auto& [time, current, left_at] = PerProcess<SideStreams>();
   const std::pair key(std::this_thread::get_id(), gpu);
   if (const auto left = current.extract(key)) left_at[left.mapped()] = ++time;
-  // An ExternalStream has its handle as its id. Its owner may destroy it at any time.
-  if (handle != 0 && std::cmp_not_equal(handle, id)) current[key] = handle;
+  // An ExternalStream has its handle as its id.
+  if (handle != 0) current[key] = std::cmp_equal(handle, id) ? kExternal : handle;
 }
 
 // The wrappers are not written in Python, since torch.compile would compile such a function and
@@ -50,7 +54,7 @@ nb::object WithoutMarkers(const nb::object& stock) {
 
 uint64_t SideStreamTime() { return PerProcess<SideStreams>().time; }
 
-std::vector<StreamRef> SideStreamsSince(uint64_t time) {
+UsedStreams SideStreamsSince(uint64_t time) {
   const auto& known = PerProcess<SideStreams>();
   std::vector<uintptr_t> handles;
   handles.reserve(known.current.size() + known.left_at.size());
@@ -59,9 +63,9 @@ std::vector<StreamRef> SideStreamsSince(uint64_t time) {
     if (left_at > time) handles.push_back(handle);
   }
   // Naming a stream can run other threads, which may change the maps.
-  std::vector<StreamRef> streams;
-  for (const uintptr_t handle : handles) AddOnce(streams, NativeStream(handle, kUnnamedDevice));
-  return streams;
+  UsedStreams used{.any_external = std::erase(handles, kExternal) != 0};
+  for (const uintptr_t handle : handles) AddOnce(used.own, NativeStream(handle, kUnnamedDevice));
+  return used;
 }
 
 void BindSideStreams(nb::module_& module) {

@@ -13,10 +13,16 @@
 
 namespace peermap::python {
 
+struct UsedStreams {
+  // PyTorch's own streams.
+  std::vector<StreamRef> own;
+  bool any_external = false;
+};
+
 // Increases whenever a side stream stops being current.
 uint64_t SideStreamTime();
 // Returns the side streams that are current on any thread, or that have been since `time`.
-std::vector<StreamRef> SideStreamsSince(uint64_t time);
+UsedStreams SideStreamsSince(uint64_t time);
 
 void BindSideStreams(nb::module_& module);
 

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "python/native/binding/client.h"
+#include "python/native/tensors/data_pointer.h"
 #include "python/native/tensors/torch.h"
 #include "python/native/transfer/leftovers.h"
 #include "python/native/transfer/unpacking.h"
@@ -177,6 +178,11 @@ void BindReceiving(nb::module_& module) {
                           nb::bytes(extras.data(), extras.size()));
   });
   Define(module, "record_stream", RecordTorchStream);
+  Define(module, "note_unknown_streams", [](nb::handle storage) {
+    for (const auto& hold : MemoryRef::FindAll(DataPointerOf(storage).data, 1)) {
+      hold->NoteUnknownStreams();
+    }
+  });
   Define(module, "holds", [](uintptr_t address) {
     return !MemoryRef::FindAll(std::bit_cast<void*>(address), 1).empty();
   });

@@ -26,14 +26,18 @@ class Program:
     stock_is_right: bool
     # It fills the GPU.
     alone: bool
+    # A module besides PyTorch.
+    needs: str | None
 
 
 PROGRAMS = {}
 
 
-def program(*, needs_gpu=False, stock_is_right=True, alone=False):
+def program(*, needs_gpu=False, stock_is_right=True, alone=False, needs=None):
     def register(function):
-        PROGRAMS[function.__name__] = Program(function, needs_gpu or alone, stock_is_right, alone)
+        PROGRAMS[function.__name__] = Program(
+            function, needs_gpu or alone, stock_is_right, alone, needs
+        )
         return function
 
     return register

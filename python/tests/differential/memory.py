@@ -8,6 +8,8 @@ import torch
 from differential.kit import (
     GPU,
     INSTALLED,
+    SECOND,
+    SIZE,
     delay,
     dumps,
     eventually,
@@ -80,6 +82,46 @@ def the_receiver_does_not_record_its_stream():
     _read_on_a_side_stream(torch.cuda.stream, record=False)
     if hasattr(torch.cuda.Stream, "__enter__"):
         _read_on_a_side_stream(lambda side: side, record=False)
+
+
+@program(needs_gpu=True)
+def the_receiver_does_not_record_an_external_stream():
+    def enter(side):
+        return torch.cuda.stream(torch.cuda.ExternalStream(side.cuda_stream))
+
+    _read_on_a_side_stream(enter, record=False)
+
+
+@program(needs_gpu=True, needs="cupy")
+def the_receiver_reads_with_another_library():
+    import cupy
+
+    side = cupy.cuda.Stream(non_blocking=True)
+    spin = cupy.RawKernel(
+        'extern "C" __global__ void spin(long long n) { for (n += clock64(); clock64() < n;); }',
+        "spin",
+    )
+
+    def read(array, seconds):
+        with side:
+            spin((1,), (1,), (int(seconds * SECOND),))
+            return array.copy()
+
+    warm_up()
+    read(cupy.zeros(SIZE, "float32"), 0)
+    for convert in (
+        cupy.from_dlpack,
+        cupy.asarray,
+        lambda tensor: cupy.from_dlpack(torch.utils.dlpack.to_dlpack(tensor)),
+    ):
+        _, pipe = start(_send_and_reuse)
+        array = convert(pipe.recv())
+        synchronize()
+        copy = read(array, 1.5)
+        del array
+        pipe.send(None)
+        side.synchronize()
+        assert holds(torch.from_dlpack(copy), 1)
 
 
 @program(needs_gpu=True)
