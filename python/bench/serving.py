@@ -1,6 +1,5 @@
 """A `vllm serve` on the loopback, for the plug-in's benchmark and tests."""
 
-import json
 import os
 import signal
 import socket
@@ -13,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import psutil  # type: ignore[import-untyped]
+
+from peermap.vllm import _server
 
 _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 VARIABLES = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
@@ -86,11 +87,7 @@ class Server(Program):
         super().__init__(["serve", str(folder), *_SERVING, *flags], "--port", variables)
 
     def call(self, path: str, body: object = None, method: str = "POST") -> Any:
-        data = None if body is None else json.dumps(body).encode()
-        headers = {"Content-Type": "application/json"}
-        request = urllib.request.Request(f"{self.url}/{path}", data, headers, method=method)
-        with _opener.open(request) as reply:
-            return json.loads(reply.read() or "null")
+        return _server.call(self.url, path, body, method)
 
     def generate(self, prompt: list[int], length: int = 12) -> list[int]:
         greedy = {"temperature": 0, "max_tokens": length, "ignore_eos": True, "detokenize": False}

@@ -7,6 +7,23 @@
 #include "integrations/mpi/buffers/gpu.h"
 
 namespace peermap::mpi {
+namespace {
+
+// Returns the first answer of `ask` that is true, for the bytes that may lie in another allocation
+// than the lowest byte. A datatype of absolute addresses can join any number of allocations.
+template <typename Answer>
+Answer FindPastLowest(const Elements& elements, Answer (*ask)(int64_t)) {
+  const Answer last = ask(elements.end() - 1);
+  if (last || elements.address != reinterpret_cast<int64_t>(MPI_BOTTOM)) return last;
+  for (const Block& block : elements.type->blocks()) {
+    for (const int64_t byte : {block.start, block.start + static_cast<int64_t>(block.span()) - 1}) {
+      if (const Answer found = ask(elements.address + byte)) return found;
+    }
+  }
+  return {};
+}
+
+}  // namespace
 
 Elements Elements::Of(const void* buffer, MPI_Count count, MPI_Datatype type) {
   const bool valid = count >= 0 && type != MPI_DATATYPE_NULL;
@@ -24,15 +41,8 @@ int64_t Elements::end() const {
 std::optional<Device> Elements::FindGpu() const {
   if (size() == 0) return std::nullopt;
   const std::optional<Device> gpu = GpuAt(lowest());
-  // A datatype of absolute addresses can join several allocations.
   if (gpu || type->predefined) return gpu;
-  if (address != reinterpret_cast<int64_t>(MPI_BOTTOM)) return GpuAt(end() - 1);
-  for (const Block& block : type->blocks()) {
-    for (const int64_t byte : {block.start, block.start + static_cast<int64_t>(block.span()) - 1}) {
-      if (const std::optional<Device> found = GpuAt(address + byte)) return found;
-    }
-  }
-  return std::nullopt;
+  return FindPastLowest(*this, GpuAt);
 }
 
 // A host that accepts GPU memory looks at one address, and takes all the bytes to be of that kind.
@@ -45,12 +55,7 @@ bool Elements::SuitHost(Device gpu) const {
 }
 
 bool Elements::SuitCpu() const {
-  if (IsOnlyForGpu(lowest()) || IsOnlyForGpu(end() - 1)) return false;
-  if (address != reinterpret_cast<int64_t>(MPI_BOTTOM)) return true;
-  return std::ranges::none_of(type->blocks(), [&](const Block& block) {
-    const int64_t start = address + block.start;
-    return IsOnlyForGpu(start) || IsOnlyForGpu(start + static_cast<int64_t>(block.span()) - 1);
-  });
+  return !IsOnlyForGpu(lowest()) && !FindPastLowest(*this, IsOnlyForGpu);
 }
 
 std::optional<Block> Elements::AsBlock(size_t bytes) const {

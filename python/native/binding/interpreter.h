@@ -5,6 +5,7 @@
 #include <nanobind/nanobind.h>
 
 #include <cstdint>
+#include <memory>
 
 namespace peermap::python {
 
@@ -83,6 +84,13 @@ void EnterPython(const char* what, Body body) {
   } catch (...) {
     Park();
   }
+}
+
+// Adds one to `count` while the result is kept. Every drop of a tensor calls it, so it does not
+// allocate.
+inline std::unique_ptr<int, void (*)(int*)> Counted(int& count) {
+  ++count;
+  return {&count, [](int* counted) { --*counted; }};
 }
 
 }  // namespace peermap::python

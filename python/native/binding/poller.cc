@@ -41,9 +41,7 @@ class Poller {
   // Destroying a task can run any Python code, which may call Poll again. So each task is removed
   // from the queue while it is polled.
   void Poll(bool all) {
-    ++polls_on_this_thread;
-    const std::unique_ptr<int, void (*)(int*)> counted(&polls_on_this_thread,
-                                                       [](int* polls) { --*polls; });
+    const auto counted = Counted(polls_on_this_thread);
     for (size_t left = tasks_.size(); left > 0 && !tasks_.empty(); --left) {
       PollTask task = std::move(tasks_.front());
       tasks_.pop_front();

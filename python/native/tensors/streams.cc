@@ -65,12 +65,6 @@ struct Markers {
   int holds = 0;
 };
 
-// Every drop of a tensor calls it, so it does not allocate.
-std::unique_ptr<int, void (*)(int*)> Counted(int& count) {
-  ++count;
-  return {&count, [](int* counted) { --*counted; }};
-}
-
 // Returns false if no marker can be enqueued now, for example during graph capture.
 bool TryKeepBehind(const StreamRef& wanted, const std::shared_ptr<const void>& kept) {
   auto& markers = PerProcess<Markers>();
