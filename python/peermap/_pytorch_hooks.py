@@ -71,14 +71,15 @@ def _follow_other_libraries() -> None:
     tensor: Any = torch.Tensor
     tensor.__dlpack__ = _handing_out(tensor.__dlpack__)
     tensor.__cuda_array_interface__ = property(_handing_out(tensor.__cuda_array_interface__.fget))
-    torch.to_dlpack = torch.utils.dlpack.to_dlpack = _handing_out(torch.to_dlpack)
+    for module in (vars(torch), vars(torch.utils.dlpack)):
+        module["to_dlpack"] = _handing_out(module["to_dlpack"])
 
 
 def install() -> None:
     torch.Tensor.record_stream = _record_stream  # type: ignore[method-assign, assignment]
     if hasattr(torch._C, "_cuda_setStream"):
         _follow_side_streams()
-        _follow_other_libraries()
+    _follow_other_libraries()
     # PyTorch's public functions look these names up on every call, so the patch works however those
     # functions were imported.
     for name in ("_cuda_emptyCache", "_accelerator_emptyCache", "_cuda_ipc_collect"):

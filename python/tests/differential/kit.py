@@ -27,7 +27,7 @@ class Program:
     # It fills the GPU.
     alone: bool
     # A module besides PyTorch.
-    needs: str | None
+    needs: str | None = None
 
 
 PROGRAMS = {}
