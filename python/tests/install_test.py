@@ -263,7 +263,7 @@ def test_a_small_cpu_tensor_stays_shared_when_its_forwarder_has_exited(spawn):
     assert counter.item() == 1
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="the differential programs use real streams")
+@pytest.mark.skipif(REAL_GPU, reason="is for the host backend")
 def test_the_wrapped_switch_of_streams_survives_torch_compile():
     run_script(
         """

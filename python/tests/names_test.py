@@ -89,7 +89,7 @@ def test_a_sleep_or_an_update_waits_for_the_queued_work_of_a_dropped_reader(
 
     def too_soon():
         with refused("TIMEOUT", "still holds a guard"):
-            sleep_or_update(change, name, 0.3)
+            sleep_or_update(change, name, 1)
 
     peer(too_soon)
     gate.open()
