@@ -1,7 +1,7 @@
-"""mpi4py_suite.py FOLDER host|gpu ARGUMENT...: runs the tests of mpi4py's source package.
+"""mpi4py_suite.py FOLDER host|gpu|cupy ARGUMENT...: runs the tests of mpi4py's source package.
 
 With `gpu`, their NumPy arrays lie in the fake GPU's memory, which is opened to the CPU so that the
-tests can read and write them.
+tests can read and write them. With `cupy`, they also use CuPy's arrays, on a real GPU.
 """
 
 import ctypes
@@ -51,6 +51,18 @@ class GpuNumpy:
         return self.arena[start : start + size].view(typecode).reshape(shape)
 
 
+def wrap_numbers(kind):
+    """The tests fill unsigned arrays with -1. They convert that for NumPy, but not for CuPy 14."""
+    plain = kind.__init__
+
+    def converting(self, value, typecode, shape=None, readonly=False):
+        if isinstance(value, int | list | range):
+            value = numpy.asarray(value).astype(typecode).tolist()
+        plain(self, value, typecode, shape, readonly)
+
+    kind.__init__ = converting
+
+
 folder, place = sys.argv.pop(1), sys.argv.pop(1)
 sys.path.insert(0, folder)
 if place == "gpu":
@@ -58,4 +70,11 @@ if place == "gpu":
 
     arrayimpl.numpy = GpuNumpy()
     arrayimpl.ArrayBackends[:] = [arrayimpl.ArrayNumPy]
+if place == "cupy":
+    # main.py hides Numba in the same way, but only after this import.
+    sys.modules["numba"] = None
+    import arrayimpl
+
+    wrap_numbers(arrayimpl.GPUArrayCuPy)
+    sys.argv.append("--cupy")
 runpy.run_path(f"{folder}/main.py", run_name="__main__")
