@@ -54,7 +54,7 @@ def _send_and_reuse(pipe):
 
 
 def _read_on_a_side_stream(enter, record):
-    """peermap follows PyTorch's own streams unasked, so a recorded one is made external."""
+    """peermap covers these streams unasked. torch_test.py tests record_stream by itself."""
     _, pipe = start(_send_and_reuse)
     warm_up()
     tensor, side = pipe.recv(), torch.cuda.Stream()
