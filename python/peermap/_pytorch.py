@@ -14,6 +14,7 @@ Storage = torch.UntypedStorage
 INT8, UINT8 = torch.int8, torch.uint8
 # Later releases have no named tensors.
 has_names: Callable[[torch.Tensor], bool] | None = getattr(Tensor, "has_names", None)
+synchronize = torch.cuda.synchronize
 IS_HIP = torch.version.hip is not None
 
 # The public equivalents of these functions take ten to eighty times as long.

@@ -45,11 +45,12 @@ std::shared_ptr<const void> UnderGuard(peermap_attachment attachment,
 // GPU's work may need the library's thread.
 void KeepBehindWholeGpu(const peermap_device& device, std::shared_ptr<const void> kept) {
   PollTask wait = [device, kept = std::move(kept)] {
-    Unlocked([&] { return peermap_device_synchronize(device); });
-    return true;
+    // The call pins a page, for which there may be no room. After any other failure the context
+    // does no more work.
+    const peermap_status status = Unlocked([&] { return peermap_device_synchronize(device); });
+    return status != PEERMAP_EXHAUSTED || FinishAllTorchStreams(device);
   };
-  if (in_callback) return AddPollTask(std::move(wait));
-  wait();
+  if (in_callback || !wait()) AddPollTask(std::move(wait));
 }
 
 }  // namespace

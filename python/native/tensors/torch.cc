@@ -172,6 +172,16 @@ void FinishCurrentTorchStream(const peermap_device& device) try {
   error.discard_as_unraisable("the wait for a dropped tensor's stream");
 }
 
+bool FinishAllTorchStreams(const peermap_device& device) try {
+  const Torch& torch = Load();
+  if (IsTrue(torch.is_capturing())) return false;
+  torch.bridge.attr("synchronize")(device.ordinal);
+  return true;
+} catch (nb::python_error& error) {
+  error.discard_as_unraisable("the wait for a dropped tensor's GPU");
+  return false;
+}
+
 bool RecordTorchStream(nb::handle storage, nb::handle stream, nb::handle stock) {
   const DataPointer pointer = DataPointerOf(storage);
   const std::vector<std::shared_ptr<MemoryRef>> holds = MemoryRef::FindAll(pointer.data, 1);

@@ -18,6 +18,9 @@ Source ReadTorchTensor(nb::handle tensor);
 StreamRef CurrentTorchStream(const peermap_device& device);
 // Waits for that stream, unless a graph is being captured.
 void FinishCurrentTorchStream(const peermap_device& device);
+// Waits for every stream of the GPU. Returns false if it cannot, as while a graph is being
+// captured.
+bool FinishAllTorchStreams(const peermap_device& device);
 
 // Implements Tensor.record_stream for received tensors and lent tensors. `stock` is PyTorch's own
 // method, which ignores both kinds. Returns false if the storage is of neither kind.
