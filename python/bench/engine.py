@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import functools
 import importlib
+import itertools
 import multiprocessing
 import os
 import re
@@ -174,19 +175,23 @@ def _paused_server(checkpoint: Checkpoint, backend: str) -> Iterator[Server]:
     free_everything()
 
 
-def _syncs(checkpoint: Checkpoint, backend: str, count: int) -> tuple[list[Sample], float]:
-    """Their times, and the MiB that are left after the trainer was killed in a further one."""
+def _syncs(
+    checkpoint: Checkpoint, backend: str, count: int, trainers: int = 1
+) -> tuple[list[Sample], list[float]]:
+    """Their times, and the MiB that each trainer leaves when it is killed in a further one."""
     with _paused_server(checkpoint, backend) as server:
         job = functools.partial(_sync, checkpoint, server.url, backend)
         # The engine's own allocator grows in its first update.
         with ProcessPoolExecutor(1, _context) as trainer:
             trainer.submit(job).result()
-        before = _settled_bytes(checkpoint)
-        with _process() as trainer:
-            times = [trainer.submit(job).result() for _ in range(count)]
-            trainer.submit(job)
-            time.sleep(statistics.median(map(sum, times)) / 2)
-        return times, (_settled_bytes(checkpoint) - before) / 2**20
+        used = [_settled_bytes(checkpoint)]
+        for _ in range(trainers):
+            with _process() as trainer:
+                times = [trainer.submit(job).result() for _ in range(count)]
+                trainer.submit(job)
+                time.sleep(statistics.median(map(sum, times)) / 2)
+            used.append(_settled_bytes(checkpoint))
+        return times, [(after - before) / 2**20 for before, after in itertools.pairwise(used)]
 
 
 def _measure_restarts(checkpoint: Checkpoint, rounds: int) -> bool:
@@ -197,13 +202,14 @@ def _measure_restarts(checkpoint: Checkpoint, rounds: int) -> bool:
 
 
 def _measure_syncs(checkpoint: Checkpoint, syncs: int) -> bool:
-    own, left = _syncs(checkpoint, "peermap", syncs)
+    own, (left, more) = _syncs(checkpoint, "peermap", syncs, trainers=2)
     print(f"a full sync: {statistics.median(map(sum, own)):.3g} s")
     if checkpoint.device != "cuda":
         return False
     leaks = print_figure(f"MiB left after {syncs} syncs and a killed trainer", [left], 0)
-    built_in, its_left = _syncs(checkpoint, "ipc", syncs)
-    print(f"with vLLM's ipc: {its_left:.3g}")
+    leaks |= print_figure("MiB more after a second such trainer", [more], 0)
+    built_in, (its_left,) = _syncs(checkpoint, "ipc", syncs)
+    print(f"MiB left by the first with vLLM's ipc: {its_left:.3g}")
     row = Row("a full sync", own, "vLLM's ipc, packed", built_in, 1)
     print_table("Updates", [row])
     return leaks or row.missed
