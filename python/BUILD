@@ -93,6 +93,8 @@ pytest(
     tags = ["full"],
 ) for name in [
     "vllm_test",
+    "vllm_sleep_test",
+    "vllm_update_test",
     "vllm_server_test",
     "vllm_tokens_test",
 ]]
@@ -103,6 +105,8 @@ pytest(
     environment = "python_" + release,
     files = [
         "python/tests/distributed_test.py",
+        "python/tests/install_cpu_test.py",
+        "python/tests/install_forwarding_test.py",
         "python/tests/install_test.py",
         "python/tests/modules_test.py",
         "python/tests/torch_test.py",

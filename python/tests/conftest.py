@@ -39,6 +39,17 @@ def client():
 
 
 @pytest.fixture
+def sender():
+    """The client through which install() sends."""
+    import peermap.torch
+
+    peermap.torch.install()
+    with peermap.torch.default_client() as default:
+        yield default
+    peermap.torch.uninstall()
+
+
+@pytest.fixture
 def spawn():
     """Starts peers, which are killed when the test ends."""
     started = []

@@ -1,16 +1,18 @@
 """peermap.torch.install(). Without a GPU, tensors in shareable host memory stand in for CUDA's."""
 
 import io
+import json
 import os
 import pickle
 import pickletools
+import shutil
 import signal
 import subprocess
+import sys
 import threading
 import time
 import weakref
 from collections import OrderedDict
-from multiprocessing import resource_sharer
 from multiprocessing.reduction import ForkingPickler
 from queue import Empty
 from types import SimpleNamespace
@@ -33,21 +35,11 @@ from support import (
 
 torch = need("torch")
 
-from tensors import LONG_SLEEP, assortment, describe, place  # noqa: E402
+from tensors import LONG_SLEEP, assortment, describe, dumps, place  # noqa: E402
 
 import peermap.torch  # noqa: E402
 
-
-@pytest.fixture(autouse=True)
-def sender():
-    peermap.torch.install()
-    with peermap.torch.default_client() as default:
-        yield default
-    peermap.torch.uninstall()
-
-
-def dumps(value):
-    return bytes(ForkingPickler.dumps(value))
+pytestmark = pytest.mark.usefixtures("sender")
 
 
 def test_a_queue_carries_every_sort_of_tensor(sender, spawn):
@@ -229,40 +221,6 @@ def test_without_a_daemon_pytorch_sends(folder):
     assert output == "peermap leaves a tensor to PyTorch\n[False, False]\n"
 
 
-def test_small_cpu_tensors_need_no_call_to_their_sender_and_leak_no_descriptor(peer):
-    def count():
-        return len(os.listdir("/proc/self/fd"))
-
-    frame = place(torch.zeros(4))
-    warm = dumps((frame, torch.ones(1)))
-    peer(lambda: len(pickle.loads(warm)))
-    eventually(lambda: not peermap.torch.default_client().outstanding())
-    before = count()
-    messages = [dumps((torch.tensor([n]), frame)) for n in range(50)]
-    assert not any(b"resource_sharer" in message for message in messages)
-    assert peer(lambda: [pickle.loads(one)[0].item() for one in messages]) == list(range(50))
-    eventually(lambda: count() <= before and not resource_sharer._resource_sharer._cache)
-    assert peer(lambda: pickle.loads(messages[7])[0].is_shared())
-
-
-def test_a_small_cpu_tensor_is_shared_with_a_sender_that_proc_does_not_show(peer):
-    counter = torch.zeros(1)
-    message = dumps((place(torch.zeros(4)), counter))
-    assert message.count(b"/proc/") == 1
-    hidden = message.replace(b"/proc/", b"/none/")
-    assert peer(lambda: pickle.loads(hidden)[1].add_(1).item()) == 1
-    assert counter.item() == 1
-
-
-def test_a_small_cpu_tensor_stays_shared_when_its_forwarder_has_exited(spawn):
-    counter = torch.zeros(1).share_memory_()
-    forwarder, last = spawn(counter=counter), spawn()
-    message = forwarder(lambda: dumps((place(torch.zeros(4)), here.counter, torch.ones(1))))
-    assert forwarder.exit() == 0
-    assert last(lambda: [one.add_(1).item() for one in pickle.loads(message)[1:]]) == [1, 2]
-    assert counter.item() == 1
-
-
 @pytest.mark.skipif(REAL_GPU, reason="is for the host backend")
 def test_the_wrapped_switch_of_streams_survives_torch_compile():
     run_script(
@@ -292,62 +250,6 @@ def test_the_wrapped_switch_of_streams_survives_torch_compile():
         assert states == [True, False] * 3, states
         """
     )
-
-
-def test_a_child_sends_a_tensor_on_without_installing_anything(sender, spawn):
-    first, second = spawn(), spawn()
-    tensor = place(torch.zeros(4))
-    message = dumps(tensor)
-    forwarded = first(lambda: dumps(pickle.loads(message).add_(1)[1:]))
-    assert first.exit() == 0
-    assert len(sender.outstanding()) == 1
-    assert second(lambda: pickle.loads(forwarded).add_(1).tolist()) == [2] * 3
-    assert tensor.tolist() == [1, 2, 2, 2]
-    eventually(lambda: not sender.outstanding())
-
-
-@pytest.mark.parametrize("count", [300, 5000])
-def test_any_number_of_views_of_a_received_storage_are_sent_on(sender, spawn, count):
-    first, second = spawn(), spawn()
-    message = dumps(place(torch.arange(count)))
-    forwarded = first(lambda: [dumps(row) for row in pickle.loads(message)])
-    assert first.exit() == 0
-    assert [loan["untaken"] > 0 for loan in loans_of(os.getpid())] == [True]
-    second(lambda: keep(rows=[pickle.loads(row) for row in forwarded]))
-    assert second(lambda: torch.stack(here.rows).tolist()) == list(range(count))
-    assert len(sender.outstanding()) == 1
-    second(lambda: keep(rows=None))
-    eventually(lambda: not sender.outstanding())
-
-
-@pytest.mark.parametrize("ended", [0, 1], ids=["first", "latest"])
-def test_a_storage_is_sent_on_although_one_of_its_loans_is_withdrawn(sender, peer, ended):
-    base = place(torch.arange(4))
-    messages = [dumps(base[:2]), dumps(base[2:])]
-    envelopes = sender.outstanding()
-    peer(lambda: keep(halves=[pickle.loads(message) for message in messages]))
-    sender.withdraw(envelopes[ended])
-    forwarded = peer(lambda: dumps(here.halves))
-    assert [half.tolist() for half in pickle.loads(forwarded)] == [[0, 1], [2, 3]]
-    sender.withdraw(envelopes[1 - ended])
-    if REAL_GPU:
-        with refused("STALE", "withdrawn"):
-            peer(lambda: dumps(here.halves[0]))
-    else:
-        assert peer(lambda: b"peermap.torch" not in dumps(here.halves[0]))
-
-
-def test_a_storage_is_sent_on_after_its_first_loan_has_lapsed(sender, peer):
-    base = place(torch.arange(4))
-    warm = dumps(place(torch.zeros(1)))
-    peer(lambda: pickle.loads(warm).item())
-    peermap.torch.install(take_within=1)
-    early = dumps(base[:2])
-    peer(lambda: keep(early=pickle.loads(early)))
-    time.sleep(1)
-    peermap.torch.install()
-    late = dumps(base[2:])
-    assert pickle.loads(peer(lambda: dumps(pickle.loads(late)))).tolist() == [2, 3]
 
 
 def test_a_storage_that_is_sent_again_and_again_keeps_two_loans(sender, peer):
@@ -449,13 +351,6 @@ def test_pytorchs_own_refusals_and_warnings_stay():
     leaf.register_hook(lambda gradient: gradient)
     with pytest.warns(UserWarning, match="backward hook"):
         dumps(leaf)
-
-
-def test_cpu_tensors_are_left_to_pytorch(sender):
-    tensor = torch.arange(4)
-    assert pickle.loads(dumps(tensor)).tolist() == [0, 1, 2, 3]
-    assert tensor.is_shared()
-    assert sender.outstanding() == []
 
 
 def test_uninstall_gives_sending_back(sender):
@@ -596,3 +491,23 @@ def test_a_queue_keeps_the_order_of_gpu_work_and_of_many_deleted_frames(spawn):
         queue.put(frame.fill_(number))
         del frame
     assert peer.finish() == pytest.approx(list(range(60)))
+
+
+NO_ROOM = """
+#include <stdio.h>
+int peermap_device_synchronize(void) { return puts("no room"), fflush(stdout), 9; }
+"""
+
+
+@needs_real_gpu
+@pytest.mark.skipif(not shutil.which("cc"), reason="a C compiler is not installed")
+def test_a_drop_waits_for_other_streams_although_the_library_has_no_room(tmp_path):
+    library, name = tmp_path / "no_room.so", "the_receiver_does_not_record_an_external_stream"
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=NO_ROOM, text=True, check=True
+    )
+    variables = {**os.environ, "DIFFERENTIAL_MODE": "installed", "LD_PRELOAD": str(library)}
+    command = [sys.executable, "-m", "differential.runner", name]
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, check=True)
+    assert "no room" in done.stdout + done.stderr
+    assert json.loads(done.stdout.splitlines()[-1]) == {name: "right"}

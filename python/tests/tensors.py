@@ -1,5 +1,7 @@
 """PyTorch's tensors on the GPU; or where there is none, in host memory that can be shared."""
 
+from multiprocessing.reduction import ForkingPickler
+
 import torch
 from support import REAL_GPU
 
@@ -85,3 +87,7 @@ def model_on(state):
         model = Model()
     model.load_state_dict(state, assign=True)
     return model
+
+
+def dumps(value):
+    return bytes(ForkingPickler.dumps(value))
