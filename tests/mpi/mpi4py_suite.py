@@ -63,6 +63,17 @@ def wrap_numbers(kind):
     kind.__init__ = converting
 
 
+def synchronize_before(module, name):
+    """These tests fill an array and pass it to MPI without the wait that mpi4py's manual demands."""
+    plain = getattr(module, name)
+
+    def waiting(*arguments):
+        module.cupy.cuda.get_current_stream().synchronize()
+        plain(*arguments)
+
+    setattr(module, name, waiting)
+
+
 folder, place = sys.argv.pop(1), sys.argv.pop(1)
 sys.path.insert(0, folder)
 if place == "gpu":
@@ -74,7 +85,10 @@ if place == "cupy":
     # main.py hides Numba in the same way, but only after this import.
     sys.modules["numba"] = None
     import arrayimpl
+    import test_msgspec
 
     wrap_numbers(arrayimpl.GPUArrayCuPy)
+    for helper in ("Sendrecv", "Alltoallv", "Alltoallw"):
+        synchronize_before(test_msgspec, helper)
     sys.argv.append("--cupy")
 runpy.run_path(f"{folder}/main.py", run_name="__main__")
