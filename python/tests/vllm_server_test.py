@@ -1,9 +1,11 @@
 """Updates of a real `vllm serve`, the example, and the benchmark."""
 
+import json
 import os
 import re
 import subprocess
 import sys
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -29,6 +31,8 @@ PLUGIN = ("--load-format=peermap", '--weight-transfer-config={"backend": "peerma
 # It is longer than a block of the prefix cache.
 PROMPT = list(range(10, 210))
 LONG = 400
+# The cache has room for one long request, so a second one is preempted.
+CRAMPED = ("--max-model-len=512", "--block-size=128", "--num-gpu-blocks-override=5")
 
 
 def weights(seed):
@@ -78,9 +82,7 @@ def test_no_request_sees_both_old_and_new_weights(server, expected):
 
 @pytest.fixture(scope="module")
 def _cramped(checkpoints):
-    """Its cache has room for one long request, so a second one is preempted."""
-    options = ("--max-model-len=512", "--block-size=128", "--num-gpu-blocks-override=5")
-    with Server(checkpoints[0], PLUGIN[1], *options) as started:
+    with Server(checkpoints[0], PLUGIN[1], *CRAMPED) as started:
         yield started
 
 
@@ -99,6 +101,31 @@ def test_a_preempted_request_ends_on_the_old_weights(cramped):
         send_weights(new, cramped.url)
         assert [any(one.result()[LONG - 12 :]) for one in requests] == [True, True]
     assert not any(cramped.generate(PROMPT))
+
+
+def stream(server, prompt):
+    """Yields the parts of a long reply as they arrive."""
+    greedy = {"temperature": 0, "max_tokens": LONG, "ignore_eos": True, "detokenize": False}
+    body = json.dumps({"token_ids": prompt, "sampling_params": greedy, "stream": True}).encode()
+    url, headers = f"{server.url}/inference/v1/generate", {"Content-Type": "application/json"}
+    with _server._opener.open(urllib.request.Request(url, body, headers), timeout=300) as reply:
+        for line in reply:
+            if line.startswith(b"data: {"):
+                yield from json.loads(line.removeprefix(b"data: "))["choices"]
+
+
+def test_without_statistics_a_preempted_request_is_aborted(checkpoints):
+    new = {"lm_head.weight": torch.zeros_like(weights(0).lm_head.weight)}
+    with Server(checkpoints[0], PLUGIN[1], *CRAMPED, "--disable-log-stats") as server:
+        streams = [stream(server, PROMPT[i : i + 5]) for i in (0, 5)]
+        begun = [next(one) for one in streams]
+        send_weights(new, server.url)
+        replies = [[first, *rest] for first, rest in zip(begun, streams, strict=True)]
+        assert not any(server.generate(PROMPT))
+    for reply in replies:
+        tokens = [token for part in reply for token in part["token_ids"] or ()]
+        assert any(tokens[-12:])
+    assert [reply[-1]["finish_reason"] for reply in replies] == ["length", "abort"]
 
 
 def test_a_queue_that_never_shrinks_refuses_the_update_and_loses_no_request(server, monkeypatch):

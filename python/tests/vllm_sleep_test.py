@@ -32,6 +32,8 @@ def test_the_weights_sleep_with_their_last_replica(spawn, client, checkpoints, e
     replicas[0].wake()
     send_weights(tiny(1), replicas[0])
     replicas[1].wake()
+    with pytest.raises(RuntimeError, match="not reloaded from files"):
+        replicas[1].peer(lambda: here.worker.reload_weights())
     assert [one.digests() for one in replicas] == [expected[1]] * 2
 
 

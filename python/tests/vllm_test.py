@@ -1,11 +1,11 @@
 """Loading with the plug-in inside the real vLLM on the CPU, beside vLLM's ordinary loading."""
 
-import json
 import subprocess
 import sys
 
 import pytest
 from peers import here, keep
+from support import dump, eventually
 from vllm_support import only_name, tiny
 
 # isort: split
@@ -15,7 +15,7 @@ from vllm_workers import Engine, ordinary
 
 import peermap.torch
 import peermap.vllm
-from peermap import _native
+from peermap import _native, _programs
 
 pytest_plugins = ["vllm_support", "vllm_workers"]
 pytestmark = [pytest.mark.timeout(300), pytest.mark.usefixtures("_no_names")]
@@ -43,6 +43,10 @@ def test_a_restart_attaches_what_ordinary_loading_gives(
     assert second.is_shared()
     assert second.digests() == wanted
     assert only_name(client).generation == published.generation
+    second.peer.kill()
+    assert published.name in subprocess.check_output([_programs.CLI, "ls"], text=True).split()
+    subprocess.check_call([_programs.CLI, "rm", published.name])
+    eventually(lambda: dump()["allocations"] == [])
 
 
 def test_the_large_weights_are_loaded_straight_into_the_name(spawn, client, checkpoints):
@@ -63,8 +67,7 @@ def test_the_large_weights_are_loaded_straight_into_the_name(spawn, client, chec
 
     sizes = peer(start)
     assert sorted(sizes) == [2 << 20] * 2 + [4 << 20] * 2
-    dump = json.loads(subprocess.check_output([peermap._programs.CLI, "dump", "--json"]))
-    assert sorted(one["size"] for one in dump["allocations"])[:-1] == sorted(sizes)
+    assert sorted(one["size"] for one in dump()["allocations"])[:-1] == sorted(sizes)
 
 
 def test_changed_files_or_options_replace_the_name(spawn, client, tmp_path, expected):
@@ -83,9 +86,15 @@ def test_the_name_follows_what_decides_the_bytes_and_nothing_else(spawn, checkpo
     def name_with_each_change():
         import vllm
 
-        from peermap.vllm._naming import name_for
+        from peermap.vllm import _naming
 
         config = here.worker.vllm_config
+
+        def use_gpu(patch, uuid, capability):
+            patch.setattr(config.device_config, "device", torch.device("cuda"))
+            patch.setattr(_naming, "get_current_device_uuid", lambda: uuid)
+            patch.setattr(torch.cuda, "get_device_capability", lambda: capability)
+
         changes = {
             "nothing": lambda patch: None,
             "frontend": lambda patch: patch.setenv("VLLM_USE_RUST_FRONTEND", "0"),
@@ -95,17 +104,58 @@ def test_the_name_follows_what_decides_the_bytes_and_nothing_else(spawn, checkpo
             "context": lambda patch: patch.setattr(
                 config.parallel_config, "decode_context_parallel_size", 2
             ),
+            "gpu": lambda patch: use_gpu(patch, "GPU-5f3c1a9e-77d0", (9, 0)),
+            "other gpu": lambda patch: use_gpu(patch, "GPU-0b2d4e6f-77d0", (9, 0)),
+            "architecture": lambda patch: use_gpu(patch, "GPU-5f3c1a9e-77d0", (10, 0)),
         }
         names = {}
         for what, change in changes.items():
             with pytest.MonkeyPatch.context() as patch:
                 change(patch)
-                names[what] = name_for(config)
+                names[what] = _naming.name_for(config)
         return names
 
     names = Engine(spawn, checkpoints[0], load_format="auto").peer(name_with_each_change)
     assert names.pop("frontend") == names["nothing"]
     assert len(set(names.values())) == len(names)
+    assert names["gpu"].startswith(f"vllm{checkpoints[0]}:bfloat16@GPU-5f3c1a9e#")
+
+
+def test_options_that_rule_out_sharing_load_in_the_ordinary_way(spawn, client, checkpoints):
+    def load_with_each_obstacle():
+        from vllm.config import set_current_vllm_config
+
+        from peermap.vllm import _loader
+
+        config = here.worker.vllm_config
+        model, offload = config.model_config, config.offload_config
+        quantizing, sleep = (model, "quantization", "fp8"), (model, "enable_cumem_allocator", True)
+        stored = (model.hf_config, "quantization_config", {"quant_method": "fp8"})
+        wanted, warnings = dict(here.worker.get_model().named_parameters()), []
+        _loader._logger.warning = lambda text, *values: warnings.append(text % values)
+        for cause, *changes in (
+            ("two copies", quantizing, sleep),
+            ("load balancing", (config.parallel_config, "enable_eplb", True)),
+            ("offloading", (offload.uva, "cpu_offload_gb", 1)),
+            ("offloading", (offload.prefetch, "offload_group_size", 2)),
+            (None, quantizing),
+            (None, sleep),
+            (None, quantizing, sleep, stored),
+        ):
+            with pytest.MonkeyPatch.context() as patch, set_current_vllm_config(config):
+                for change in changes:
+                    patch.setattr(*change, raising=change is not stored)
+                if cause is None:
+                    assert _loader._obstacle_in(config) is None
+                    continue
+                config.compilation_config.static_forward_context.clear()
+                loaded = _loader.Loader(config.load_config).load_model(config, model)
+            assert cause in warnings.pop()
+            for key, one in loaded.named_parameters():
+                assert one.equal(wanted[key]) and not _native.holds(one.data_ptr()), (cause, key)
+
+    Engine(spawn, checkpoints[0], load_format="auto").peer(load_with_each_obstacle)
+    assert client.list_names() == []
 
 
 def test_a_model_may_move_its_parameters_while_it_is_built():
@@ -144,25 +194,57 @@ def test_a_write_while_building_goes_to_a_private_copy(name):
     assert other.data_ptr() == state["b"].data_ptr()
 
 
+def test_what_vllm_writes_after_an_attach_is_private(spawn, checkpoints):
+    folder, written = checkpoints[0], "model.norm.weight"
+
+    def attach():
+        from vllm.model_executor.model_loader import utils
+
+        finalize = utils.finalize_model_weights
+
+        def then_write(model, *rest):
+            finalize(model, *rest)
+            model.get_parameter(written).data.add_(1)
+
+        utils.finalize_model_weights = then_write
+        worker = vllm_engine.start(folder, load_format="peermap")
+        parameters = worker.get_model().named_parameters()
+        private = [key for key, one in parameters if not _native.holds(one.data_ptr())]
+        return private, vllm_engine.digests(worker)
+
+    first = Engine(spawn, folder)
+    before = first.digests()
+    private, digests = spawn()(attach)
+    assert private == [key for key in before if digests[key] != before[key]] == [written]
+    assert first.digests() == before
+
+
 UNASKED = """
-import sys, vllm.plugins
+import sys, types, vllm.plugins
 vllm.plugins.load_general_plugins()
 print("peermap" in sys.modules)
 from vllm.config.load import LoadConfig
+from vllm.distributed.weight_transfer import factory
 from vllm.model_executor.model_loader import get_model_loader
 vllm.__version__ = "0.37.0"
-try:
-    get_model_loader(LoadConfig(load_format="peermap"))
-except RuntimeError as error:
-    print(error)
+transfer = types.SimpleNamespace(backend="peermap")
+for ask in (
+    lambda: get_model_loader(LoadConfig(load_format="peermap")),
+    lambda: factory.WeightTransferEngineFactory.create_engine(transfer, None, None, None),
+    lambda: factory.WeightTransferTrainerFactory.trainer_init(transfer, client=None, source=None),
+):
+    try:
+        ask()
+    except RuntimeError as error:
+        print(error)
 """
 
 
 def test_it_is_idle_until_it_is_asked_for_and_then_names_the_release_that_fits():
     printed = subprocess.check_output([sys.executable, "-c", UNASKED], text=True)
-    unasked, asked = (line for line in printed.splitlines() if line[:4] not in ("INFO", "WARN"))
+    unasked, *asked = (line for line in printed.splitlines() if line[:4] not in ("INFO", "WARN"))
     assert unasked == "False"
-    assert "fits vLLM 0.36, and this is vLLM 0.37.0" in asked
+    assert ["fits vLLM 0.36, and this is vLLM 0.37.0" in one for one in asked] == [True] * 3
     assert "Registered" not in printed
 
 

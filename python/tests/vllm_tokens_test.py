@@ -41,10 +41,19 @@ def start(folder, options):
     )
 
 
-def generate(**options):
+def enqueue(**options):
     greedy = vllm.SamplingParams(temperature=0, max_tokens=12, ignore_eos=True, detokenize=False)
-    (result,) = here.llm.generate([{"prompt_token_ids": PROMPT}], greedy, use_tqdm=False, **options)
+    here.llm.enqueue([{"prompt_token_ids": PROMPT}], greedy, use_tqdm=False, **options)
+
+
+def finish():
+    (result,) = here.llm.wait_for_completion(use_tqdm=False)
     return list(result.outputs[0].token_ids)
+
+
+def generate(**options):
+    enqueue(**options)
+    return finish()
 
 
 @pytest.fixture(params=["eager", "graphs"])
@@ -122,6 +131,10 @@ def test_after_an_attach_and_an_update(engine, client, tmp_path, kind):
     published = only_name(client).generation
     peer = engine(folders[0], **TRAINED)
     assert (tokens(peer), only_name(client).generation) == (old, published)
+    peer(lambda: enqueue())
+    with pytest.raises(RuntimeError, match="has unfinished requests"):
+        peer(lambda: update(kind))
+    assert peer(lambda: finish()) == old
     # The prompt is now in the prefix cache.
     peer(lambda: update(kind))
     assert tokens(peer) == new

@@ -1,10 +1,13 @@
 """A trainer's updates, inside the real vLLM on the CPU."""
 
+import collections
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from peers import here
+from support import dump, eventually
 from vllm_support import TRAINED, only_name, tiny
 
 # isort: split
@@ -189,8 +192,18 @@ def interrupt_the_write(engine, marker, pid=None):
     engine.peer(prepare)
 
 
+def ownerless_bytes():
+    """By state. Memory in any state but "persistent" is retained."""
+    sizes = collections.Counter()
+    for one in dump()["allocations"]:
+        if one["state"] != "live":
+            sizes[one["state"]] += one["size"]
+    return sizes
+
+
 def test_an_update_outlives_its_trainer(spawn, client, checkpoints, expected, tmp_path):
     engine, trainer = Engine(spawn, checkpoints[0], **TRAINED), spawn()
+    persistent = ownerless_bytes()["persistent"]
 
     def lend():
         import base64
@@ -204,18 +217,21 @@ def test_an_update_outlives_its_trainer(spawn, client, checkpoints, expected, tm
     assert (tmp_path / "killed").exists()
     assert engine.digests() == expected[1]
     assert only_name(client).state == "ready"
+    eventually(lambda: ownerless_bytes() == {"persistent": persistent})
 
 
 def test_a_replica_finishes_the_update_of_one_that_is_killed(
     spawn, client, checkpoints, expected, tmp_path
 ):
     replicas = [Engine(spawn, checkpoints[0], **TRAINED) for _ in range(2)]
+    persistent = ownerless_bytes()["persistent"]
     for one in replicas:
         interrupt_the_write(one, tmp_path / "killed")
     with pytest.raises(EOFError):
         send_weights(tiny(1), *replicas)
     (survivor,) = (one for one in replicas if one.peer._process.is_alive())
     assert survivor.digests() == expected[1]
+    eventually(lambda: ownerless_bytes() == {"persistent": persistent})
 
     # With no replica left to finish it, the next engine reads the checkpoint again.
     (tmp_path / "killed").unlink()
@@ -223,6 +239,8 @@ def test_a_replica_finishes_the_update_of_one_that_is_killed(
         send_weights(tiny(1), survivor)
     assert Engine(spawn, checkpoints[0], **TRAINED).digests() == expected[0]
     assert only_name(client).state == "ready"
+    eventually(lambda: ownerless_bytes() == {"persistent": persistent})
+    assert peermap.torch.default_client().outstanding() == []
 
 
 def test_ranks_never_restart_on_different_updates(spawn, client, checkpoints, tmp_path_factory):
@@ -251,6 +269,17 @@ def test_ranks_never_restart_on_different_updates(spawn, client, checkpoints, tm
     )
     assert stop(start()) == trained
     client.remove_name(next(one.name for one in client.list_names() if ":pp1of2:" in one.name))
+    ranks = start()
+    assert [one.digests() for one in ranks] == untrained
+
+    # Only the last rank has this layer, so only that rank refuses the update.
+    errors = tmp_path_factory.mktemp("errors") / "stderr"
+    for one in ranks:
+        one.peer(lambda: setattr(sys, "stderr", errors.open("a")))
+    with pytest.raises(EOFError):
+        send_weights(tiny(1).state_dict() | {"model.norm.weight": torch.ones(3)}, *ranks)
+    eventually(lambda: errors.read_text().count("only some of its ranks have the update") == 2)
+    eventually(lambda: not any(one.peer._process.is_alive() for one in ranks))
     assert stop(start()) == untrained
 
 
