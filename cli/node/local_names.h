@@ -34,6 +34,10 @@ class LocalNames {
   std::string NameOf(const std::string& owners_name, const std::string& uuid);
   // Turns such a name, or its number alone, into the UUID. Other text is returned unchanged.
   std::string DeviceForDaemon(const std::string& device);
+  // Whether that leaves a number, which the daemon takes for each owner's own.
+  bool IsOwnersNumber(const std::string& device) {
+    return DeviceForDaemon(device).find(':') != std::string::npos;
+  }
 
  private:
   GpuMonitor monitor_;

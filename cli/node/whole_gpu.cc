@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "console/output/text.h"
 
@@ -86,6 +87,19 @@ void AddPrivateMemory(ClientUsage& client, size_t device, uint64_t bytes,
 }
 
 }  // namespace
+
+void KeepListedProcesses(const Usage& usage, const std::function<bool(int32_t pid)>& keep,
+                         GpuSurvey* survey) {
+  std::set<int32_t> listed;
+  for (const ClientUsage& client : usage.clients) listed.insert(client.process.pid);
+  size_t dropped = 0;
+  for (Gpu& gpu : survey->gpus) {
+    dropped += std::erase_if(gpu.bytes_by_pid, [&](const auto& one) {
+      return !listed.contains(one.first) && !keep(one.first);
+    });
+  }
+  if (dropped != 0) survey->unseen.emplace_back("the private memory of processes outside the view");
+}
 
 void AddWholeGpus(const GpuSurvey& survey, const std::string& device,
                   const std::function<Process(int32_t pid)>& describe, Usage* usage) {

@@ -11,6 +11,11 @@
 
 namespace peermap::cli {
 
+// For a view that hides some clients, whose shared memory would pass for private. Drops the figures
+// of the processes that are not among its clients, except for those that `keep` selects.
+void KeepListedProcesses(const Usage& usage, const std::function<bool(int32_t pid)>& keep,
+                         GpuSurvey* survey);
+
 // Adds each GPU's totals and each process's private memory, also as causes. `device` is the filter
 // that the daemon was given. `describe` gives a process that is no client.
 void AddWholeGpus(const GpuSurvey& survey, const std::string& device,

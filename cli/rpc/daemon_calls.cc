@@ -204,6 +204,7 @@ DaemonInfo DaemonConnection::GetInfo() const {
                                         info.tenant(),
                                         info.admin(),
                                         {info.tenants().begin(), info.tenants().end()}});
+  made.hides_tenants = info.hides_sockets();
   made.explains = info.explains();
   if (info.hides_users())
     made.unseen.emplace_back("other users, whom only the socket's admins see");
@@ -211,6 +212,16 @@ DaemonInfo DaemonConnection::GetInfo() const {
     made.unseen.emplace_back(
         "other tenants, which only the admins of the daemon's main socket see");
   return made;
+}
+
+std::vector<std::string> DaemonConnection::UnseenThrough(const Filter& filter) const {
+  std::vector<std::string> unseen = channel_->info ? channel_->info->unseen : GetInfo().unseen;
+  if (channel_->local.IsOwnersNumber(filter.device)) {
+    unseen.emplace_back(
+        "memory whose owner has another number for that GPU; without NVML or ROCm SMI, give "
+        "--device the start of the UUID");
+  }
+  return unseen;
 }
 
 void DaemonConnection::RequireRecent(const std::string& what) const {
@@ -236,13 +247,15 @@ Usage DaemonConnection::GetUsage(const UsageQuery& query) const {
   Usage usage =
       FromWire(Call(*channel_).Ask<v1::GetUsageResponse>(&Stub::AsyncGetUsage, request), local);
   usage.viewer = geteuid();
-  usage.unseen = info.unseen;
+  usage.unseen = UnseenThrough(query.filter);
   if (is_whole) {
     GpuSurvey survey = local.monitor().Latest();
-    // Other tenants' shared memory would pass for their processes' private memory.
-    if (channel_->tenant && !info.tenants.empty() && !survey.gpus.empty()) {
-      for (Gpu& gpu : survey.gpus) gpu.bytes_by_pid.clear();
-      survey.unseen.emplace_back("private memory, which is shown only without --tenant");
+    const bool lacks_tenants = info.hides_tenants || (channel_->tenant && !info.tenants.empty());
+    if (lacks_tenants || !info.unseen.empty()) {
+      const auto is_known_whole = [&](int32_t pid) {
+        return !lacks_tenants && LocalProcess(pid).uid == usage.viewer;
+      };
+      KeepListedProcesses(usage, is_known_whole, &survey);
     }
     AddWholeGpus(survey, request.device(), LocalProcess, &usage);
   }

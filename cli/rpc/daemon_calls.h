@@ -29,6 +29,7 @@ struct DaemonInfo {
   std::vector<std::string> tenants;
   // What the daemon hides from the caller, each as a phrase.
   std::vector<std::string> unseen;
+  bool hides_tenants = false;
   bool explains = false;
 };
 
@@ -50,6 +51,8 @@ class DaemonConnection {
   ~DaemonConnection();
 
   DaemonInfo GetInfo() const;
+  // What a view through this filter lacks, each as a phrase.
+  std::vector<std::string> UnseenThrough(const Filter& filter) const;
   // Fails if the daemon is of the first release, which would silently ignore what `what` asks for.
   void RequireRecent(const std::string& what) const;
   // The result is sorted. Unless the query is for one process or name, it covers the whole GPUs.

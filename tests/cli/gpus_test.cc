@@ -1,4 +1,5 @@
 // What the command calls the GPUs, and what it reads from their vendors' libraries.
+#include <gmock/gmock.h>
 #include <unistd.h>
 
 #include "tests/cli/scene.h"
@@ -67,6 +68,85 @@ TEST_F(GpusTest, WithoutALibraryThatAnswersTheyGoByUuidAndTheViewIsPartial) {
   EXPECT_TRUE(top["partial"].boolean());
   EXPECT_EQ(top["devices"][0]["persistent_bytes"].integer(), 4 << 20);
   EXPECT_TRUE(top["devices"][0]["used_bytes"].is_null());
+  // Both owners call their GPU number 0.
+  const std::string lack = "It lacks memory whose owner has another number for that GPU";
+  EXPECT_TRUE(Says(Peermap({"top", "--once", "--device", "cuda:1"}).out, lack));
+  for (const char* command : {"why", "dump"})
+    EXPECT_TRUE(Says(Peermap({command, "--device", "cuda:1"}).out, lack)) << command;
+  EXPECT_TRUE(Start({"watch", "--device", "cuda:1"}).Await("This view is partial"));
+  EXPECT_FALSE(JsonOf({"dump", "--device", "GPU-f1f1f1f1"})["partial"].boolean());
+}
+
+TEST_F(GpusTest, ShowTheirTotal) {
+  PersistOn(PEERMAP_BACKEND_CUDA, 0, "a");
+  const Json top = JsonOf({"top", "--once", "--device", "0"});
+  EXPECT_EQ(top["devices"][0]["total_bytes"].integer(), int64_t{64} << 30);
+  EXPECT_TRUE(Says(Peermap({"top", "--once"}).out, "2.0M 64.0G"));
+  EXPECT_TRUE(Says(Peermap({"why", "--device", "0"}).out, "cuda:0: 2.0 MiB of 64.0 GiB is used"));
+}
+
+TEST_F(GpusTest, EachHaveAQuotaOfTheirOwn) {
+  const Daemon limited({"--max-persistent-bytes-per-gpu", "3M"});
+  RunAlone([&] {
+    const Client client = Client::Connect({.socket = limited.socket()});
+    const auto persist = [&](const char* name, int gpu) {
+      const Buffer buffer = Buffer::Alloc(2 << 20, Cuda(gpu));
+      client.Publish(name, {{buffer.data(), 0}}, {.persistent = true});
+    };
+    persist("a", 0);
+    persist("b", 1);
+    EXPECT_THAT(
+        [&] { persist("c", 0); },
+        ::testing::ThrowsMessage<Error>(::testing::HasSubstr("max-persistent-bytes-per-gpu")));
+  });
+}
+
+TEST_F(GpusTest, SharedMemoryThatAViewHidesDoesNotPassForPrivate) {
+  const std::string tenant = Path("a/peermap.sock");
+  const Daemon node({"--tenant", "a=" + tenant, "--admin-users", std::to_string(geteuid())});
+  const auto hide = [&](Peer& viewer) {
+    const Client client = Client::Connect({.socket = node.socket()});
+    const Buffer shared = Buffer::Alloc(64 << 20, Cuda(0));
+    client.Export(shared);
+    viewer.Sync();
+    viewer.AwaitExit();
+  };
+  const auto look = [&](Peer& hidden) {
+    const Client client = Client::Connect({.socket = tenant});
+    const Buffer shared = Buffer::Alloc(2 << 20, Cuda(0));
+    const Buffer unshared = Buffer::Alloc(4 << 20, Cuda(0));
+    client.Export(shared);
+    hidden.Sync();
+    for (const Json& why :
+         {JsonOf({"why", "--device", "0", "--socket", tenant}),
+          JsonOf({"why", "--device", "0", "--socket", node.socket(), "--tenant", "a"})}) {
+      EXPECT_TRUE(why["partial"].boolean());
+      EXPECT_GE(why["devices"][0]["other_bytes"].integer(), 64 << 20);
+      ASSERT_EQ(why["causes"].size(), 1U);
+      EXPECT_EQ(why["causes"][0]["processes"][0]["pid"].integer(), getpid());
+      EXPECT_GE(why["causes"][0]["private_bytes"].integer(), 4 << 20);
+    }
+  };
+  RunPair(hide, look);
+}
+
+TEST_F(GpusTest, AUserSeesThePrivateMemoryOfItsOwnProcessesAlone) {
+  const auto hide = [&](Peer& viewer) {
+    const Client client = Connect("train");
+    const Buffer shared = Buffer::Alloc(64 << 20, Cuda(0));
+    client.Export(shared);
+    viewer.Sync();
+    viewer.AwaitExit();
+  };
+  const auto look = [&](Peer& hidden) {
+    const Buffer unshared = Buffer::Alloc(4 << 20, Cuda(0));
+    hidden.Sync();
+    const Json why = JsonOf({"why", "--device", "0"});
+    EXPECT_GE(why["devices"][0]["other_bytes"].integer(), 64 << 20);
+    ASSERT_EQ(why["causes"].size(), 1U);
+    EXPECT_EQ(why["causes"][0]["processes"][0]["pid"].integer(), getpid());
+  };
+  RunPair(hide, look, {}, {.uid = kOtherUser, .reads_any_file = true});
 }
 
 TEST_F(GpusTest, OfAmdHaveTheNumbersOfRocmSmi) {

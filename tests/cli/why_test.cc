@@ -175,7 +175,9 @@ TEST_F(WhyTest, AGuestIsToldThatItSeesOnlyItsOwn) {
     const Client client = Connect("serve");
     client.Open(owner.Receive<Token>());
     EXPECT_TRUE(JsonOf({"why", FirstId()})["partial"].boolean());
+    EXPECT_EQ(JsonOf({"why", FirstId()})["unseen"].size(), 1U);
     EXPECT_TRUE(Says(Text(), "Nothing of yours blocks"));
+    EXPECT_TRUE(Says(Text(), "This view is partial. It lacks other users' holders"));
   };
   RunPair(own, visit, {}, {.uid = kOtherUser, .reads_any_file = true});
 }

@@ -9,7 +9,7 @@ namespace peermap::cli {
 
 int DumpCommand(const CommonOptions& options, const Filter& filter) {
   const DaemonConnection daemon(options.Address());
-  const std::vector<std::string> unseen = daemon.GetInfo().unseen;
+  const std::vector<std::string> unseen = daemon.UnseenThrough(filter);
   const DumpSource source = [&](std::optional<Sort> sort, const auto& take) {
     daemon.Dump({filter, sort}, take);
   };

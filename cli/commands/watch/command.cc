@@ -33,7 +33,7 @@ int WatchCommand(const CommonOptions& options, const Filter& filter, std::option
     try {
       const DaemonConnection daemon({socket, options.timeout, options.tenant},
                                     [] { SleepWhileRead({}); });
-      unseen = daemon.GetInfo().unseen;
+      unseen = daemon.UnseenThrough(filter);
       daemon.WatchChanges(filter, take);
     } catch (const Failure& failure) {
       if (!begun || !IsOutage(failure)) throw;

@@ -38,6 +38,13 @@ std::string Description(const Object& object) {
                 object.kind == "host" ? "" : " on " + object.device);
 }
 
+std::vector<std::string> Unseen(const Evidence& evidence) {
+  if (!evidence.partial) return {};
+  return {
+      "other users' holders, and the names and loans, which only the owner's user and the socket's "
+      "admins see"};
+}
+
 Json ReasonJson(const Reason& reason) {
   Json json = Json::Object();
   json.Set("type", reason.type).Set("blocks", reason.blocks);
@@ -71,12 +78,7 @@ std::string ReasonsAsText(const Evidence& evidence, const Palette& palette) {
                                                          : "Nothing blocks a retire.\n");
   }
   if (!others.empty()) text += "\n" + palette.Paint(Style::kHeading, "Not in the way:\n") + others;
-  if (evidence.partial) {
-    text += "\n" + Paragraph(
-                       "Only the owner's user and the socket's admins see other users' "
-                       "holders, and the names and loans.");
-  }
-  return text;
+  return text + PartialParagraph(Unseen(evidence), palette);
 }
 
 std::string ReasonsAsJson(const Evidence& evidence) {
@@ -84,8 +86,8 @@ std::string ReasonsAsJson(const Evidence& evidence) {
   Json json = Json::Object();
   json.Set("object", ObjectJson(evidence.object))
       .Set("blocked", std::ranges::any_of(reasons, &Reason::blocks))
-      .Set("partial", evidence.partial)
       .Set("reasons", JsonArray(reasons, ReasonJson));
+  SetPartial(Unseen(evidence), &json);
   return json.text() + "\n";
 }
 
