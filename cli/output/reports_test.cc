@@ -7,6 +7,7 @@
 #include "cli/commands/top/format.h"
 #include "cli/commands/watch/format.h"
 #include "cli/commands/why/reasons.h"
+#include "cli/commands/why/remedies.h"
 
 namespace peermap::cli {
 namespace {
@@ -140,6 +141,18 @@ TEST(Why, NoCommandToPasteHasANameThatAShellWouldActOn) {
     const Evidence evidence{.object = {.names = {name}}, .persistent_names = {name}};
     EXPECT_EQ(FindReasons(evidence).at(0).advice, "Remove it: peermap rm --user 0 " + word);
   }
+}
+
+TEST(Why, ItListsEachKeeperAndAccountsForWhatItDoesNotShow) {
+  const Process abroad{.identity = std::make_shared<Identity>(Identity{.own_pid = 7})};
+  Occupancy occupancy{.other_daemons = {"/run/other.sock"}};
+  occupancy.usage.devices = {{"cuda:0", "GPU-1a2b3c4d-5e", 0, 0, 3 * kGibibyte, 0}};
+  occupancy.usage.devices[0].whole = {64 * kGibibyte, 8 * kGibibyte, 0, 5 * kGibibyte};
+  occupancy.usage.causes = {{.bytes = 2 * kGibibyte, .processes = {{.pid = 41}, abroad}}};
+  const std::string text = RemediesAsText(occupancy, {});
+  for (const char* part : {"- 2.0 GiB, kept by each of these:\n", "its own PID 7", "$ kill 41\n",
+                           "- 1.0 GiB in smaller parts", "5.0 GiB more is used", "/run/other.sock"})
+    EXPECT_NE(text.find(part), std::string::npos) << part << "\n" << text;
 }
 
 TEST(Watch, ItSaysHowManyChangesItMissed) {

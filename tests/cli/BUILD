@@ -45,6 +45,7 @@ platform_test(
     deps = [
         ":command",
         "//client:peermap",
+        "//common:facts",
         "//common:socket_path",
         "//common:version",
         "//tests/gpu:raw_cuda",

@@ -1,6 +1,11 @@
 // The command on a node with a tenant and several users.
+#include <sys/mount.h>
 #include <unistd.h>
 
+#include <filesystem>
+#include <fstream>
+
+#include "common/os/process_facts.h"
 #include "tests/cli/scene.h"
 
 namespace peermap::testing {
@@ -136,9 +141,48 @@ TEST_F(NodeTest, WhoAProcessIsAndWhoPublishedSurviveATakeover) {
     EXPECT_TRUE(Says(Peermap({"ls", "--job", "42"}).out, "job 42, step 3, rank 7] 1 name"));
     EXPECT_TRUE(Exits(Peermap({"rm", "--job", "42"}), 0));
     EXPECT_EQ(Names(), "a/theirs ");
-    EXPECT_TRUE(Says(daemon_.Log(), "[tenant a"));
+    client.RemoveName("theirs");
+    EXPECT_TRUE(Eventually(
+        [&] { return Says(daemon_.Log(), "[tenant a, claims job 42, step 3, rank 7]"); }));
   };
   RunAlone(stay, task);
+}
+
+TEST_F(NodeTest, ARankIsThatOfTheInnermostLauncher) {
+  const auto check = [&] {
+    const Client client = Client::Connect({.socket = tenant_});
+    const Json dump = daemon_.Dump({"--pid", std::to_string(getpid())});
+    EXPECT_EQ(dump["clients"][0]["identity"]["rank"].text(), "5");
+  };
+  for (const char* variable : {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK"}) {
+    SCOPED_TRACE(variable);
+    RunAlone(check,
+             {.environment = {{variable, "5"}, {"SLURM_STEP_ID", "0"}, {"SLURM_PROCID", "1"}}});
+  }
+}
+
+TEST_F(NodeTest, AnUnmodifiedPodIsKnownByWhatTheKubeletGivesIt) {
+  const std::string uid = "3f2a9c1e-7b4d-4e8a-9c2f-1a2b3c4d5e6f";
+  const std::string log = Path("pods/" + uid + "/containers/server/0a1b");
+  const auto check = [&] {
+    const std::string account = "/var/run/secrets/kubernetes.io/serviceaccount";
+    std::filesystem::create_directories(std::filesystem::path(log).parent_path());
+    std::ofstream(log).flush();
+    // These mounts are the container's own.
+    ASSERT_EQ(mount("", "/var/run", "tmpfs", 0, nullptr), 0);
+    std::filesystem::create_directories(account);
+    std::ofstream(account + "/namespace") << "team-a";
+    ASSERT_EQ(mount("", "/dev", "tmpfs", 0, nullptr), 0);
+    std::ofstream("/dev/termination-log").flush();
+    ASSERT_EQ(mount(log.c_str(), "/dev/termination-log", "", MS_BIND, nullptr), 0);
+    const std::string told = internal::OwnFacts().Whereabouts();
+    for (const char* fact : {"pod team-a/serve-0", "container server"})
+      EXPECT_TRUE(Says(told, fact));
+    EXPECT_EQ(internal::OwnFacts()[internal::FactKey::kPodUid].value, uid);
+  };
+  RunAlone(check,
+           {.environment = {{"KUBERNETES_SERVICE_HOST", "127.0.0.1"}, {"HOSTNAME", "serve-0"}},
+            .container = Container{}});
 }
 
 }  // namespace
