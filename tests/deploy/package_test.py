@@ -43,8 +43,19 @@ def test_the_demo_runs(prefix):
 
 def test_each_package_has_every_build_of_the_mpi_layer(prefix, client):
     builds = [f"peermap/libpeermap_mpi_{abi}.so" for abi in ("abi", "mpich", "openmpi")]
-    for folder in (prefix / "lib", client / "peermap" / "lib"):
-        assert all((folder / name).is_file() for name in ("libpeermap_mpi.so", *builds)), folder
+    for root in (prefix, client / "peermap"):
+        for name in ("libpeermap_mpi.so", "peermap/openmpi.conf", *builds):
+            assert (root / "lib" / name).is_file(), root
+        assert (root / "include" / "peermap_mpi.h").is_file(), root
+
+
+def test_the_wheel_has_vllms_entry_point(client):
+    script = (
+        "from importlib.metadata import entry_points\n"
+        "(found,) = entry_points(group='vllm.general_plugins')\n"
+        "print(found.name, callable(found.load()))"
+    )
+    assert run(sys.executable, "-B", "-c", script, cwd=client).stdout == "peermap True\n"
 
 
 def test_a_c_project_builds_with_pkg_config(prefix, project):

@@ -84,6 +84,7 @@ def build(programs: Tree, included: set[licences.Package], folder: Path) -> Path
         for part in ("bin", "lib"):
             shutil.copytree(programs.root / part, package / part)
         install_package(package)
+        shutil.copytree(workspace.ROOT / "integrations/mpi/include", package / "include")
         texts = Path(staging) / f"{stem}.dist-info" / "licenses"
         licences.write(included | licences.compiled_into([_EXTENSION]), texts)
         folder.mkdir(parents=True, exist_ok=True)
