@@ -281,6 +281,21 @@ TEST(OtherCalls, AOneSidedCallWorksOrNamesItself) {
   MPI_Win_free(&window);
 }
 
+TEST(OtherCalls, AWindowOnGpuMemoryIsRefusedByName) {
+  if (!HasGpu() || std::getenv("PEERMAP_TEST_REAL_GPU") != nullptr) {
+    GTEST_SKIP() << "needs the fake GPU";
+  }
+  MPI_Comm comm;
+  MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+  MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+  const Array array({1});
+  MPI_Win window;
+  const int error = MPI_Win_create(array.data(), sizeof(int), 1, MPI_INFO_NULL, comm, &window);
+  EXPECT_EQ(ClassOf(error), MPI_ERR_BUFFER);
+  EXPECT_NE(TextOf(error).find("MPI_Win_create: this MPI cannot use GPU"), std::string::npos);
+  MPI_Comm_free(&comm);
+}
+
 TEST(OtherCalls, AOneSidedCallRefusesGpuMemoryBehindHostMemory) {
   if (!HasGpu() || std::getenv("PEERMAP_TEST_REAL_GPU") != nullptr) {
     GTEST_SKIP() << "needs the fake GPU";

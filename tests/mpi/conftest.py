@@ -42,6 +42,10 @@ class Job:
         assert line, self.output
         return {path: int(size) for path, size in re.findall(r"(\w+)=(\d+)", line[1])}
 
+    def paths(self, rank):
+        """The same, without the paths that no byte took."""
+        return {path: size for path, size in self.traffic(rank).items() if size}
+
 
 @dataclass
 class Mpi:

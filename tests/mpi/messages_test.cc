@@ -41,6 +41,54 @@ TEST(Messages, GoBetweenAllPlacesInEveryMode) {
   MPI_Buffer_detach(static_cast<void*>(&detached), &size);
 }
 
+TEST(Messages, OfEveryStartedModeHaveArrivedWhenTheirStatusSaysSo) {
+  std::vector<char> attached(kLarge * sizeof(int) * 4);
+  MPI_Buffer_attach(attached.data(), static_cast<int>(attached.size()));
+  const std::array sends{std::pair(&MPI_Ibsend, false), std::pair(&MPI_Irsend, false),
+                         std::pair(&MPI_Ssend_init, true), std::pair(&MPI_Rsend_init, true)};
+  for (int i = 0; i < 8; ++i) {
+    const auto [send, persistent] = sends.at(i % 4);
+    const int count = i < 4 ? 3 : kLarge;
+    const Array out(Counting(count, Rank() + i));
+    const Array in(Words(count, -1));
+    std::array<MPI_Request, 2> requests{};
+    MPI_Irecv(in.data(), count, MPI_INT, Previous(), i, MPI_COMM_WORLD, &requests[1]);
+    MPI_Barrier(MPI_COMM_WORLD);
+    send(out.data(), count, MPI_INT, Next(), i, MPI_COMM_WORLD, requests.data());
+    if (persistent) MPI_Start(requests.data());
+    MPI_Status status;
+    for (MPI_Request request : requests) {
+      for (int done = 0; done == 0;) MPI_Request_get_status(request, &done, &status);
+    }
+    EXPECT_EQ(std::pair(status.MPI_TAG, CountOf(status)), std::pair(i, count));
+    EXPECT_EQ(in.Read(), Counting(count, Previous() + i)) << i;
+    MPI_Waitall(2, requests.data(), MPI_STATUSES_IGNORE);
+    if (persistent) MPI_Request_free(requests.data());
+  }
+  void* detached = nullptr;
+  int size = 0;
+  MPI_Buffer_detach(static_cast<void*>(&detached), &size);
+}
+
+TEST(Messages, ProbesThatDoNotWaitGiveTheSize) {
+  for (const int count : {3, kLarge}) {
+    const Array out(Counting(count, Rank()));
+    const Array in(Words(count, -1));
+    MPI_Request request;
+    MPI_Message matched;
+    std::array<MPI_Status, 3> statuses{};
+    MPI_Isend(out.data(), count, MPI_INT, Next(), 0, MPI_COMM_WORLD, &request);
+    int found = 0;
+    while (found == 0) MPI_Iprobe(Previous(), 0, MPI_COMM_WORLD, &found, statuses.data());
+    MPI_Improbe(Previous(), 0, MPI_COMM_WORLD, &found, &matched, &statuses[1]);
+    ASSERT_NE(found, 0);
+    MPI_Mrecv(in.data(), count, MPI_INT, &matched, &statuses[2]);
+    for (const MPI_Status& status : statuses) EXPECT_EQ(CountOf(status), count);
+    EXPECT_EQ(in.Read(), Counting(count, Previous()));
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+  }
+}
+
 // Receives message `index` in the way that `how` picks. It may leave a request.
 void ReceiveSomehow(unsigned how, int tag, int count, const Array& in, MPI_Request& request) {
   const int peer = how / 8 % 2 == 0 ? Previous() : MPI_ANY_SOURCE;

@@ -11,6 +11,8 @@ from conftest import install
 
 # What one rank of the case Once sends.
 ONCE = 400_000
+# One rank's block in the collectives of the cases Paths.
+BLOCK = 12
 USUAL = "-Threads.*:Reset.*"
 
 
@@ -46,13 +48,28 @@ def test_gpu_buffers_end_the_job_without_the_layer(mpi):
 
 
 @only("mpich")
-def test_the_bytes_stay_on_the_gpu_and_the_daemon_knows_the_ranks(mpi):
-    job = mpi.passes("Once.*", ranks=2, PEERMAP_TEST_COMMAND="peermap top --once")
-    for rank in (0, 1):
-        traffic = job.traffic(rank)
-        assert traffic["direct"] + traffic["spilled"] == traffic["own_collectives"] == ONCE
-        assert traffic["staged"] == traffic["staged_calls"] == 0
-    assert "rank 0" in job.output.partition("mpich_test, ")[2]
+def test_the_daemon_knows_the_ranks(mpi, tmp_path):
+    top = tmp_path / "top"
+    mpi.passes("Once.*", ranks=2, PEERMAP_TEST_COMMAND=f"peermap top --once >'{top}'")
+    assert set(re.findall(r"mpich_test.*rank (\d+)", top.read_text())) == {"0", "1"}
+
+
+# A collective counts the blocks of both of a rank's buffers, and rank 0 is the root.
+@only("openmpi", "mpich")
+@pytest.mark.parametrize(
+    ("case", "reports"),
+    [
+        ("World", [{"direct": ONCE, "own_collectives": ONCE}] * 2),
+        ("Idup", [{"direct": ONCE, "staged_calls": ONCE}] * 2),
+        ("FromGroup", [{"staged": ONCE, "staged_calls": ONCE}] * 2),
+        ("Replace", [{"staged": ONCE}] * 2),
+        ("Copies", [{"own_collectives": 18 * BLOCK}, {"own_collectives": 14 * BLOCK}]),
+        ("Reductions", [{"own_collectives": 5 * BLOCK}, {"own_collectives": 4 * BLOCK}]),
+    ],
+)
+def test_the_bytes_take_their_documented_paths(mpi, case, reports):
+    job = mpi.passes(f"Paths.{case}", ranks=2)
+    assert [job.paths(rank) for rank in (0, 1)] == reports
 
 
 @only("mpich")
@@ -142,6 +159,20 @@ def test_an_mpi_that_accepts_gpu_memory_is_given_it_between_nodes(mpi):
     assert [job.traffic(rank)["passed"] for rank in range(4)] == [0, ONCE, 0, ONCE]
 
 
+# The report does not count a collective that the MPI is given.
+@only("mpich")
+@pytest.mark.parametrize(
+    ("case", "knows_gpus", "paths"),
+    [("Copies", 1, []), ("Copies", 0, ["staged_calls"]), ("Reductions", 1, ["staged_calls"])],
+)
+def test_such_an_mpi_is_given_the_collectives_that_only_move_data(mpi, case, knows_gpus, paths):
+    variable = f"PEERMAP_MPI_HOST_KNOWS_GPUS={knows_gpus}"
+    program = ["env", variable, *mpi.command(f"Paths.{case}", "--managed")]
+    job = mpi.launch("-hosts", "first,second", "-n", 2, *program, nodes=2)
+    assert (job.status, job.output.count("PASSED")) == (0, 2), job.output
+    assert [list(job.paths(rank)) for rank in (0, 1)] == [paths] * 2
+
+
 # Here the MPI crashes if it is given any of the GPU's memory.
 @only("mpich")
 def test_such_an_mpi_is_given_no_datatype_that_joins_host_and_gpu_memory(mpi):
@@ -208,7 +239,7 @@ def test_fortran_takes_gpu_buffers(mpi, bindings, tmp_path):
         check=True,
     )
     traffic = mpi.passes_program(tmp_path / "program").traffic(0)
-    assert traffic["direct"] + traffic["spilled"] == traffic["own_collectives"] == 8
+    assert traffic["direct"] == traffic["own_collectives"] == 8
 
 
 @only("openmpi", "mpich")

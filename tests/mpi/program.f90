@@ -36,7 +36,7 @@ program fortran
   end interface
   integer, pointer, contiguous :: gpu(:)
   integer, target :: host(6)
-  integer :: rank, error, counts(2) = [1, 1], places(2) = [0, 1]
+  integer :: rank, sender, error, counts(2) = [1, 1], places(2) = [0, 1]
   REQUEST :: request
   type(c_ptr) :: context, address
 
@@ -50,9 +50,16 @@ program fortran
   host = [rank + 1, rank + 10, 0, 0, 0, 0]
   if (copy(address, c_loc(host), 24_c_size_t) /= 0) error stop 5
 
-  call MPI_Irecv(gpu(3:4), 2, MPI_INTEGER, 1 - rank, 0, MPI_COMM_WORLD, request, error)
-  call MPI_Send(gpu(1:2), 2, MPI_INTEGER, 1 - rank, 0, MPI_COMM_WORLD, error)
-  call MPI_Wait(request, MPI_STATUS_IGNORE, error)
+  ! The sender stays in the barrier until the message has arrived, so it cannot spill the message.
+  do sender = 0, 1
+    if (rank == sender) then
+      call MPI_Isend(gpu(1:2), 2, MPI_INTEGER, 1 - rank, 0, MPI_COMM_WORLD, request, error)
+    else
+      call MPI_Recv(gpu(3:4), 2, MPI_INTEGER, sender, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE, error)
+    end if
+    call MPI_Barrier(MPI_COMM_WORLD, error)
+    if (rank == sender) call MPI_Wait(request, MPI_STATUS_IGNORE, error)
+  end do
   call MPI_Ialltoallv(gpu(1:2), counts, places, MPI_INTEGER, gpu(5:6), counts, places, &
                       MPI_INTEGER, MPI_COMM_WORLD, request, error)
   call MPI_Wait(request, MPI_STATUS_IGNORE, error)
