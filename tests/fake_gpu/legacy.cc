@@ -1,8 +1,8 @@
 // Plain allocations, and the handles by which other processes open them.
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <string>
 #include <utility>
 
@@ -35,9 +35,11 @@ std::string ProcessName(uint64_t process) { return BlockName(process, 0); }
 Code AllocateHost(uintptr_t* base, size_t size, MemoryKind kind, Context& context) {
   if (size > kDeviceMemory) return kOutOfMemory;
   const size_t length = RoundUp(size, kPage);
-  const std::shared_ptr<std::byte> memory(
-      static_cast<std::byte*>(std::aligned_alloc(kPage, length)), std::free);
-  if (memory == nullptr) return kOutOfMemory;
+  // The driver's memory never lies in the heap, and the MPI layer relies on that.
+  void* pages = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) return kOutOfMemory;
+  const std::shared_ptr<std::byte> memory(static_cast<std::byte*>(pages),
+                                          [length](std::byte* first) { munmap(first, length); });
   *base = reinterpret_cast<uintptr_t>(memory.get());
   Mapping& mapping = Gpu().mappings[*base];
   mapping = {.base = *base,

@@ -55,11 +55,8 @@ Array::Array(const Words& words, Place place)
   if (on_host_) {
     data_.reset(static_cast<int*>(std::malloc(bytes)), std::free);
   } else {
-    // The fake GPU takes managed memory from malloc, and the layer treats the heap as host memory.
-    constexpr size_t kTooLargeForHeap = size_t{64} << 20;
-    void* data = place == Place::kGpu && !all_managed
-                     ? Gpu().Malloc(bytes)
-                     : Gpu().MallocManaged(std::max(bytes, kTooLargeForHeap));
+    void* data =
+        place == Place::kGpu && !all_managed ? Gpu().Malloc(bytes) : Gpu().MallocManaged(bytes);
     data_.reset(static_cast<int*>(data), [](int* freed) { Gpu().Free(freed); });
   }
   Write(words);
