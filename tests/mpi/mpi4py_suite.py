@@ -64,7 +64,7 @@ def wrap_numbers(kind):
 
 
 def synchronize_before(module, name):
-    """These tests fill an array and pass it to MPI without the wait that mpi4py's manual demands."""
+    """These tests pass an array to MPI while their own copy to it may still be queued."""
     plain = getattr(module, name)
 
     def waiting(*arguments):
