@@ -1,5 +1,4 @@
 // What the command calls the GPUs, and what it reads from their vendors' libraries.
-#include <gmock/gmock.h>
 #include <unistd.h>
 
 #include "tests/cli/scene.h"
@@ -95,9 +94,12 @@ TEST_F(GpusTest, EachHaveAQuotaOfTheirOwn) {
     };
     persist("a", 0);
     persist("b", 1);
-    EXPECT_THAT(
-        [&] { persist("c", 0); },
-        ::testing::ThrowsMessage<Error>(::testing::HasSubstr("max-persistent-bytes-per-gpu")));
+    try {
+      persist("c", 0);
+      ADD_FAILURE() << "the quota let it pass";
+    } catch (const Error& error) {
+      EXPECT_TRUE(Says(error.what(), "max-persistent-bytes-per-gpu"));
+    }
   });
 }
 
