@@ -31,6 +31,41 @@ def test_an_engine_with_other_options_leaves_trained_weights(spawn, checkpoints,
     assert Engine(spawn, checkpoints[0], **TRAINED).digests() == expected[1]
 
 
+def test_changed_files_replace_a_name_only_until_it_has_an_update(
+    spawn, client, tmp_path, expected
+):
+    tiny(1).save_pretrained(tmp_path)
+    Engine(spawn, tmp_path, **TRAINED).peer.kill()
+    tiny(0).save_pretrained(tmp_path)
+    engine = Engine(spawn, tmp_path, **TRAINED)
+    assert engine.digests() == expected[0]
+    send_weights(tiny(1), engine)
+    engine.peer.kill()
+    client.sleep(only_name(client).name)
+    (tmp_path / "model.safetensors").touch()
+    assert Engine(spawn, tmp_path, **TRAINED).digests() == expected[1]
+
+
+def test_an_engine_with_other_kernels_leaves_an_update(spawn, checkpoints, expected):
+    folder = checkpoints[0]
+
+    def start_with_other_kernels():
+        from peermap.vllm import _state
+
+        _state.has_same_kernels = lambda _model, _state: False
+        vllm_engine.start(folder, load_format="peermap", **TRAINED)
+
+    Engine(spawn, folder, **TRAINED).peer.kill()
+    with pytest.raises(RuntimeError, match="other kernels, and is now removed"):
+        spawn()(start_with_other_kernels)
+    engine = Engine(spawn, folder, **TRAINED)
+    send_weights(tiny(1), engine)
+    engine.peer.kill()
+    with pytest.raises(RuntimeError, match="other kernels, and has a trainer's update"):
+        spawn()(start_with_other_kernels)
+    assert Engine(spawn, folder, **TRAINED).digests() == expected[1]
+
+
 def test_replicas_get_an_update_once_and_a_restart_keeps_it(spawn, client, checkpoints, expected):
     replicas = [Engine(spawn, checkpoints[0], **TRAINED) for _ in range(2)]
     start = only_name(client).generation

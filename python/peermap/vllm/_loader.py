@@ -118,8 +118,15 @@ class Loader(DefaultModelLoader):  # type: ignore[misc]
         is_trained = config.weight_transfer_config is not None
         if is_trained:
             _ranks.drop_unless_all_agree(name)
+        source = None if _naming.outlasts(name, files) else files
+        if source is None:
+            _logger.warning(
+                "The checkpoint's files have changed, but %s keeps a trainer's update. To load the "
+                "files instead, remove it with `peermap rm`.",
+                name,
+            )
         state = peermap.torch.attach_state_dict(
-            name, create=create, source=files, guarded=True, writable=is_trained
+            name, create=create, source=source, guarded=True, writable=is_trained
         )
         device = torch.device(self.load_config.device or config.device_config.device)
         weights = SharedWeights(state, device)
@@ -132,6 +139,11 @@ class Loader(DefaultModelLoader):  # type: ignore[misc]
         else:
             model = self._build_on(state, config, device)
         if not _state.has_same_kernels(model, state):
+            if int(state[_state.STAMP]) != 0:
+                raise RuntimeError(
+                    f"{name} is for other kernels, and has a trainer's update; start with the "
+                    "earlier settings, or remove it with `peermap rm`"
+                )
             peermap.torch.default_client().remove_name(name)
             raise RuntimeError(f"{name} was for other kernels, and is now removed; start again")
         weights.copies = _state.private_copies(model, state)

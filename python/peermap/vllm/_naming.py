@@ -17,6 +17,7 @@ import peermap.torch
 from peermap._errors import Error
 from peermap.torch._sources import describe
 from peermap.torch._state_dicts import outdated_generation
+from peermap.vllm._state import stamp_of
 
 _logger = logging.getLogger("vllm.peermap")
 _MOST_MODEL_BYTES = 120
@@ -73,6 +74,24 @@ def name_for(config: Any) -> str:
     return f"vllm/{':'.join(filter(None, [text, *words]))}{place}#{digest}"
 
 
+def _is_trained(name: str) -> bool:
+    return name.rpartition("#")[0].partition("@GPU-")[0].endswith(f":{_TRAINED}")
+
+
+def outlasts(name: str, files: list[str]) -> bool:
+    """Whether the files have changed, but the name stays since it may be an update's only copy."""
+    client = peermap.torch.default_client()
+    try:
+        is_older = (
+            _is_trained(name) and outdated_generation(client, name, describe(files), None) != 0
+        )
+    except Error as error:
+        if error.code not in ("NOT_FOUND", "PEER_LOST"):
+            raise
+        return False
+    return is_older and stamp_of(name) != 0
+
+
 def make_room(name: str, files: list[str]) -> int:
     """Removes what `name` would replace, and returns the bytes that it already has on a GPU.
 
@@ -87,7 +106,7 @@ def make_room(name: str, files: list[str]) -> int:
         with contextlib.suppress(Error):
             if not info.persistent or info.state in ("filling", "updating"):
                 is_stale = False
-            elif info.name != name and family.partition("@GPU-")[0].endswith(f":{_TRAINED}"):
+            elif info.name != name and _is_trained(name):
                 _logger.warning(
                     "%s is for other options or releases, so this engine does not get its updates. "
                     "It may be their only copy, and stays until you remove it with `peermap rm`.",
@@ -99,6 +118,7 @@ def make_room(name: str, files: list[str]) -> int:
             else:
                 is_stale = info.state == "torn" or (
                     outdated_generation(client, name, describe(files), None) != 0
+                    and not outlasts(name, files)
                 )
             if is_stale:
                 client.remove_name(info.name)

@@ -9,7 +9,7 @@ from vllm.distributed import get_world_group
 
 import peermap.torch
 from peermap._errors import Error
-from peermap.vllm._state import STAMP
+from peermap.vllm._state import stamp_of
 
 _logger = logging.getLogger("vllm.peermap")
 
@@ -23,21 +23,9 @@ def _gather(value: object) -> list[Any]:
     return values
 
 
-def _stamp_of(name: str) -> int:
-    try:
-        peermap.torch.default_client().wake(name, timeout=None)
-        state = peermap.torch.attach_state_dict(name, guarded=True)
-        with state.guard():
-            return int(state[STAMP])
-    except Error as error:
-        if error.code not in ("NOT_FOUND", "PEER_LOST"):
-            raise
-    return 0
-
-
 def drop_unless_all_agree(name: str) -> None:
     """A rank whose name is lost reads the checkpoint, so the others must do that too."""
-    stamp = _stamp_of(name) if get_world_group().world_size > 1 else 0
+    stamp = stamp_of(name) if get_world_group().world_size > 1 else 0
     if len(set(_gather(stamp))) > 1 and stamp != 0:
         _logger.warning("The ranks have different updates, so all read the checkpoint again")
         with contextlib.suppress(Error):

@@ -8,6 +8,8 @@ import torch
 from vllm.model_inspection import collect_layer_backends
 from vllm.preload.utils import collect_tensors, export_model_attrs
 
+import peermap.torch
+from peermap._errors import Error
 from peermap.vllm._placing import make_publishable, replace_data
 
 # No key of a model has a space. The layout is JSON, with each key's kind, the keys that are aliases
@@ -15,6 +17,19 @@ from peermap.vllm._placing import make_publishable, replace_data
 _LAYOUT = "peermap layout"
 # A number that stands for the latest update, and is 0 for the checkpoint.
 STAMP = "peermap stamp"
+
+
+def stamp_of(name: str) -> int:
+    """It wakes the name. An absent or torn name gives 0."""
+    try:
+        peermap.torch.default_client().wake(name, timeout=None)
+        state = peermap.torch.attach_state_dict(name, guarded=True)
+        with state.guard():
+            return int(state[STAMP])
+    except Error as error:
+        if error.code not in ("NOT_FOUND", "PEER_LOST"):
+            raise
+    return 0
 
 
 def _owner(model: torch.nn.Module, key: str) -> tuple[torch.nn.Module, str]:
