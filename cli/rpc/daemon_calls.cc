@@ -214,8 +214,12 @@ DaemonInfo DaemonConnection::GetInfo() const {
   return made;
 }
 
+DaemonInfo DaemonConnection::KnownInfo() const {
+  return channel_->info ? *channel_->info : GetInfo();
+}
+
 std::vector<std::string> DaemonConnection::UnseenThrough(const Filter& filter) const {
-  std::vector<std::string> unseen = channel_->info ? channel_->info->unseen : GetInfo().unseen;
+  std::vector<std::string> unseen = KnownInfo().unseen;
   if (channel_->local.IsOwnersNumber(filter.device)) {
     unseen.emplace_back(
         "memory whose owner has another number for that GPU; without NVML or ROCm SMI, give "
@@ -225,7 +229,7 @@ std::vector<std::string> DaemonConnection::UnseenThrough(const Filter& filter) c
 }
 
 void DaemonConnection::RequireRecent(const std::string& what) const {
-  if (channel_->info ? channel_->info->explains : GetInfo().explains) return;
+  if (KnownInfo().explains) return;
   throw Failure(kExitFailed,
                 Concat(channel_->daemon, " is too old for ", what, "; upgrade and restart it"));
 }
@@ -265,7 +269,7 @@ Usage DaemonConnection::GetUsage(const UsageQuery& query) const {
 
 std::vector<NameEntry> DaemonConnection::ListNames() const {
   // A daemon's tenants never change, so an earlier answer will do.
-  const DaemonInfo info = channel_->info ? *channel_->info : GetInfo();
+  const DaemonInfo info = KnownInfo();
   LocalNames& local = Orient();
   std::vector<std::string> tenants = info.tenants;
   tenants.push_back(info.tenant);

@@ -76,6 +76,8 @@ class DaemonConnection {
   struct Channel;
   class Call;
 
+  // The latest answer of GetInfo. It asks only if there is none yet.
+  DaemonInfo KnownInfo() const;
   // Makes the PIDs of the next answer the caller's.
   LocalNames& Orient() const;
 

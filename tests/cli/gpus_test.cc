@@ -20,6 +20,14 @@ class GpusTest : public SceneTest {
     ASSERT_TRUE(Eventually([&] { return daemon_.Dump()["clients"].size() == 0; }));
   }
 
+  static void ShareWhileViewed(const Daemon& daemon, Peer& viewer) {
+    const Client client = Client::Connect({.socket = daemon.socket()});
+    const Buffer shared = Buffer::Alloc(64 << 20, Cuda(0));
+    client.Export(shared);
+    viewer.Sync();
+    viewer.AwaitExit();
+  }
+
   std::string DevicesOfNames() const {
     const Json listed = JsonOf({"ls"});
     std::string devices;
@@ -106,13 +114,7 @@ TEST_F(GpusTest, EachHaveAQuotaOfTheirOwn) {
 TEST_F(GpusTest, SharedMemoryThatAViewHidesDoesNotPassForPrivate) {
   const std::string tenant = Path("a/peermap.sock");
   const Daemon node({"--tenant", "a=" + tenant, "--admin-users", std::to_string(geteuid())});
-  const auto hide = [&](Peer& viewer) {
-    const Client client = Client::Connect({.socket = node.socket()});
-    const Buffer shared = Buffer::Alloc(64 << 20, Cuda(0));
-    client.Export(shared);
-    viewer.Sync();
-    viewer.AwaitExit();
-  };
+  const auto hide = [&](Peer& viewer) { ShareWhileViewed(node, viewer); };
   const auto look = [&](Peer& hidden) {
     const Client client = Client::Connect({.socket = tenant});
     const Buffer shared = Buffer::Alloc(2 << 20, Cuda(0));
@@ -133,13 +135,7 @@ TEST_F(GpusTest, SharedMemoryThatAViewHidesDoesNotPassForPrivate) {
 }
 
 TEST_F(GpusTest, AUserSeesThePrivateMemoryOfItsOwnProcessesAlone) {
-  const auto hide = [&](Peer& viewer) {
-    const Client client = Connect("train");
-    const Buffer shared = Buffer::Alloc(64 << 20, Cuda(0));
-    client.Export(shared);
-    viewer.Sync();
-    viewer.AwaitExit();
-  };
+  const auto hide = [&](Peer& viewer) { ShareWhileViewed(daemon_, viewer); };
   const auto look = [&](Peer& hidden) {
     const Buffer unshared = Buffer::Alloc(4 << 20, Cuda(0));
     hidden.Sync();
