@@ -32,10 +32,14 @@ Tenant::Tenant(const TenantSettings& settings, EventLoop& loop, DescriptorStore&
                std::function<void()> needs_repair)
     : key_(KeyOfTenant(settings.name)),
       store_(store),
-      broker_(
-          folder_, loop, settings.name, settings.policy,
-          [this](const PersistentDescriptors& changes) { return store_.Update(key_, changes); },
-          std::move(needs_repair)),
+      broker_(folder_, loop, settings.name, settings.policy,
+              {.check_lasting =
+                   [this] { return store_.WithKeepers(std::mem_fn(&Keepers::CheckLasting)); },
+               .update =
+                   [this](const PersistentDescriptors& changes) {
+                     return store_.Update(key_, changes);
+                   }},
+              std::move(needs_repair)),
       endpoint_{.broker = broker_, .tenant = settings.name},
       listener_(std::make_unique<Listener>(loop, endpoint_)) {}
 

@@ -30,7 +30,8 @@ Status Daemon::OpenKeepers() {
   // Under systemd the keeper gets no settings for a stand-in, because systemd restarts the daemon.
   Keepers::Terms terms{.main_socket = main_socket(),
                        .spawns = settings().keeper,
-                       .ends_with_slurm_step = options_.detach && EndsWithSlurmStep(main_socket()),
+                       .needs_slurm_step = settings().outlast_step && options_.detach &&
+                                           EndsWithSlurmStep(main_socket()),
                        .settings = manager_ == nullptr ? settings_file_ : nullptr,
                        .lifeline = store_.Lifeline()};
   return store_.WithKeepers([&](Keepers& keepers) { return keepers.Open(std::move(terms)); });

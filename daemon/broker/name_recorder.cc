@@ -16,7 +16,8 @@ Result<NameStore::Stored> NameRecorder::Load(std::span<const ClientRecord> survi
 Status NameRecorder::Write(const EditionRecord& record, const PersistentDescriptors& memory,
                            const Receipt& receipt) {
   // A second process must hold the memory before any record refers to it.
-  PEERMAP_TRY(keep_(memory));
+  if (!memory.empty()) PEERMAP_TRY(keep_.check_lasting());
+  PEERMAP_TRY(keep_.update(memory));
   // Reserve the receipt now, so that the update's commit cannot fail for lack of space for it.
   if (record.state == NameState::kUpdating) PEERMAP_TRY(receipts_.Reserve(OwnerOf(record.writer)));
   if (receipt.request == 0) return store_.Save(record);
@@ -56,7 +57,7 @@ void NameRecorder::CatchUp(NameTable& names) {
   // The records go first, so that a crash in between does not report an ended name as lost. The
   // memory of such a name is dropped even if its record could not be written.
   const Status stored = store_.Apply(names.TakeChanges());
-  const Status kept = keep_(names.memory().TakeChanges());
+  const Status kept = keep_.update(names.memory().TakeChanges());
   if (!stored.ok() || store_.behind() || !kept.ok()) fell_behind_();
   for (const NameReport& report : names.TakeReports()) {
     Log(report.alarming ? Level::kWarning : Level::kInfo, report.text);

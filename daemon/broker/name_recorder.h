@@ -16,8 +16,13 @@ namespace peermap::internal {
 // Every call needs the broker's lock.
 class NameRecorder final : public NameJournal {
  public:
-  // Makes another process hold the descriptors in the map, and drop those whose entry is null.
-  using Keep = std::function<Status(const PersistentDescriptors&)>;
+  // The other process that holds persistent memory.
+  struct Keep {
+    // Fails if that process would end too early for a new name.
+    std::function<Status()> check_lasting;
+    // Makes it hold the descriptors in the map, and drop those whose entry is null.
+    std::function<Status(const PersistentDescriptors&)> update;
+  };
 
   // `fell_behind` is called when something could not be stored. It must arrange for a later
   // Reconcile.

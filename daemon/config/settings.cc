@@ -96,12 +96,14 @@ std::vector<Setting> DefineAll() {
           ShowTimeOrNever),
       Define(
           {"keeper", "on|off", "Start a second process that holds persistent memory (default: on)"},
-          [](Place place) -> auto& { return place.all.keeper; }, ReadOnOrOff,
-          [](bool on) -> std::string { return on ? "on" : "off"; }),
+          [](Place place) -> auto& { return place.all.keeper; }, ReadOnOrOff, ShowOnOrOff),
       Define(
           {"keep-after-stop", "TIME",
            "How long that memory waits for the next daemon (default: 60s)"},
           [](Place place) -> auto& { return place.all.keep_after_stop; }, ReadWait, ShowWait),
+      Define(
+          {"outlast-step", "on|off", "Keep a Slurm job's names from step to step (default: on)"},
+          [](Place place) -> auto& { return place.all.outlast_step; }, ReadOnOrOff, ShowOnOrOff),
       Define(
           {"instance", "TEXT", "What `peermap health --own` knows this daemon by"},
           [](Place place) -> auto& { return place.all.instance; }, ReadText, AsItIs),

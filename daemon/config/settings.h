@@ -31,6 +31,8 @@ struct Settings {
   // stop. An empty time means no limit.
   bool keeper = true;
   std::optional<std::chrono::nanoseconds> keep_after_stop = std::chrono::seconds(60);
+  // Whether a daemon that a Slurm step has started moves into a step of its own.
+  bool outlast_step = true;
   // ADDRESS:PORT, or empty.
   std::string metrics_listen;
 };

@@ -22,6 +22,7 @@ log-level = warn
 idle-exit = 90s
 keeper = off
 keep-after-stop = forever
+outlast-step = off
 instance = "node #1"
 metrics-listen = 127.0.0.1:9464
 admin-users = 0, 1000

@@ -174,6 +174,8 @@ std::string ShowWait(std::optional<std::chrono::nanoseconds> time) {
   return time ? ShowTimeOrNever(time) : "forever";
 }
 
+std::string ShowOnOrOff(bool on) { return on ? "on" : "off"; }
+
 Result<bool> ReadOnOrOff(std::string_view text) {
   const std::string word = Lower(text);
   if (word == "on" || word == "yes" || word == "true" || word == "1") return true;

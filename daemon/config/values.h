@@ -35,6 +35,7 @@ Result<std::optional<std::chrono::nanoseconds>> ReadWait(std::string_view text);
 std::string ShowWait(std::optional<std::chrono::nanoseconds> time);
 
 Result<bool> ReadOnOrOff(std::string_view text);
+std::string ShowOnOrOff(bool on);
 
 // These two accept "none", or names and numbers separated by commas or spaces.
 Result<std::vector<uint32_t>> ReadUsers(std::string_view text);

@@ -145,36 +145,14 @@ Status Keepers::Adopt(const std::string& name, Descriptor connection, bool is_ne
   return {};
 }
 
-Status Keepers::StartKeeperInSlurmStep() {
-  std::string name;
-  Descriptor connection;
-  PEERMAP_LET(const std::set<std::string> earlier, folder_.List());
-  const auto listens = [&] {
-    const Result<std::set<std::string>> files = folder_.List();
-    for (const std::string& file : files.ok() ? *files : earlier) {
-      if (!KeeperSocket::IsName(file) || earlier.contains(file)) continue;
-      Result<Descriptor> made = KeeperSocket::Connect(folder_, name = file);
-      if (made.ok()) connection = std::move(*made);
-      return made.ok();
-    }
-    return false;
-  };
-  PEERMAP_LET(slurm_step_, SlurmStepRequest::Start(terms_.main_socket));
-  PEERMAP_TRY(slurm_step_->Await(listens));
-  return Adopt(name, std::move(connection), true);
-}
-
-void Keepers::OutlastSlurmStep() {
+Status Keepers::CheckLasting() {
   // A keeper that no daemon has started is in a step of its own already.
-  if (!terms_.ends_with_slurm_step || !terms_.spawns || wanted_.empty() ||
-      !std::ranges::all_of(links_, &Link::spawned) || std::exchange(tried_slurm_step_, true)) {
-    return;
+  if (!terms_.needs_slurm_step || !terms_.spawns || !std::ranges::all_of(links_, &Link::spawned))
+    return {};
+  if (!slurm_step_) {
+    PEERMAP_LET(slurm_step_, SlurmStepRequest::Start(terms_.main_socket));
   }
-  if (const Status moved = StartKeeperInSlurmStep(); !moved.ok()) {
-    Log(Level::kWarning,
-        "persistent memory lasts only as long as this Slurm step, until Slurm grants the daemon ",
-        "a step of its own: ", moved.message());
-  }
+  return slurm_step_->Refusal();
 }
 
 Status Keepers::StartKeeper() {
@@ -255,7 +233,8 @@ Status Keepers::Repair() {
       status = Adopt(name, std::move(*connection), false);
     }
   }
-  OutlastSlurmStep();
+  // Names that this daemon has taken over need the step too.
+  if (!wanted_.empty()) static_cast<void>(CheckLasting());
   // A keeper may be killed while it starts. One that has kept the daemon waiting is not tried
   // again.
   const Deadline patience = Deadline::In(kAnswerTime);

@@ -29,7 +29,7 @@ class Keepers {
     // Whether the daemon may start a keeper.
     bool spawns = true;
     // Whether a keeper needs a step of its own; see slurm_step.h.
-    bool ends_with_slurm_step = false;
+    bool needs_slurm_step = false;
     // The settings of a stand-in. Null for no stand-in.
     SharedDescriptor settings;
     // The writing end of kKeeperLifeline, or null.
@@ -51,6 +51,8 @@ class Keepers {
   void Activate() { active_ = true; }
 
   bool Has(KeptKey key) const { return wanted_.contains(key); }
+  // Fails while a keeper would end with the current Slurm step, and asks Slurm for another step.
+  Status CheckLasting();
   // After a failure the descriptors are remembered, and Repair sends them later.
   Status Put(TenantKey tenant, const PersistentDescriptors& descriptors);
   void Drop(TenantKey tenant, std::span<const ObjectId> ids);
@@ -83,15 +85,12 @@ class Keepers {
   // Makes that keeper hold exactly the descriptors in `wanted_`.
   Status Adopt(const std::string& name, Descriptor connection, bool is_new);
   Status StartKeeper();
-  Status StartKeeperInSlurmStep();
-  void OutlastSlurmStep();
 
   EventLoop& loop_;
   const std::function<void()> lost_;
   Terms terms_;
   Folder folder_;
   bool active_ = false;
-  bool tried_slurm_step_ = false;
   // Set until the keeper of that step has the memory.
   std::unique_ptr<SlurmStepRequest> slurm_step_;
   std::map<KeptKey, SharedDescriptor> wanted_;

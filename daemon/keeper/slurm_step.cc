@@ -15,9 +15,8 @@
 namespace peermap::internal {
 namespace {
 
-// No client is served meanwhile.
-constexpr auto kStepStartTime = std::chrono::seconds(10);
-constexpr auto kStepPollInterval = std::chrono::milliseconds(5);
+// It is less than a client's default timeout, after which a load would begin again.
+constexpr auto kStepStartTime = std::chrono::seconds(25);
 
 // The step ends with its task, so the task is neither of the two processes that may die. A takeover
 // fails if the first step ends in the middle of it.
@@ -26,14 +25,15 @@ constexpr const char* kStepScript = R"(unset SLURM_STEP_ID
 for _ in 1 2 3; do "$0" --take-over --detach --idle-exit never --socket "$1" && break; sleep 1; done
 exec sleep infinity)";
 
-// Its arguments are srun's command, and its output is a socket to the daemon. It prints a line
-// after each refusal, and ends with the daemon. The status 127 means that there is no srun.
+// Its arguments are srun's command, and its output is a socket to the daemon. It ends with the
+// daemon. The status 127 means that there is no srun, and it then prints a line.
 constexpr const char* kAskerScript = R"({ read -r _; kill -KILL 0; } <&1 &
 pause=1
-while "$@" >/dev/null; status=$?; echo; [ $status != 127 ]; do
+while "$@" >/dev/null; [ $? != 127 ]; do
   sleep $pause
   pause=$((pause < 60 ? 2 * pause : pause))
-done)";
+done
+echo)";
 
 }  // namespace
 
@@ -59,31 +59,36 @@ Result<std::unique_ptr<SlurmStepRequest>> SlurmStepRequest::Start(const std::str
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     return SystemFailure("cannot make a socket");
-  Descriptor refusals = Descriptor::From([&] { return ends[0]; });
+  Descriptor ours = Descriptor::From([&] { return ends[0]; });
   const Descriptor output = Descriptor::From([&] { return ends[1]; });
   // srun's errors go to the daemon's log.
   PEERMAP_LET(
       const pid_t asker,
       Spawn("/bin/sh", command, {{STDIN_FILENO, null.get()}, {STDOUT_FILENO, output.get()}}));
-  return std::make_unique<SlurmStepRequest>(asker, std::move(refusals));
+  return std::make_unique<SlurmStepRequest>(asker, std::move(ours));
 }
+
+SlurmStepRequest::SlurmStepRequest(pid_t asker, Descriptor output)
+    : asker_(asker), output_(std::move(output)), patience_(Deadline::In(kStepStartTime)) {}
 
 SlurmStepRequest::~SlurmStepRequest() {
   // The number of a group that has ended may be another's by now.
-  if (refusals_.Await(POLLHUP, Deadline::In({}))) return;
+  if (output_.Await(POLLHUP, Deadline::In({}))) return;
   // srun has a child that cancels the step when srun dies, as it will with this step. So both go
   // now, and the child is stopped first so that it cannot notice.
   kill(-asker_, SIGSTOP);
   kill(-asker_, SIGKILL);
 }
 
-Status SlurmStepRequest::Await(const std::function<bool()>& keeper_listens) const {
-  for (const Deadline limit = Deadline::In(kStepStartTime); !keeper_listens();) {
-    if (refusals_.Await(POLLIN, Deadline::In(kStepPollInterval)))
-      return Fail(Code::kUnavailable, "srun has failed");
-    if (limit.passed()) return Fail(Code::kTimeout, "srun is still waiting");
-  }
-  return {};
+Status SlurmStepRequest::Refusal() const {
+  const auto refuse = [](Code code, const char* cause) {
+    return Fail(code, "the name would end with this Slurm step, since ", cause,
+                "; to allow that, start the daemon or its ranks with PEERMAP_OUTLAST_STEP=off");
+  };
+  if (output_.Await(POLLIN, Deadline::In({})))
+    return refuse(Code::kUnsupported, "the daemon has no srun on its PATH to get another step");
+  return refuse(patience_.passed() ? Code::kExhausted : Code::kUnavailable,
+                "Slurm has not yet granted the daemon a step (its log has srun's errors)");
 }
 
 }  // namespace peermap::internal

@@ -12,3 +12,10 @@ cc_binary(
     srcs = ["projects/share.cc"],
     deps = ["//client:peermap"],
 )
+
+cc_library(
+    name = "ring",
+    testonly = True,
+    srcs = ["projects/ring.c"],
+    deps = ["@openmpi//:libmpi"],
+)

@@ -11,7 +11,7 @@ def publish(client, name, text, allocations="1"):
     buffer = client.alloc(len(text), "host")
     memoryview(buffer)[:] = text.encode()
     more = [client.alloc(1, "host") for _ in range(int(allocations) - 1)]
-    client.publish(name, [buffer, *more], persistent=True)
+    client.publish(name, [buffer, *more], persistent=True, timeout=None)
 
 
 def read(client, name):

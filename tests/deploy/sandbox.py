@@ -30,8 +30,8 @@ def run(*command, check=True, **options):
     return result
 
 
-def wait_until(condition, what):
-    deadline = time.monotonic() + PATIENCE
+def wait_until(condition, what, seconds=PATIENCE):
+    deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"timed out waiting until {what}"
         time.sleep(0.1)

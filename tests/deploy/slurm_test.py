@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import pytest
 
@@ -10,6 +11,7 @@ from tests.deploy import machine as machines
 from tests.deploy import sandbox
 from tests.deploy.machine import USER
 from tests.deploy.sandbox import wait_until
+from tools import workspace
 
 (EPILOG,) = re.findall(r"Epilog=[\w/]+", (pages.ROOT / "docs" / "slurm.md").read_text())
 # Each step has a cgroup, and ends with all its processes, as on a real cluster.
@@ -34,20 +36,6 @@ NodeName=node NodeAddr=127.0.0.1 CPUs=8
 PartitionName=all Nodes=node Default=YES
 """
 CLIENT = "python3 /opt/client/client.py"
-MPI_PROGRAM = r"""
-#include <mpi.h>
-#include <stdio.h>
-
-int main(void) {
-  int rank, size, sum;
-  MPI_Init(NULL, NULL);
-  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  MPI_Comm_size(MPI_COMM_WORLD, &size);
-  MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
-  printf("the sum of %d ranks is %d\n", size, sum);
-  return MPI_Finalize();
-}
-"""
 
 
 @pytest.fixture(scope="module")
@@ -111,7 +99,7 @@ class Job:
     def finish(self):
         """Returns what it has printed, once its epilog has run."""
         self._node.write(f"/tmp/go{self.id}", "")
-        wait_until(lambda: not self._is_listed(), "it has ended")
+        wait_until(lambda: not self._is_listed(), "it has ended", 60)
         assert self._output().endswith("ended\n"), self._output()
         return self._output().removesuffix("ended\n").replace("paused\n", "")
 
@@ -147,27 +135,54 @@ def test_a_name_lasts_from_step_to_step_in_a_daemon_of_the_jobs_own(without_serv
     assert list(node.path(f"/tmp/peermap-{USER}").iterdir()) == []
 
 
+def path_with_srun(node, before):
+    """Returns a PATH whose srun runs those commands first."""
+    node.run("rm", "-rf", "/tmp/busy")
+    node.run("install", "--directory", "--mode=777", "/tmp/busy")
+    node.write("/tmp/busy/srun", f'#!/bin/sh\n{before}\nexec /usr/bin/srun "$@"\n')
+    node.run("chmod", "755", "/tmp/busy/srun")
+    return "/tmp/busy:$PATH"
+
+
 @pytest.mark.parametrize(
     ("busy", "is_replaced"), [("exit 1", False), ("sleep 11", False), ("sleep 60", True)]
 )
-def test_the_daemon_gets_its_step_after_slurm_was_busy(without_service, busy, is_replaced):
+def test_a_name_outlasts_its_step_although_slurm_was_busy(without_service, busy, is_replaced):
     node = without_service
     socket = f"/tmp/peermap-{USER}/job-$SLURM_JOB_ID.sock"
     replace = f"peermapd --take-over --detach --socket {socket} 2>/tmp/busy/log"
-    node.run("rm", "-rf", "/tmp/busy")
-    node.run("install", "--directory", "--mode=777", "/tmp/busy")
-    srun = f'#!/bin/sh\nif mkdir /tmp/busy/asked; then {busy}; fi\nexec /usr/bin/srun "$@"\n'
-    node.write("/tmp/busy/srun", srun)
-    node.run("chmod", "755", "/tmp/busy/srun")
-    moved = "until squeue -hs -o%j | grep -q peermap; do sleep 0.1; done"
+    path = path_with_srun(node, f"if mkdir /tmp/busy/asked; then {busy}; fi")
     script = f"""
         export AUTOSTART=1
-        srun -n1 bash -ec "PATH=/tmp/busy:$PATH; {CLIENT} publish weights kept
-            {replace if is_replaced else "true"}; {moved}; sleep 2"
+        srun -n1 bash -ec "PATH={path}; {CLIENT} publish weights kept &
+            until [ -e /tmp/busy/asked ]; do sleep 0.1; done
+            peermap health --timeout 5 >/dev/null
+            {replace if is_replaced else "true"}; wait"
         srun -n1 {CLIENT} read weights
     """
     assert Job(node, script).finish() == "kept"
-    assert node.path("/tmp/busy/asked").exists()
+
+
+@pytest.mark.parametrize(
+    ("has_srun", "cause"), [(True, "Slurm has not yet granted"), (False, "has no srun")]
+)
+def test_a_name_that_would_end_with_its_step_needs_consent(without_service, has_srun, cause):
+    node = without_service
+    path = path_with_srun(node, "exit 1")
+    if not has_srun:
+        path = "/tmp/busy"
+        node.run("ln", "-sf", "/usr/bin/env", "/usr/bin/sleep", "/tmp/busy")
+        node.run("rm", "/tmp/busy/srun")
+    client = f"env PATH={path} /usr/bin/{CLIENT}"
+    script = f"""
+        export AUTOSTART=1
+        srun -n1 bash -c "! {client} publish weights refused && {client} names"
+        echo ,
+        PEERMAP_OUTLAST_STEP=off srun -n1 bash -ec "{client} publish short kept; {client} names"
+    """
+    refusal, names = Job(node, script).finish().split(",\n")
+    assert cause in refusal and refusal.endswith("PEERMAP_OUTLAST_STEP=off\n")
+    assert names == "short"
 
 
 def test_the_epilog_removes_a_jobs_names_and_no_others(with_service):
@@ -188,12 +203,25 @@ def test_the_epilog_removes_a_jobs_names_and_no_others(with_service):
     assert node.client("names").stdout == "outside"
 
 
-def test_the_mpi_layer_runs_under_srun(without_service):
+def test_the_mpi_layer_moves_gpu_buffers_under_srun(without_service):
     sandbox.require("/usr/bin/mpicc")
     node = without_service
-    node.write("/tmp/app.c", MPI_PROGRAM)
-    node.run("mpicc", "/tmp/app.c", "-o", "/tmp/app")
+    (driver,) = workspace.build("//tests/fake_gpu/cuda:libcuda.so.1")
+    node.write("/tmp/gpu/app.c", (sandbox.HERE / "projects" / "ring.c").read_text())
+    for library in (driver, workspace.environment() / "lib" / "libstdc++.so.6"):
+        shutil.copy(library, node.path("/tmp/gpu"))
+    node.run(
+        "mpicc",
+        "/tmp/gpu/app.c",
+        "-L/tmp/gpu",
+        "-l:libcuda.so.1",
+        "-Wl,-rpath-link=/tmp/gpu",
+        "-o",
+        "/tmp/app",
+    )
     (snippet,) = (one for one in pages.snippets("sh") if "--mpi=pmix" in one.text)
-    printed = Job(node, f"export PEERMAP_MPI_REPORT=1\n{snippet.text}", tasks=4).finish()
+    variables = "PEERMAP_MPI_REPORT=1 LD_LIBRARY_PATH=/tmp/gpu FAKE_GPU_DIR=$(mktemp -d)"
+    script = f"export {variables}\n{snippet.text}"
+    printed = Job(node, script, tasks=4).finish()
     assert printed.count("the sum of 4 ranks is 6") == 4
-    assert printed.count("bytes of GPU buffers") == 4
+    assert len(re.findall(r"staged=0 passed=0 .* own_collectives=[1-9]", printed)) == 4
