@@ -45,6 +45,37 @@ TEST_F(WatchTest, JsonLinesTellAnObjectsLifeInOrder) {
   });
 }
 
+TEST_F(WatchTest, ANamesLinesShowItsPublisherOrItsUpdater) {
+  Running text = Start({"watch"});
+  Running json = Start({"watch", "--json"});
+  ASSERT_TRUE(text.Await("TYPE"));
+  Next(json, "watching");
+  RunPair(
+      [&](Peer& updater) {
+        const Client client = Connect("load");
+        const Buffer buffer = Buffer::Alloc(kSize, kHost);
+        client.Publish("w", {{buffer.data(), 0}});
+        updater.Sync();
+        updater.Sync();
+      },
+      [&](Peer& publisher) {
+        publisher.Sync();
+        const Client client = Connect("train");
+        client.BeginUpdate("w").Commit();
+        client.BeginUpdate("w");
+        publisher.Sync();
+        for (const std::string type : {"published", "committed", "torn", "removed"}) {
+          const bool updates = type == "committed" || type == "torn";
+          const pid_t pid = updates ? getpid() : publisher.pid();
+          EXPECT_EQ(Next(json, type)["process"]["pid"].integer(), pid);
+          EXPECT_TRUE(text.Await(type));
+          const std::string line = text.Line();
+          EXPECT_TRUE(Says(line, type + " " + std::to_string(pid)));
+          EXPECT_TRUE(Says(line, updates ? ") train" : ") load"));
+        }
+      });
+}
+
 TEST_F(WatchTest, NamesOfProcessesAndOfMemoryStayPlainText) {
   Running text = Start({"watch"});
   Running json = Start({"watch", "--json"});

@@ -32,15 +32,17 @@ std::string ChangeText(const Change& change) {
   const std::string start = Start(TimeOfDay(change.time, 3), change.type);
   const std::string size = change.size > 0 ? ShortSize(change.size) : "-";
   const std::string where = WhereSuffix(change.process);
+  const std::string command = change.process.who().facts.Command(change.process.name);
   if (!change.name.empty()) {
-    return Concat(start, Middle("-", "-", "-", size), change.name, " (uid ", change.process.uid,
-                  ", gen ", change.generation, ")", where);
+    return Concat(start, Middle(PidText(change.process), "-", "-", size), change.name, " (uid ",
+                  change.process.uid, ", gen ", change.generation, ")",
+                  command.empty() ? "" : " " + command, where);
   }
   const bool object = change.id != 0;
   return start +
          Middle(PidText(change.process), object ? IdText(change.id) : "-",
                 object ? change.device : "-", change.kind == "event" ? "event" : size) +
-         change.process.who().facts.Command(change.process.name) + where;
+         command + where;
 }
 
 Json ChangeJson(const Change& change) {
@@ -51,7 +53,8 @@ Json ChangeJson(const Change& change) {
         .Set("uid", change.process.uid)
         .Set("tenant", change.process.who().tenant)
         .Set("generation", change.generation)
-        .Set("size", change.size);
+        .Set("size", change.size)
+        .Set("process", ProcessJson(change.process));
   }
   json.Set("process", ProcessJson(change.process));
   if (change.id == 0) return json;

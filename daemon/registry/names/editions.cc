@@ -110,7 +110,7 @@ void NameTable::Unlist(Edition& edition) {
   if (!edition.listed()) return;
   if (names_.at(edition.name) == edition.id) {
     names_.erase(edition.name);
-    if (edition.generation != 0) Note(Change::Type::kRemoved, edition);
+    if (edition.generation != 0) Note(Change::Type::kRemoved, edition, edition.publisher);
     const uint32_t user = edition.user();
     if (edition.generation > floors_[user])
       floors_[user] = changed_floors_[user] = edition.generation;
@@ -123,7 +123,8 @@ void NameTable::Unlist(Edition& edition) {
     updates_.at(id).erase(edition.id);
   if (updates_.contains(edition.id)) {
     // That update can never be committed now.
-    Tear(edition, Concat(Describe(edition), " shared its bytes, and has ended during an update"));
+    Tear(edition, OwnerOf(edition.writer),
+         Concat(Describe(edition), " shared its bytes, and has ended during an update"));
     EndUpdate(edition);
   }
   edition.writer = 0;
@@ -252,11 +253,15 @@ NameChanges NameTable::ListRecords() const {
   return all;
 }
 
-void NameTable::Note(Change::Type type, const Edition& edition) {
-  Change* change = changes_.Note(type, nullptr);
+void NameTable::Note(Change::Type type, const Edition& edition,
+                     const std::shared_ptr<const Process>& process) {
+  Change* change = changes_.Note(type, process);
   if (change == nullptr) return;
-  change->process =
-      std::make_shared<Process>(Process{.uid = edition.user(), .tenant = clients_.tenant()});
+  // Watchers take the name's user from the process.
+  if (!process || process->uid != edition.user()) {
+    change->process =
+        std::make_shared<Process>(Process{.uid = edition.user(), .tenant = clients_.tenant()});
+  }
   change->object.size = edition.size;
   change->name = edition.name.text;
   change->generation = edition.generation;
@@ -266,9 +271,14 @@ void NameTable::Report(const Edition& edition, bool alarming, std::string_view w
   if (edition.generation != 0) reports_.push_back({alarming, Concat(Describe(edition), " ", what)});
 }
 
-std::string NameTable::NameClient(ClientId id) const {
+std::shared_ptr<const Process> NameTable::ProcessOf(ClientId id) const {
   const ClientEntry* client = clients_.Find(id);
-  return client != nullptr ? Describe(*client->process) : "a process that has ended";
+  return client != nullptr ? client->process : nullptr;
+}
+
+std::string NameTable::NameClient(ClientId id) const {
+  const auto process = ProcessOf(id);
+  return process ? Describe(*process) : "a process that has ended";
 }
 
 std::string Describe(const Edition& edition) {

@@ -177,7 +177,7 @@ class NameTable final : public ObjectNames {
   // Stores those names as torn, before a request ends an edition that is being updated.
   Status StoreSharersTorn(const Edition& written);
   // Marks as mixed `written`, if it is listed, and every name that shares its bytes.
-  void Tear(Edition& written, const std::string& why);
+  void Tear(Edition& written, ClientId updater, const std::string& why);
 
   // ---- readers.cc ----
   Result<Named> Pause(const Stake& stake);
@@ -203,7 +203,11 @@ class NameTable final : public ObjectNames {
   // Unlists the edition if its memory is gone, and forgets it once no client can have it attached.
   void Review(EditionId id);
   bool MayLive(ObjectId id) const;
-  void Note(Change::Type type, const Edition& edition);
+  // `process` is the publisher or the updater, or null if that is not known.
+  void Note(Change::Type type, const Edition& edition,
+            const std::shared_ptr<const Process>& process);
+  // Null if the client has left.
+  std::shared_ptr<const Process> ProcessOf(ClientId id) const;
   // Does nothing for an edition that has not been published.
   void Report(const Edition& edition, bool alarming, std::string_view what);
   // Returns text such as "PID 7 (python3) of user 1000". The client may have left.

@@ -237,9 +237,11 @@ Result<Named> NameTable::Answer(ClientId client, const Publish& request) {
     constexpr std::array kHow{"was replaced by ", "was put to sleep by ", "was woken by "};
     Report(*old, false, kHow.at(static_cast<size_t>(request.move)) + NameClient(client));
   }
+  const ClientId updater = mixed ? OwnerOf(old->writer) : 0;
   Edition& edition = AddEdition(std::move(record));
-  Note(Change::Type::kPublished, edition);
-  if (mixed) Tear(edition, "it was published while another process was updating its memory");
+  Note(Change::Type::kPublished, edition, edition.publisher);
+  if (mixed)
+    Tear(edition, updater, "it was published while another process was updating its memory");
   Announce(edition);
   return Named{.names = {InfoOf(edition)}};
 }
@@ -275,7 +277,7 @@ Result<Named> NameTable::Answer(ClientId client, const Commit& request) {
   SetStanding(*edition, committed);
   for (const EditionId sharer : updates_.at(edition->id)) ++editions_.at(sharer).generation;
   ChargeMetadata(*edition);
-  Note(Change::Type::kCommitted, *edition);
+  Note(Change::Type::kCommitted, *edition, ProcessOf(client));
   EndUpdate(*edition);
   Announce(*edition);
   return Named{.names = {InfoOf(*edition)}};

@@ -193,7 +193,7 @@ void NameTable::Abandon(Edition& edition, bool untouched) {
   if (edition.state == NameState::kFilling) return Unlist(edition);
   if (edition.state == NameState::kUpdating) {
     edition.state = edition.mixed ? NameState::kTorn : NameState::kReady;
-    if (!untouched) Tear(edition, NameClient(writer) + " did not commit an update");
+    if (!untouched) Tear(edition, writer, NameClient(writer) + " did not commit an update");
     EndUpdate(edition);
   }
   StrandIfDue(edition);

@@ -118,11 +118,11 @@ Status NameTable::StoreSharersTorn(const Edition& written) {
   return {};
 }
 
-void NameTable::Tear(Edition& written, const std::string& why) {
+void NameTable::Tear(Edition& written, ClientId updater, const std::string& why) {
   const auto tear = [&](Edition& edition) {
     edition.mixed = true;
     if (edition.state == NameState::kReady) edition.state = NameState::kTorn;
-    Note(Change::Type::kTorn, edition);
+    Note(Change::Type::kTorn, edition, ProcessOf(updater));
     Report(edition, true, "is torn: " + why);
     Announce(edition);
   };
