@@ -2,12 +2,13 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import REAL_GPU, need
+from support import REAL_GPU, need, needs_real_gpu
 
 need("torch")
 
@@ -16,11 +17,11 @@ from differential.runner import PROGRAMS  # noqa: E402
 pytestmark = pytest.mark.timeout(600)
 
 
-def run_all(mode, names):
+def run_all(mode, names, **more):
     if not names:
         return {}
     command = [sys.executable, "-m", "differential.runner", *names]
-    variables = {**os.environ, "DIFFERENTIAL_MODE": mode}
+    variables = {**os.environ, "DIFFERENTIAL_MODE": mode, **more}
     output = subprocess.run(command, env=variables, stdout=subprocess.PIPE, check=True).stdout
     return json.loads(output.splitlines()[-1])
 
@@ -28,7 +29,7 @@ def run_all(mode, names):
 @pytest.fixture(scope="module")
 def verdicts(request):
     """By mode and program. They run together, since importing PyTorch takes longer than most."""
-    chosen = [item.callspec.id for item in request.session.items if item.module is request.module]
+    chosen = [one.callspec.id for one in request.session.items if one.function is test_program]
     names = [name for name in chosen if REAL_GPU or not PROGRAMS[name].needs_gpu]
     stock = [name for name in names if REAL_GPU or PROGRAMS[name].stock_is_right]
     wanted = {"installed": names, "stock": stock}
@@ -53,3 +54,20 @@ def test_program(verdicts, name):
     assert verdicts["installed"][name] == "right", verdicts["installed"][name]
     if program.stock_is_right and stock != "not run":
         assert stock == "right", stock
+
+
+NO_ROOM = """
+#include <stdio.h>
+int peermap_device_synchronize(void) { return fputs("no room\\n", stderr), 9; }
+"""
+
+
+@needs_real_gpu
+@pytest.mark.skipif(not shutil.which("cc"), reason="a C compiler is not installed")
+def test_a_drop_waits_for_other_streams_although_the_library_has_no_room(tmp_path, capfd):
+    library, name = tmp_path / "no_room.so", "the_receiver_does_not_record_an_external_stream"
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=NO_ROOM, text=True, check=True
+    )
+    assert run_all("installed", [name], LD_PRELOAD=str(library)) == {name: "right"}
+    assert "no room" in capfd.readouterr().err

@@ -1,14 +1,11 @@
 """peermap.torch.install(). Without a GPU, tensors in shareable host memory stand in for CUDA's."""
 
 import io
-import json
 import os
 import pickle
 import pickletools
-import shutil
 import signal
 import subprocess
-import sys
 import threading
 import time
 import weakref
@@ -491,23 +488,3 @@ def test_a_queue_keeps_the_order_of_gpu_work_and_of_many_deleted_frames(spawn):
         queue.put(frame.fill_(number))
         del frame
     assert peer.finish() == pytest.approx(list(range(60)))
-
-
-NO_ROOM = """
-#include <stdio.h>
-int peermap_device_synchronize(void) { return puts("no room"), fflush(stdout), 9; }
-"""
-
-
-@needs_real_gpu
-@pytest.mark.skipif(not shutil.which("cc"), reason="a C compiler is not installed")
-def test_a_drop_waits_for_other_streams_although_the_library_has_no_room(tmp_path):
-    library, name = tmp_path / "no_room.so", "the_receiver_does_not_record_an_external_stream"
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=NO_ROOM, text=True, check=True
-    )
-    variables = {**os.environ, "DIFFERENTIAL_MODE": "installed", "LD_PRELOAD": str(library)}
-    command = [sys.executable, "-m", "differential.runner", name]
-    done = subprocess.run(command, env=variables, capture_output=True, text=True, check=True)
-    assert "no room" in done.stdout + done.stderr
-    assert json.loads(done.stdout.splitlines()[-1]) == {name: "right"}
