@@ -47,3 +47,17 @@ def test_a_reload_reads_nothing_and_refuses_other_weights(spawn, checkpoints, ex
     with pytest.raises(RuntimeError, match="not reloaded from files"):
         engine.peer(lambda: here.worker.reload_weights(weights_path=other))
     assert engine.digests() == expected[0]
+
+
+@pytest.mark.parametrize("is_trained", [False, True])
+def test_a_reload_in_kernel_format_is_refused(spawn, checkpoints, expected, is_trained):
+    def reload():
+        parameters = here.worker.get_model().named_parameters()
+        here.worker.reload_weights(((key, 2 * one) for key, one in parameters), None, False)
+
+    engine = Engine(spawn, checkpoints[0], **(TRAINED if is_trained else {}))
+    if is_trained:
+        send_weights(tiny(1), engine)
+    with pytest.raises(RuntimeError, match="are shared"):
+        engine.peer(reload)
+    assert engine.digests() == expected[is_trained]

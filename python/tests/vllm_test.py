@@ -1,11 +1,12 @@
 """Loading with the plug-in inside the real vLLM on the CPU, beside vLLM's ordinary loading."""
 
+import os
 import subprocess
 import sys
 
 import pytest
 from peers import here, keep
-from support import dump, eventually
+from support import daemon, dump, eventually
 from vllm_support import only_name, tiny
 
 # isort: split
@@ -158,6 +159,23 @@ def test_options_that_rule_out_sharing_load_in_the_ordinary_way(spawn, client, c
     assert client.list_names() == []
 
 
+def test_weights_that_the_daemon_refuses_are_loaded_privately(
+    spawn, checkpoints, expected, folder, monkeypatch
+):
+    socket = f"{folder}/small.sock"
+
+    def spawn_there():
+        peer = spawn()
+        peer(lambda: os.environ.update(PEERMAP_SOCKET=socket))
+        return peer
+
+    monkeypatch.setenv("PEERMAP_MAX_PERSISTENT_HOST_BYTES_PER_USER", "1MiB")
+    with daemon(socket):
+        engine = Engine(spawn_there, checkpoints[0])
+        assert engine.digests() == expected[0]
+        assert not engine.is_shared()
+
+
 def test_a_model_may_move_its_parameters_while_it_is_built():
     from peermap.vllm import _placing
 
@@ -165,6 +183,17 @@ def test_a_model_may_move_its_parameters_while_it_is_built():
         layer = torch.nn.BatchNorm1d(2).to(device="cpu", dtype=torch.bfloat16).to("cpu")
     assert (layer.weight.is_meta, layer.weight.dtype) == (True, torch.bfloat16)
     assert layer.running_var.tolist() == [1, 1]
+
+
+def test_random_fills_skip_only_hollow_tensors():
+    from peermap.vllm import _placing
+
+    with _placing.StayHollow(), _placing.for_each_new_parameter(_placing.make_hollow):
+        weight = torch.nn.Linear(2, 2).weight
+        assert torch.nn.init.normal_(weight) is weight
+        buffer = torch.nn.init.uniform_(torch.zeros(2), 3, 4)
+    assert weight._version == 0
+    assert buffer.min() >= 3
 
 
 def test_a_buffer_that_is_a_view_of_a_parameter_stays_one(name):

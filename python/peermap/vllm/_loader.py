@@ -4,6 +4,7 @@ import dataclasses
 import gc
 import logging
 import time
+import traceback
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from vllm.utils.torch_utils import set_default_torch_dtype
 
 import peermap.torch
 from peermap import _native
+from peermap._errors import Error
 from peermap.torch._sources import describe
 from peermap.vllm import _naming, _placing, _ranks, _reloading, _state
 from peermap.vllm._model import SharedModel
@@ -26,7 +28,7 @@ _logger = logging.getLogger("vllm.peermap")
 
 
 class _UnshareableError(Exception):
-    """Another engine could not make this model from its tensors."""
+    """Another engine could not make this model from its tensors, or the daemon refuses them."""
 
 
 def _obstacle_in(config: Any) -> str | None:
@@ -125,9 +127,16 @@ class Loader(DefaultModelLoader):  # type: ignore[misc]
                 "files instead, remove it with `peermap rm`.",
                 name,
             )
-        state = peermap.torch.attach_state_dict(
-            name, create=create, source=source, guarded=True, writable=is_trained
-        )
+        try:
+            state = peermap.torch.attach_state_dict(
+                name, create=create, source=source, guarded=True, writable=is_trained
+            )
+        except Error as error:
+            if not loaded or error.code not in ("EXHAUSTED", "UNSUPPORTED"):
+                raise
+            # Those frames would keep the weights' first memory beside their private copies.
+            traceback.clear_frames(error.__traceback__)
+            raise _UnshareableError(error) from None
         device = torch.device(self.load_config.device or config.device_config.device)
         weights = SharedWeights(state, device)
         if loaded:

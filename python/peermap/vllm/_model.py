@@ -1,13 +1,24 @@
 """A built model on shared weights, through its updates and sleeps."""
 
+import contextlib
 import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
 
 from vllm.config import set_current_vllm_config
 
 from peermap.vllm import _reloading
 from peermap.vllm._shared import SharedWeights
+
+
+def _refuse(*_arguments: Any, **_options: Any) -> NoReturn:
+    raise RuntimeError("these weights are shared; change them with the transfer backend `peermap`")
+
+
+def _refuse_copies(model: Any) -> None:
+    """vLLM reloads weights in kernel format with each parameter's `copy_`."""
+    for parameter in model.parameters():
+        parameter.copy_ = _refuse
 
 
 class SharedModel:
@@ -20,12 +31,26 @@ class SharedModel:
         def checked(*arguments: Any, **options: Any) -> Any:
             if not self._is_updating:
                 _reloading.abandon(model, config.model_config)
-                raise RuntimeError(
-                    "these weights are shared; change them with the transfer backend `peermap`"
-                )
+                _refuse()
             return load_weights(*arguments, **options)
 
         model.load_weights = checked
+        _refuse_copies(model)
+
+    @contextlib.contextmanager
+    def _updating(self) -> Iterator[None]:
+        model = self._model()
+        if model is None:
+            yield
+            return
+        for parameter in model.parameters():
+            vars(parameter).pop("copy_", None)
+        self._is_updating = True
+        try:
+            yield
+        finally:
+            self._is_updating = False
+            _refuse_copies(model)
 
     def _catch_up(self) -> None:
         """Renews the private tensors, after another replica may have written an update."""
@@ -38,16 +63,14 @@ class SharedModel:
     def update(
         self, identity: str, prepare: Callable[[], Callable[[], None]], timeout: float
     ) -> None:
-        self._is_updating = True
-        try:
+        with self._updating():
             if not self._weights.update(identity, prepare, timeout):
                 self._catch_up()
-        finally:
-            self._is_updating = False
 
     def sleep(self) -> None:
         self._weights.sleep()
 
     def wake(self) -> None:
         self._weights.wake()
-        self._catch_up()
+        with self._updating():
+            self._catch_up()

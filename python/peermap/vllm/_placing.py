@@ -16,6 +16,8 @@ from peermap.torch._tensors import own_name
 
 # Smaller parameters are copied together into one allocation when they are published.
 _LEAST_OWN_BYTES = 2 << 20
+# By name, since Transformers replaces the functions of torch.nn.init while it builds a model.
+_RANDOM_FILLS = {"normal_", "uniform_", "kaiming_uniform_"}
 
 
 def synchronize(device: torch.device) -> None:
@@ -69,6 +71,11 @@ class StayHollow(TorchFunctionMode):
         if function is torch.Tensor.to and arguments[0].is_meta:
             target = {key: one for key, one in options.items() if key != "copy"}
             return arguments[0].to(dtype=torch._C._nn._parse_to(*arguments[1:], **target)[1])
+        if getattr(function, "__name__", None) in _RANDOM_FILLS:
+            # A hollow tensor has no values, and filling one is slow.
+            tensor = arguments[0] if arguments else options["tensor"]
+            if tensor.is_meta:
+                return tensor
         return function(*arguments, **options)
 
 
