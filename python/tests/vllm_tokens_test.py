@@ -123,8 +123,13 @@ def test_after_an_attach_and_an_update(engine, client, tmp_path, kind):
     folders = [tmp_path / "old", tmp_path / "new"]
     for seed, folder in enumerate(folders):
         tiny(seed, kind, **KINDS[kind]).save_pretrained(folder)
-    old, new = (ordinary(engine, folder) for folder in folders)
-    assert old != new
+    plain = engine(folders[0], load_format="auto")
+    # A prompt from the prefix cache is rounded differently, and so may give other tokens.
+    old, cached = tokens(plain), tokens(plain)
+    print(f"without peermap, the prefix cache changes the tokens: {old != cached}")
+    plain.kill()
+    new = ordinary(engine, folders[1])
+    assert new not in (old, cached)
     first = engine(folders[0], **TRAINED)
     assert tokens(first) == old
     first.kill()
@@ -134,7 +139,7 @@ def test_after_an_attach_and_an_update(engine, client, tmp_path, kind):
     peer(lambda: enqueue())
     with pytest.raises(RuntimeError, match="has unfinished requests"):
         peer(lambda: update(kind))
-    assert peer(lambda: finish()) == old
+    assert peer(lambda: finish()) == cached
     # The prompt is now in the prefix cache.
     peer(lambda: update(kind))
     assert tokens(peer) == new
