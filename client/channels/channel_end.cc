@@ -186,9 +186,18 @@ void ChannelEnd::Patrol() {
     peer_at_rest_ = Deadline::In(kDyingTime);
   }
   for (const std::shared_ptr<Transfer>& transfer : incomplete_) {
+    if (dead && transfer->PostponeFailure()) continue;
     const bool orphan = (dead || closed) && !transfer->IsTaken();
     if (orphan || dead) transfer->Fail(closed && orphan ? Fault::kPeerClosed : Fault::kPeerDied);
     if (orphan || (dead && peer_at_rest_ && peer_at_rest_->passed())) transfer->Release();
+  }
+}
+
+// A failure is never postponed past the opening of the gate.
+void ChannelEnd::BeforeRelease() {
+  const MutexLock lock(mutex_);
+  for (const std::shared_ptr<Transfer>& transfer : incomplete_) {
+    if (transfer->IsPostponed()) transfer->Fail(Fault::kPeerDied);
   }
 }
 

@@ -51,6 +51,7 @@ class ChannelEnd final : public Watched, public std::enable_shared_from_this<Cha
   void Close();
 
   void Patrol() override;
+  void BeforeRelease() override;
   Seat& seat() override { return memory_.seats.at(side_); }
 
   // For the message of a timeout.

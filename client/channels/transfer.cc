@@ -27,6 +27,7 @@ Transfer::Transfer(Mooring mooring, Matched matched)
 Transfer::~Transfer() { slot_.users &= ~(first() ? Slot::kFirst : Slot::kSecond); }
 
 Status Transfer::Start(StreamBatch batch, bool blocks) {
+  blocks_ = blocks;
   Status status = StartOn(batch, blocks);
   started_ = true;
   return status;
@@ -196,8 +197,18 @@ Outcome Transfer::GetOutcome() const {
                  .staged = slot_.staged != 0};
 }
 
-Status Transfer::Failure() const {
+Status Transfer::Failure() const { return Explain(slot_.fault); }
+
+Status Transfer::ExpectedFailure() const {
   const Fault fault = slot_.fault;
+  return Explain(fault == Fault::kNone && postponed_ ? Fault::kPeerDied : fault);
+}
+
+bool Transfer::PostponeFailure() {
+  return blocks_ && !first() && !Complete() && !postponed_.exchange(true);
+}
+
+Status Transfer::Explain(Fault fault) const {
   if (fault == Fault::kNone) return {};
   constexpr std::array kWhy{"",
                             "the channel's other end has died",
@@ -221,7 +232,10 @@ void Transfer::Fail(Fault fault) {
 
 void Transfer::Release() { StoreCell(first() ? slot_.second : slot_.first, Slot::kDone); }
 
-void Transfer::Spoil() { Fail(Fault::kSpoilt); }
+void Transfer::Spoil() {
+  // A dead peer needs no warning, and the transfer is failed before the gate opens.
+  if (!postponed_) Fail(Fault::kSpoilt);
+}
 
 void Transfer::Break() {
   // Even if the second is done: a first's ring may not have been emptied.

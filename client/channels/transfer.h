@@ -83,6 +83,10 @@ class Transfer final : public Operation,
   bool IsTaken() const { return slot_.taken != 0; }
   // Fails the transfer, unless the bytes have already been copied.
   void Fail(Fault fault);
+  // Returns true, once, if Fail must wait until the monitor has spoilt the stream's later work. A
+  // blocking second may be making its copy, and then has no gate between it and that work.
+  bool PostponeFailure();
+  bool IsPostponed() const { return postponed_; }
   // Returns whether the transfer is complete, and if so releases the peer's buffer and the rings.
   // The caller must serialise calls.
   bool Finish();
@@ -91,6 +95,7 @@ class Transfer final : public Operation,
   void Release();
 
   Status Failure() const override;
+  Status ExpectedFailure() const override;
   void Spoil() override;
   void Break() override;
   void Abandon() override;
@@ -106,6 +111,7 @@ class Transfer final : public Operation,
   bool AwaitEnd(Deadline deadline) const override;
   Outcome GetOutcome() const override;
 
+  Status Explain(Fault fault) const;
   bool first() const { return !taken_; }
   // A first that has offered its buffer has no more to do.
   bool passive() const { return first() && !through_ring_; }
@@ -140,6 +146,9 @@ class Transfer final : public Operation,
   // Whether the gates have been closed for its failure.
   std::atomic<bool> announced_ = false;
   std::atomic<bool> started_ = false;
+  // Assumed until Start is called.
+  std::atomic<bool> blocks_ = true;
+  std::atomic<bool> postponed_ = false;
 };
 
 // Enqueues a transfer on a stream that is capturing a graph.

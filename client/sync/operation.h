@@ -16,6 +16,8 @@ class Operation {
   virtual ~Operation() = default;
   // The failure that released the operation's wait before its condition was met, or ok.
   virtual Status Failure() const = 0;
+  // The failure for which the stream's later work is spoilt. It may come before Failure does.
+  virtual Status ExpectedFailure() const { return Failure(); }
   // Called when the operation is queued behind such a wait, so that nobody treats it as a success.
   virtual void Spoil() = 0;
   // Called when some of its steps could not be enqueued.

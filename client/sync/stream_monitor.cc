@@ -85,7 +85,7 @@ void StreamMonitor::Add(const StreamKey& key, const DeviceContext& place, Entry 
     if (added.vouches) added.operation->Spoil();
   } else if (added.decides) {
     // The gate may have been opened again already.
-    Lose(key, track, added.operation->Failure());
+    Lose(key, track, added.operation->ExpectedFailure());
   }
 }
 
@@ -137,7 +137,7 @@ void StreamMonitor::Pop(Track& track, Litter* litter) {
 bool StreamMonitor::NoticeFailure(const StreamKey& key, Track& track) {
   if (!track.lost.ok()) return false;
   for (const Entry& entry : track.entries) {
-    if (entry.decides && track.lost.ok()) Lose(key, track, entry.operation->Failure());
+    if (entry.decides && track.lost.ok()) Lose(key, track, entry.operation->ExpectedFailure());
   }
   return !track.lost.ok();
 }

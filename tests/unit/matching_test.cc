@@ -1,5 +1,6 @@
 // Which send meets which receive, and what a peer's death does to channels and timelines.
 #include <deque>
+#include <latch>
 #include <random>
 
 #include "client/channels/channel_end.h"
@@ -101,6 +102,79 @@ TEST_F(MatchingTest, AReceiveEndsWithItsSendersDeath) {
     Skip(60s);
   }
   EXPECT_EQ(receive->Synchronize(Soon()).status().code(), Code::kPeerLost);
+}
+
+// Runs after the channel's ends in each patrol, and so before the monitor looks at the streams.
+struct Interlude final : Watched {
+  void Patrol() override {
+    if (once) std::exchange(once, nullptr)();
+  }
+  Seat& seat() override { return own; }
+
+  std::function<void()> once;
+  Seat own{.gate = Seat::kOpen};
+};
+
+class DeathDuringCopyTest : public MatchingTest, public ::testing::WithParamInterface<bool> {};
+
+TEST_P(DeathDuringCopyTest, NoSignalPassesBehindARequestThatFails) {
+  const bool ends_first = GetParam();
+  Backend& host = *Host().backend;
+  Stream& stream = *streams_.emplace_back(ValueOf(host.CreateStream(ValueOf(host.Resolve(0)))));
+  const auto heard = ValueOf(Timeline::Create(importer_.client, {}, true));
+  const auto offer = ValueOf(sender_->Post({Allocate(), {1, 0, 0}, false}, stream, Soon()));
+  ASSERT_TRUE(Ok(stream.Synchronize(Soon())));
+  std::latch held(1);
+  ASSERT_TRUE(Ok(stream.Call([](void* latch) { static_cast<std::latch*>(latch)->wait(); }, &held)));
+  const auto send = ValueOf(
+      receiver_->Post({.data = Allocate(), .posting = {1, 0, 1}, .blocks = true}, stream, Soon()));
+  ASSERT_TRUE(Ok(heard->Signal(stream, 1)));
+
+  const auto interlude = std::make_shared<Interlude>();
+  interlude->once = [&] {
+    if (!ends_first) return;
+    // As if the stream had passed its gate before the death was noticed.
+    receiver_->seat().gate = Seat::kOpen;
+    held.count_down();
+    EXPECT_TRUE(Ok(heard->Wait(1, Soon())));
+  };
+  PerProcess<StreamMonitor>().Watch(*importer_.client, interlude);
+  owner_.connection.Die(false);
+  importer_.connection.Tick();
+  if (!ends_first) held.count_down();
+  EXPECT_TRUE(Ok(stream.Synchronize(Soon())));
+  EXPECT_EQ(heard->Value(), ends_first ? 1 : 0);
+  const Status sent = send->Synchronize(Soon()).status();
+  EXPECT_TRUE(ends_first ? Ok(sent) : Refused(sent, Code::kPeerLost, "has died"));
+  static_cast<void>(PerProcess<StreamMonitor>().Acknowledge(stream, Soon()));
+  heard->Close();
+}
+INSTANTIATE_TEST_SUITE_P(EndedOrNot, DeathDuringCopyTest, ::testing::Bool());
+
+TEST_F(MatchingTest, ADeathFailsAQueuedReceiveOfAStreamThatIsLostAlready) {
+  Backend& host = *Host().backend;
+  Stream& stream = *streams_.emplace_back(ValueOf(host.CreateStream(ValueOf(host.Resolve(0)))));
+  const auto offer = ValueOf(sender_->Post({Allocate(), {1, 0, 1}, false}, stream, Soon()));
+  ASSERT_TRUE(Ok(stream.Synchronize(Soon())));
+  auto signaller = ValueOf(Timeline::Create(importer_.client, {}, true));
+  const auto waiter = ValueOf(
+      Timeline::Open(importer_.client, {}, ValueOf(signaller->Export({}, Soon())), false, Soon()));
+  ASSERT_TRUE(Ok(waiter->Wait(stream, 1)));
+  std::latch held(1);
+  ASSERT_TRUE(Ok(stream.Call([](void* latch) { static_cast<std::latch*>(latch)->wait(); }, &held)));
+  const auto receive = std::static_pointer_cast<Transfer>(
+      ValueOf(receiver_->Post({Allocate(), {1, 0, 0}}, stream, Soon())));
+  std::exchange(signaller, nullptr)->Close();
+  importer_.connection.Tick();
+
+  owner_.connection.Die(false);
+  importer_.connection.Tick();
+  EXPECT_TRUE(Refused(receive->Failure(), Code::kPeerLost, "has died"));
+  held.count_down();
+  importer_.connection.Tick();
+  EXPECT_TRUE(Ok(stream.Synchronize(Soon())));
+  EXPECT_EQ(PerProcess<StreamMonitor>().Acknowledge(stream, Soon()).code(), Code::kPeerLost);
+  waiter->Close();
 }
 
 // Otherwise the search for a cycle through that wait would stop here, and the streams would hang.
