@@ -51,9 +51,12 @@ Status Transfer::StartOn(StreamBatch& batch, bool blocks) {
     return guarded;
   }
   if (blocks) {
-    batch.Begin(
-        shared_from_this(),
-        {.waits = true, .decides = true, .vouches = sends, .end = end, .end_value = Slot::kDone});
+    batch.Begin(shared_from_this(), {.waits = true,
+                                     .decides = true,
+                                     .ends_ungated = !first(),
+                                     .vouches = sends,
+                                     .end = end,
+                                     .end_value = Slot::kDone});
     Enqueue(batch);
     return batch.End();
   }

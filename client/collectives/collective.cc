@@ -44,9 +44,12 @@ Status Collective::Start(StreamBatch& batch, const Setting& setting, Part part, 
     CloseGates(member_->board().seats());
   }
 
-  batch.Begin(
-      shared_from_this(),
-      {.waits = true, .decides = true, .vouches = true, .end = &final, .end_value = number()});
+  batch.Begin(shared_from_this(), {.waits = true,
+                                   .decides = true,
+                                   .ends_ungated = does_all,
+                                   .vouches = true,
+                                   .end = &final,
+                                   .end_value = number()});
   offering.StageIn(mover_, batch);
   if (says_ready && !does_all) batch.Write(AddressOf(entry().ready), number());
   if (shares_ == 0 || own_shares_ != 0) AwaitRanks(batch);

@@ -51,7 +51,7 @@ Result<StreamMonitor::Room> StreamMonitor::Admit(const StreamKey& key, size_t qu
   size_t held = 0;
   bool sharing = false;
   for (auto& [other, track] : NeighboursOf(key)) {
-    if (tracks_.size() >= queues || track.sharing != 0) Pop(track, &litter);
+    if (tracks_.size() >= queues || track.sharing != 0) Pop(other, track, &litter);
     held += other != key && track.waits > 0 ? 1 : 0;
     sharing |= track.sharing != 0;
   }
@@ -76,7 +76,7 @@ void StreamMonitor::Add(const StreamKey& key, const DeviceContext& place, Entry 
   const MutexLock lock(mutex_);
   Track& track = tracks_[key];
   track.place = place;
-  Pop(track, &litter);
+  Pop(key, track, &litter);
   entry.sequence = ++last_sequence_;
   track.waits += entry.waits ? 1 : 0;
   track.sharing += entry.SharesQueue() ? 1 : 0;
@@ -121,15 +121,17 @@ Status StreamMonitor::AwaitWaits(const ContextKey& context, uint64_t last, Deadl
 void StreamMonitor::Harvest() {
   Litter litter;
   const MutexLock lock(mutex_);
-  for (auto& [key, track] : tracks_) Pop(track, &litter);
+  for (auto& [key, track] : tracks_) Pop(key, track, &litter);
 }
 
-void StreamMonitor::Pop(Track& track, Litter* litter) {
+void StreamMonitor::Pop(const StreamKey& key, Track& track, Litter* litter) {
   for (; !track.entries.empty() && track.entries.front().Passed(); track.entries.pop_front()) {
-    if (!track.lost.ok() && track.entries.front().AwaitsCopy()) return;
-    track.waits -= track.entries.front().waits ? 1 : 0;
-    track.sharing -= track.entries.front().SharesQueue() ? 1 : 0;
-    litter->push_back(std::move(track.entries.front()));
+    Entry& entry = track.entries.front();
+    if (entry.ends_ungated && track.lost.ok()) Lose(key, track, entry.operation->Failure());
+    if (!track.lost.ok() && entry.AwaitsCopy()) return;
+    track.waits -= entry.waits ? 1 : 0;
+    track.sharing -= entry.SharesQueue() ? 1 : 0;
+    litter->push_back(std::move(entry));
     track.stalled = 0;
   }
 }
@@ -213,7 +215,7 @@ void StreamMonitor::Tick() {
     return false;
   });
   graphs_.Retire();
-  for (auto& [key, track] : tracks_) Pop(track, &litter);
+  for (auto& [key, track] : tracks_) Pop(key, track, &litter);
   for (auto next = tracks_.begin(); next != tracks_.end();) next = EndDeadlocks(next);
   // One stream's failure can fail another stream, so repeat until nothing changes.
   for (bool news = true; std::exchange(news, false);) {
@@ -222,7 +224,7 @@ void StreamMonitor::Tick() {
       seen = watched->seat().gate;
     }
     for (auto& [key, track] : tracks_) {
-      Pop(track, &litter);
+      Pop(key, track, &litter);
       news |= NoticeFailure(key, track);
     }
     for (const auto& [context, why] : graphs_.Check()) {
@@ -263,7 +265,7 @@ void StreamMonitor::CheckPlace(const StreamKey& key, const DeviceContext& place)
   MutexLock lock(mutex_);
   const auto found = tracks_.find(key);
   if (found == tracks_.end()) return;
-  Pop(found->second, &litter);
+  Pop(key, found->second, &litter);
   const auto removed = tracks_.extract(found);
   lock.unlock();
   for (const Entry& entry : removed.mapped().entries) entry.operation->Abandon();
@@ -274,7 +276,7 @@ Status StreamMonitor::Acknowledge(Stream& stream, Deadline deadline) {
   MutexLock lock(mutex_);
   bool any_lost = graphs_.HasLosses();
   for (auto& [key, track] : tracks_) {
-    Pop(track, &litter);
+    Pop(key, track, &litter);
     any_lost |= !track.lost.ok();
   }
   if (!any_lost) return {};
@@ -287,7 +289,7 @@ Status StreamMonitor::Acknowledge(Stream& stream, Deadline deadline) {
   if (!Poll(has_copied, deadline)) return Fail(Code::kTimeout, kCopyPending, kQueueRemedy);
   lock.lock();
   Track& track = tracks_[key];
-  Pop(track, &litter);
+  Pop(key, track, &litter);
   const Status in_graphs = GraphsLoss(key);
   Status lost = track.lost.ok() ? in_graphs : track.lost;
   // Another thread may have added to it since.

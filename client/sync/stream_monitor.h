@@ -56,6 +56,8 @@ class StreamMonitor {
     bool waits = false;
     // Whether the stream's later work depends on its outcome.
     bool decides = false;
+    // Whether no gate follows its copy, so that the stream can pass it although it has failed.
+    bool ends_ungated = false;
     // Whether peers treat it as proof that the stream's earlier work has been done.
     bool vouches = false;
     // The stream has got through the operation when the cell has that value.
@@ -131,7 +133,7 @@ class StreamMonitor {
   void Tick();
   // Returns the first track of the next device context.
   Tracks::iterator EndDeadlocks(Tracks::iterator first) PEERMAP_REQUIRES(mutex_);
-  static void Pop(Track& track, Litter* litter);
+  void Pop(const StreamKey& key, Track& track, Litter* litter) PEERMAP_REQUIRES(mutex_);
   // Returns whether it found a new failure.
   bool NoticeFailure(const StreamKey& key, Track& track) PEERMAP_REQUIRES(mutex_);
   void Lose(const StreamKey& key, Track& track, const Status& why) PEERMAP_REQUIRES(mutex_);
