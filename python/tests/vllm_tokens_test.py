@@ -1,4 +1,7 @@
-"""vLLM's whole engine generates the same greedy tokens with the plug-in as without it."""
+"""vLLM's whole engine generates the same greedy tokens with the plug-in as without it.
+
+The bundle gives the whole GPU to a case with "alone" in its name, as a sleep needs.
+"""
 
 import json
 import os
@@ -99,7 +102,7 @@ def test_after_the_engine_and_the_daemon_were_killed(engine, checkpoints, folder
 
 
 @pytest.mark.parametrize("level", [1, 2])
-def test_after_a_sleep(engine, client, checkpoints, level):
+def test_after_a_sleep_alone(engine, client, checkpoints, level):
     expected = ordinary(engine, checkpoints[0])
     # On a GPU, vLLM then sizes its cache from a profile of the memory, as it does by default.
     on_gpu = {"enable_sleep_mode": True, "kv_cache_memory_bytes": None} if REAL_GPU else {}
@@ -185,7 +188,7 @@ def test_with_weights_that_are_quantized(engine, client, checkpoints, tmp_path, 
 
 @pytest.mark.skipif(not REAL_GPU, reason="needs a real GPU")
 @pytest.mark.parametrize("load_format", ["peermap", "auto"])
-def test_an_update_is_refused_until_the_weights_are_awake(engine, checkpoints, load_format):
+def test_an_update_is_refused_during_a_sleep_alone(engine, checkpoints, load_format):
     expected = ordinary(engine, checkpoints[1])
     peer = engine(checkpoints[0], load_format=load_format, enable_sleep_mode=True, **TRAINED)
     peer(lambda: here.llm.sleep(1))

@@ -31,6 +31,30 @@ esac
 echo "end $name" >>"$TRACE"
 echo "[  PASSED  ] 1 test."
 """
+# Speaks as pytest and verdicts.py do. Given a whole file, it runs one case with the file's name.
+PYTHON = r"""#!/usr/bin/env bash
+case $* in
+  -c*) exit ;;
+  *verdicts.py*) exec cat "$2" ;;
+  *--collect-only*)
+    for name in $CASES; do echo "some_test.py::$name"; done
+    [[ $CASES != *broken* ]] || exit 2
+    exit ;;
+esac
+for argument; do
+  [[ $argument == *_test.py* ]] || continue
+  name=${argument##*[/:]}
+  echo "start $name" >>"$TRACE"
+  case $name in
+    writes*) echo >"$TRACE.pipe" ;;
+    reads*) read -r <"$TRACE.pipe" ;;
+    crashes) kill -KILL $$ ;;
+  esac
+  echo "end $name" >>"$TRACE"
+  report=${*: -1}
+  echo "passed $name" >>"${report#--junitxml=}"
+done
+"""
 CLI_WITHOUT_GPU = """#!/usr/bin/env bash
 if [[ $* == *"--device cuda:0"* ]]; then echo "no such device"; exit 1; fi
 """
@@ -40,7 +64,8 @@ class BundleRunTest(unittest.TestCase):
     def setUp(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         tree = Tree(self.folder / "peermap")
-        for name, text in (("conformance_test", SUITE), ("peermap", CLI_WITHOUT_GPU)):
+        programs = {"conformance_test": SUITE, "peermap": CLI_WITHOUT_GPU, "python3": PYTHON}
+        for name, text in programs.items():
             (tree.root / "bin" / name).write_text(text)
             (tree.root / "bin" / name).chmod(0o700)
         tree.archive(self.folder / "programs.tar.gz")
@@ -104,6 +129,25 @@ class BundleRunTest(unittest.TestCase):
         result = self.run_bundle("cuda --jobs 3", "FreesAlone A B C D E")
         self.assertEqual(result, (0, "6 passed, 0 failed, 0 skipped"))
         self.assertEqual(self.trace()[-2:], ["start FreesAlone cuda 1", "end FreesAlone"])
+
+    def test_vllm_cases_run_in_parallel_and_those_that_sleep_afterwards(self):
+        # Each of the two cases waits at the pipe for the other.
+        os.mkfifo(self.folder / "trace.pipe")
+        result = self.run_bundle("vllm --jobs 3 --timeout 5", "a_alone writes[x] b_alone reads[x]")
+        self.assertEqual(result, (0, "5 passed, 0 failed, 0 skipped"))
+        last = ["start a_alone", "end a_alone", "start b_alone", "end b_alone"]
+        self.assertEqual(self.trace()[-4:], last)
+
+    def test_vllm_case_that_crashes_is_named_and_the_others_run(self):
+        result = self.run_bundle("vllm --jobs 1", "crashes works")
+        self.assertEqual(result, (1, "2 passed, 1 failed, 0 skipped"))
+        self.assertIn("FAILED vllm vllm_tokens crashes", self.output)
+
+    def test_vllm_cases_that_cannot_all_be_listed_fail(self):
+        self.assertEqual(self.run_bundle("vllm", "broken"), (1, "2 passed, 1 failed, 0 skipped"))
+
+    def test_each_python_file_runs_once(self):
+        self.assertEqual(self.run_bundle("python-expandable"), (0, "5 passed, 0 failed, 0 skipped"))
 
     def test_programs_may_not_fall_back_to_the_host(self):
         result = self.run_bundle("demo doctor bench")
