@@ -248,10 +248,11 @@ void Transfer::Break() {
 }
 
 void Transfer::EndDeadlock() {
-  if (guarded_) guard_.cell() = 1;
   Fail(Fault::kDeadlock);
-  if (passive() || guarded_) return Abandon();
   Break();
+  // Only now, or a stream that has come free could skip the copy and end with a success.
+  if (guarded_) guard_.cell() = 1;
+  if (passive() || guarded_) return Abandon();
   overtaken_ = true;
   StoreCell(slot_.ready.at(first() ? 0 : 1), 1);
   Cell& own = final_cell();

@@ -50,11 +50,17 @@ std::vector<std::pair<ContextKey, Status>> Graphs::Check() {
   return failures;
 }
 
-bool Graphs::Fail(const ContextKey& context, const Status& why) {
+bool Graphs::Silence(const ContextKey& context) {
   const auto found = contexts_.find(context);
-  if (found == contexts_.end()) return false;
-  auto& [replays, loss, acknowledged, place] = found->second;
-  if (std::ranges::all_of(replays, IsOver)) return false;
+  if (found == contexts_.end() || std::ranges::all_of(found->second.replays, IsOver)) return false;
+  for (const std::shared_ptr<Replay>& replay : found->second.replays) {
+    if (!IsOver(replay)) replay->Silence();
+  }
+  return true;
+}
+
+void Graphs::Fail(const ContextKey& context, const Status& why) {
+  auto& [replays, loss, acknowledged, place] = contexts_.at(context);
   for (const std::shared_ptr<Replay>& replay : replays) {
     if (!IsOver(replay)) replay->Fail();
   }
@@ -63,7 +69,6 @@ bool Graphs::Fail(const ContextKey& context, const Status& why) {
                         "; destroy the graphs");
   acknowledged.clear();
   ++losses_;
-  return true;
 }
 
 void Graphs::Release() {

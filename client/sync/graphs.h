@@ -32,8 +32,10 @@ class Graphs {
   void Retire();
   // The device contexts in which an operation must fail now, each with the reason.
   std::vector<std::pair<ContextKey, Status>> Check();
-  // Returns whether the device context had an operation that had not failed.
-  bool Fail(const ContextKey& context, const Status& why);
+  // Returns whether the device context has an operation that has not failed. Fail must then
+  // follow; see Replay.
+  bool Silence(const ContextKey& context);
+  void Fail(const ContextKey& context, const Status& why);
   // Lets the waits of failed operations through.
   void Release();
 

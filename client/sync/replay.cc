@@ -155,13 +155,17 @@ Status Replay::Check() {
   return {};
 }
 
+void Replay::Silence() {
+  const MutexLock lock(mutex_);
+  for (const Side& side : sides_) Hold(side.given());
+  if (terms_.on_failure) terms_.on_failure();
+}
+
 void Replay::Fail() {
   const MutexLock lock(mutex_);
-  if (failed()) return;
-  // In this order, or a launch could skip its work and still hand the batons on.
+  // A capture may have added sides since Silence.
   for (const Side& side : sides_) Hold(side.given());
   failed_word_.cell() = 1;
-  if (terms_.on_failure) terms_.on_failure();
   for (Side& side : sides_) {
     *side.link.state |= Link::kFailed | LeftBit(side.works);
     side.at_rest.reset();

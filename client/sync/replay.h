@@ -79,7 +79,10 @@ class Replay final : public Posted, public std::enable_shared_from_this<Replay> 
   bool failed() const { return failed_word_.cell() != 0; }
   // The reason why it must fail now, if there is one.
   Status Check();
-  // Fails it for good, here and at the other sides.
+  // Keeps it from telling any peer of a success. Fail must follow.
+  void Silence();
+  // Fails it for good, here and at the other sides. Its launches then skip their work, and a
+  // worker's stream goes on without a wait. So silence all that may lie behind it first.
   void Fail();
   // After Fail, lets its waits through as soon as no other side can touch this side's buffers.
   void Release();

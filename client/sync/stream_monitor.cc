@@ -152,8 +152,9 @@ void StreamMonitor::Lose(const StreamKey& key, Track& track, const Status& why) 
 }
 
 void StreamMonitor::FailGraphs(const ContextKey& context, const Status& why) {
-  if (!graphs_.Fail(context, why)) return;
+  if (!graphs_.Silence(context)) return;
   for (auto& [key, track] : NeighboursOf({context.first, context.second, 0})) Spoil(track);
+  graphs_.Fail(context, why);
 }
 
 // The stream's exact position is unknown, so every entry that it has not passed is spoilt.
