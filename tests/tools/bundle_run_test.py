@@ -54,6 +54,7 @@ for argument; do
   report=${*: -1}
   echo "passed $name" >>"${report#--junitxml=}"
 done
+[[ $name != exits ]]
 """
 CLI_WITHOUT_GPU = """#!/usr/bin/env bash
 if [[ $* == *"--device cuda:0"* ]]; then echo "no such device"; exit 1; fi
@@ -143,8 +144,13 @@ class BundleRunTest(unittest.TestCase):
         self.assertEqual(result, (1, "2 passed, 1 failed, 0 skipped"))
         self.assertIn("FAILED vllm vllm_tokens crashes", self.output)
 
-    def test_vllm_cases_that_cannot_all_be_listed_fail(self):
-        self.assertEqual(self.run_bundle("vllm", "broken"), (1, "2 passed, 1 failed, 0 skipped"))
+    def test_vllm_cases_that_cannot_be_listed_run_as_a_whole_file(self):
+        for cases in ("", "works broken"):
+            self.assertEqual(self.run_bundle("vllm", cases), (0, "2 passed, 0 failed, 0 skipped"))
+            self.assertEqual(self.trace()[-1], "end vllm_tokens_test.py")
+
+    def test_pytest_that_fails_without_a_failed_case_fails(self):
+        self.assertEqual(self.run_bundle("vllm", "exits"), (1, "2 passed, 1 failed, 0 skipped"))
 
     def test_each_python_file_runs_once(self):
         self.assertEqual(self.run_bundle("python-expandable"), (0, "5 passed, 0 failed, 0 skipped"))
