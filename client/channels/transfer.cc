@@ -53,7 +53,7 @@ Status Transfer::StartOn(StreamBatch& batch, bool blocks) {
   if (blocks) {
     batch.Begin(shared_from_this(), {.waits = true,
                                      .decides = true,
-                                     .ends_ungated = !first(),
+                                     .rechecked = true,
                                      .vouches = sends,
                                      .end = end,
                                      .end_value = Slot::kDone});

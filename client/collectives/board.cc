@@ -57,12 +57,17 @@ std::optional<int> Round::Cancel(size_t share) const {
   return RankIn(seen);
 }
 
-void Round::Fail(Fault fault, int rank) const {
+void Round::Fail(Fault fault, int rank, bool breaks_seal) const {
   uint64_t seen = shared_.fault;
-  if (seen >> kNumberShift < number_) {
-    shared_.fault.compare_exchange_strong(seen, Pack(rank, static_cast<uint8_t>(fault)));
+  while (seen >> kNumberShift < number_ || (breaks_seal && seen == Pack(0, kSealed))) {
+    if (shared_.fault.compare_exchange_strong(seen, Pack(rank, static_cast<uint8_t>(fault)))) break;
   }
   CloseGates(board_.seats());
+}
+
+void Round::Seal() const {
+  uint64_t seen = shared_.fault;
+  if (seen >> kNumberShift < number_) shared_.fault.compare_exchange_strong(seen, Pack(0, kSealed));
 }
 
 void Round::FailToOpen(int rank, const Status& why) const {

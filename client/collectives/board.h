@@ -159,9 +159,15 @@ class Round {
   std::optional<int> Cancel(size_t share) const;
 
   // Only the first fault is kept. It closes the gates, so that waits can then be released.
-  void Fail(Fault fault, int rank) const;
+  void Fail(Fault fault, int rank, bool breaks_seal = false) const;
   void FailToOpen(int rank, const Status& why) const;
-  bool failed() const { return shared_.fault >> kNumberShift == number_; }
+  // Makes a later Fail do nothing. A rank calls this before it reports a success, since another
+  // may be about to fail the round, having just seen it unfinished.
+  void Seal() const;
+  bool failed() const {
+    const uint64_t word = shared_.fault;
+    return word >> kNumberShift == number_ && word != Pack(0, kSealed);
+  }
   // Why it has failed, or ok.
   Status Failure() const;
   // Whether a rank's signature differs from the first rank's.
@@ -170,6 +176,8 @@ class Round {
  private:
   enum Claim : uint8_t { kNone, kOffered, kAssigned, kCancelled };
   static constexpr unsigned kNumberShift = 16;
+  // It stands in place of a Fault.
+  static constexpr uint8_t kSealed = 0xff;
 
   uint64_t AllArrivals() const { return board_.ranks() * (((number_ - 1) / board_.rounds()) + 1); }
   uint64_t Pack(int rank, uint8_t code) const {

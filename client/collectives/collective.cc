@@ -46,7 +46,7 @@ Status Collective::Start(StreamBatch& batch, const Setting& setting, Part part, 
 
   batch.Begin(shared_from_this(), {.waits = true,
                                    .decides = true,
-                                   .ends_ungated = does_all,
+                                   .rechecked = true,
                                    .vouches = true,
                                    .end = &final,
                                    .end_value = number()});
@@ -83,7 +83,9 @@ bool Collective::Finish() {
   if (final == nullptr || *final < number()) return false;
   const MutexLock lock(mutex_);
   if (outcome_) return true;
-  outcome_ = round_.Failure().While("the ", signature_.VerbName(), " has failed");
+  outcome_ = Settle();
+  // The stream may have got through it between two patrols.
+  if (!outcome_->ok() && !dismissed_ && !announced_) member_->NoteLoss();
   part_ = {};
   return true;
 }
@@ -139,7 +141,8 @@ void Collective::Release(std::span<const Departure> departures) const {
 void Collective::GiveUp(Round::Fault fault) {
   if (IsDone() && fault == Round::Fault::kDeadlock) return;
   if (entry().finished >= number()) return;
-  round_.Fail(fault, member_->rank());
+  // This rank's staged output may be incomplete although the work is done.
+  round_.Fail(fault, member_->rank(), /*breaks_seal=*/true);
   if (guard_) guard_.cell() = 1;
   RaiseCell(entry().ready, number());
   for (size_t share = 0; share < shares_; ++share) {
@@ -154,7 +157,11 @@ void Collective::Abandon() {
 
 Status Collective::Failure() const {
   const MutexLock lock(mutex_);
-  if (outcome_) return *outcome_;
+  return outcome_ ? *outcome_ : Settle();
+}
+
+Status Collective::Settle() const {
+  if (IsDone()) round_.Seal();
   return round_.Failure().While("the ", signature_.VerbName(), " has failed");
 }
 

@@ -65,6 +65,8 @@ class Collective final : public Operation,
   bool IsReady(int rank) const { return round_.entry(rank).ready >= number(); }
   // Whether the work is done or, for a barrier, whether every rank has reached it.
   bool IsDone() const;
+  // Returns the round's failure. If the work is done without one, all ranks will see a success.
+  Status Settle() const;
   void Fail(Round::Fault fault, int rank) const;
   // Fails it, and lets the other ranks go on without this one.
   void GiveUp(Round::Fault fault);

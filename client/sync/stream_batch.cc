@@ -40,7 +40,7 @@ void StreamBatch::Begin(std::shared_ptr<Operation> operation, Role role) {
        .room = room_,
        .waits = role.waits,
        .decides = role.decides,
-       .ends_ungated = role.ends_ungated,
+       .rechecked = role.rechecked,
        .vouches = role.vouches,
        .end = role.end,
        .end_value = role.end_value,

@@ -17,7 +17,7 @@ class StreamBatch {
     bool waits = false;
     // As in StreamMonitor::Entry.
     bool decides = false;
-    bool ends_ungated = false;
+    bool rechecked = false;
     bool vouches = false;
     // If the last step is a write, its cell and value. That saves a GPU a write of its own.
     const Cell* end = nullptr;

@@ -127,7 +127,7 @@ void StreamMonitor::Harvest() {
 void StreamMonitor::Pop(const StreamKey& key, Track& track, Litter* litter) {
   for (; !track.entries.empty() && track.entries.front().Passed(); track.entries.pop_front()) {
     Entry& entry = track.entries.front();
-    if (entry.ends_ungated && track.lost.ok()) Lose(key, track, entry.operation->Failure());
+    if (entry.rechecked && track.lost.ok()) Lose(key, track, entry.operation->Failure());
     if (!track.lost.ok() && entry.AwaitsCopy()) return;
     track.waits -= entry.waits ? 1 : 0;
     track.sharing -= entry.SharesQueue() ? 1 : 0;

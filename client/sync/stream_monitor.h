@@ -56,8 +56,8 @@ class StreamMonitor {
     bool waits = false;
     // Whether the stream's later work depends on its outcome.
     bool decides = false;
-    // Whether no gate follows its copy, so that the stream can pass it although it has failed.
-    bool ends_ungated = false;
+    // Whether it can fail after the stream's last gate, and is checked again once it is passed.
+    bool rechecked = false;
     // Whether peers treat it as proof that the stream's earlier work has been done.
     bool vouches = false;
     // The stream has got through the operation when the cell has that value.

@@ -1,5 +1,4 @@
-// A peer fails an operation while the stream is making its copy, and the copy ends before the
-// monitor's next patrol.
+// An operation is failed just as its copy ends.
 #include <latch>
 
 #include "client/channels/channel_end.h"
@@ -54,39 +53,98 @@ TEST_F(LateFailureTest, TheStreamOfAFailedReceiveReportsItOnce) {
   receiver->Close();
 }
 
-// Otherwise one rank would go on to its next collective while the others repeat this one.
-TEST_F(LateFailureTest, TheWorkersStreamReportsAFailedCollectiveAsTheOtherRanksDo) {
-  const auto created = ValueOf(Region::Create(owner_.client, Board(0, 2).bytes()));
-  const Token token = ValueOf(created->Export(Token::Names::kChannel, {}, Soon()));
-  const auto opened = ValueOf(
-      Region::Open(importer_.client, token, Token::Names::kChannel, Board(0, 2).bytes(), Soon()));
-  const Reach first_reach(*owner_.client, host_, place_);
-  const Reach worker_reach(*importer_.client, host_, place_);
-  const auto first = ValueOf(Member::Join(created, 0, 2, ValueOf(first_reach.GetFacts({})), false));
-  const auto worker =
-      ValueOf(Member::Join(opened, 1, 2, ValueOf(worker_reach.GetFacts({})), false));
-  Poster first_poster(first, first_reach);
-  Poster worker_poster(worker, worker_reach);
-  const auto broadcast = [&](Poster& poster, Stream& stream) {
-    const uintptr_t data = Allocate();
-    const Arguments arguments{
-        .signature = {.verb = Verb::kBroadcast, .count = 1}, .input = data, .output = data};
-    return std::static_pointer_cast<Collective>(
-        ValueOf(poster.Post(arguments, stream, true, Soon())));
-  };
-  const auto firsts_part = broadcast(first_poster, *peer_);
-  const auto workers_part = broadcast(worker_poster, *copier_);
+// Two ranks have posted a broadcast, and rank 1 is its worker. If the ranks disagreed on its
+// outcome, one would go on to its next collective while the other repeats this one.
+class LateCollectiveFailureTest : public LateFailureTest {
+ public:
+  ~LateCollectiveFailureTest() override {
+    for (const auto& rank : ranks_) rank->member->Close();
+    owner_.connection.Tick();
+  }
 
-  firsts_part->Spoil();
-  FinishTheCopy(worker->seat());
-  EXPECT_TRUE(Refused(workers_part->Synchronize(Soon()).status(), Code::kPeerLost, "rank 0's"));
-  EXPECT_TRUE(Refused(Acknowledge(*copier_), Code::kPeerLost, "rank 0's"));
+ protected:
+  struct Rank {
+    Rank(const std::shared_ptr<Region>& board, int index, Backend& host, const DeviceContext& place)
+        : reach(board->client(), host, place),
+          member(ValueOf(Member::Join(board, index, 2, ValueOf(reach.GetFacts({})), false))) {
+      member->OnLoss([this] { ++losses; });
+    }
+
+    Reach reach;
+    std::shared_ptr<Member> member;
+    std::unique_ptr<Poster> poster;
+    std::shared_ptr<Collective> part;
+    int losses = 0;
+  };
+
+  void SetUp() override {
+    const size_t bytes = Board(0, 2).bytes();
+    const auto created = ValueOf(Region::Create(owner_.client, bytes));
+    const Token token = ValueOf(created->Export(Token::Names::kChannel, {}, Soon()));
+    const auto opened =
+        ValueOf(Region::Open(importer_.client, token, Token::Names::kChannel, bytes, Soon()));
+    ranks_.push_back(std::make_unique<Rank>(created, 0, host_, place_));
+    ranks_.push_back(std::make_unique<Rank>(opened, 1, host_, place_));
+    for (const auto& rank : ranks_) {
+      const uintptr_t data = Allocate();
+      const Arguments arguments{
+          .signature = {.verb = Verb::kBroadcast, .count = 1}, .input = data, .output = data};
+      rank->poster = std::make_unique<Poster>(rank->member, rank->reach);
+      rank->part = std::static_pointer_cast<Collective>(
+          ValueOf(rank->poster->Post(arguments, StreamOf(*rank), true, Soon())));
+    }
+  }
+
+  Stream& StreamOf(const Rank& rank) const { return rank.member->rank() == 0 ? *peer_ : *copier_; }
+
+  void ExpectEveryRankToFail(const char* cause) {
+    for (const auto& rank : ranks_) {
+      EXPECT_TRUE(Refused(rank->part->Synchronize(Soon()).status(), Code::kPeerLost, cause));
+      EXPECT_TRUE(Refused(Acknowledge(StreamOf(*rank)), Code::kPeerLost, cause));
+      owner_.connection.Tick();
+      EXPECT_EQ(rank->losses, 1);
+      EXPECT_TRUE(Ok(Acknowledge(StreamOf(*rank))));
+    }
+  }
+
+  std::vector<std::unique_ptr<Rank>> ranks_;
+};
+
+TEST_F(LateCollectiveFailureTest, TheWorkerReportsItAsTheOtherRankDoes) {
+  ranks_[0]->part->Spoil();
+  FinishTheCopy(ranks_[1]->member->seat());
   owner_.connection.Tick();
-  EXPECT_TRUE(Refused(Acknowledge(*peer_), Code::kPeerLost, "rank 0's"));
+  ExpectEveryRankToFail("rank 0's stream had lost a peer");
+}
+
+TEST_F(LateCollectiveFailureTest, ARankReportsItAlthoughItsGateWasClosedTooLate) {
+  ranks_[0]->part->Spoil();
+  ranks_[0]->member->seat().gate = Seat::kOpen;
+  WakeCell(ranks_[0]->member->seat().gate);
+  FinishTheCopy(ranks_[1]->member->seat());
+  ExpectEveryRankToFail("rank 0's stream had lost a peer");
+}
+
+TEST_F(LateCollectiveFailureTest, NoRankReportsItOnceAnotherHasReportedSuccess) {
+  FinishTheCopy(ranks_[1]->member->seat());
   EXPECT_TRUE(Ok(Acknowledge(*copier_)));
+  // As by a thread that was stopped after it had found the work unfinished.
+  ranks_[0]->part->round().Fail(Round::Fault::kSpoilt, 0);
   owner_.connection.Tick();
-  first->Close();
-  worker->Close();
+  for (const auto& rank : ranks_) {
+    EXPECT_TRUE(Ok(rank->part->Synchronize(Soon()).status()));
+    EXPECT_TRUE(Ok(Acknowledge(StreamOf(*rank))));
+    EXPECT_EQ(rank->losses, 0);
+  }
+}
+
+TEST_F(LateCollectiveFailureTest, ARankThatCannotFinishItsOwnPartFailsEvenThen) {
+  ranks_[0]->member->seat().gate = 0;
+  FinishTheCopy(ranks_[1]->member->seat());
+  EXPECT_TRUE(Ok(Acknowledge(*copier_)));
+  ranks_[0]->part->Break();
+  owner_.connection.Tick();
+  EXPECT_TRUE(Refused(Acknowledge(*peer_), Code::kPeerLost, "rank 0's stream has failed"));
 }
 
 }  // namespace

@@ -119,8 +119,9 @@ PEERMAP_API peermap_status peermap_group_join_subgroup(peermap_group group, cons
 PEERMAP_API peermap_status peermap_group_abort(peermap_group group);
 
 /* Calls `on_loss` before a stream is released from one of this rank's collectives that has failed,
- * or from a captured transfer on one of the group's channels. The rules for peermap_timeline_on_end
- * apply, but it may be called more than once. */
+ * or from a captured transfer on one of the group's channels. If the rank's output was completed in
+ * spite of the failure, the call may come afterwards. The rules for peermap_timeline_on_end apply,
+ * but it may be called more than once. */
 PEERMAP_API peermap_status peermap_group_on_loss(peermap_group group,
                                                  void (*on_loss)(void* argument), void* argument);
 
