@@ -7,7 +7,7 @@ namespace peermap::internal {
 namespace {
 
 // It runs nothing. Its context is not the host's, since a graph's failure stays with a context.
-struct RecordingStream final : Stream {
+struct IdleStream final : Stream {
   BackendKind backend() const override { return BackendKind::kHost; }
   void* native() const override { return nullptr; }
   Status Copy(void* /*to*/, const void* /*from*/, size_t /*size*/) override { return {}; }
@@ -48,7 +48,7 @@ using GraphFailureTest = LibraryTest;
 TEST_F(GraphFailureTest, ACopyIsCalledOffOnlyWhenNothingBehindItCanReportSuccess) {
   // It makes the client patrol.
   const auto timeline = ValueOf(Timeline::Create(owner_.client, {}, true));
-  RecordingStream stream;
+  IdleStream stream;
   StreamBatch batch = ValueOf(StreamBatch::For(stream));
   const auto begin = [&](std::function<void()> on_failure) {
     return ValueOf(Replay::Begin(

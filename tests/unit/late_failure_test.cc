@@ -10,10 +10,7 @@ namespace {
 
 class LateFailureTest : public LibraryTest {
  public:
-  LateFailureTest() {
-    const auto hold = [](void* latch) { static_cast<std::latch*>(latch)->wait(); };
-    EXPECT_TRUE(Ok(copier_->Call(hold, &held_)));
-  }
+  LateFailureTest() { EXPECT_TRUE(Ok(HoldBack(*copier_, held_))); }
 
  protected:
   // As if the stream had passed the seat's gate before the failure closed it.
@@ -29,10 +26,8 @@ class LateFailureTest : public LibraryTest {
   }
 
   std::latch held_{1};
-  Backend& host_ = *Host().backend;
-  const DeviceContext place_ = ValueOf(host_.Resolve(0));
-  const std::unique_ptr<Stream> peer_ = ValueOf(host_.CreateStream(place_));
-  const std::unique_ptr<Stream> copier_ = ValueOf(host_.CreateStream(place_));
+  const std::unique_ptr<Stream> peer_ = NewHostStream();
+  const std::unique_ptr<Stream> copier_ = NewHostStream();
 };
 
 TEST_F(LateFailureTest, TheStreamOfAFailedReceiveReportsItOnce) {
@@ -64,8 +59,8 @@ class LateCollectiveFailureTest : public LateFailureTest {
 
  protected:
   struct Rank {
-    Rank(const std::shared_ptr<Region>& board, int index, Backend& host, const DeviceContext& place)
-        : reach(board->client(), host, place),
+    Rank(const std::shared_ptr<Region>& board, int index, const DeviceContext& place)
+        : reach(board->client(), *Host().backend, place),
           member(ValueOf(Member::Join(board, index, 2, ValueOf(reach.GetFacts({})), false))) {
       member->OnLoss([this] { ++losses; });
     }
@@ -83,8 +78,8 @@ class LateCollectiveFailureTest : public LateFailureTest {
     const Token token = ValueOf(created->Export(Token::Names::kChannel, {}, Soon()));
     const auto opened =
         ValueOf(Region::Open(importer_.client, token, Token::Names::kChannel, bytes, Soon()));
-    ranks_.push_back(std::make_unique<Rank>(created, 0, host_, place_));
-    ranks_.push_back(std::make_unique<Rank>(opened, 1, host_, place_));
+    ranks_.push_back(std::make_unique<Rank>(created, 0, peer_->place()));
+    ranks_.push_back(std::make_unique<Rank>(opened, 1, copier_->place()));
     for (const auto& rank : ranks_) {
       const uintptr_t data = Allocate();
       const Arguments arguments{

@@ -7,6 +7,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <latch>
 #include <memory>
 #include <vector>
 
@@ -31,6 +32,16 @@ inline Deadline Soon() { return Deadline::In(30s); }
 inline MappingCache& Cache() { return PerProcess<MappingCache>(); }
 inline Backends::Device Host() {
   return {ValueOf(PerProcess<Backends>().Load(BackendKind::kHost)), 0};
+}
+
+inline std::unique_ptr<Stream> NewHostStream() {
+  Backend& host = *Host().backend;
+  return ValueOf(host.CreateStream(ValueOf(host.Resolve(0))));
+}
+
+// The stream's later work waits for the latch.
+inline Status HoldBack(Stream& stream, std::latch& latch) {
+  return stream.Call([](void* erased) { static_cast<std::latch*>(erased)->wait(); }, &latch);
 }
 
 struct Party {

@@ -20,8 +20,7 @@ class MatchingTest : public LibraryTest {
  protected:
   // Each has a stream of its own, so that only the matching orders them.
   Result<std::shared_ptr<Transfer>> Post(ChannelEnd& end, uintptr_t data, Posting posting) {
-    Backend& host = *Host().backend;
-    Stream& stream = *streams_.emplace_back(ValueOf(host.CreateStream(ValueOf(host.Resolve(0)))));
+    Stream& stream = *streams_.emplace_back(NewHostStream());
     PEERMAP_LET(const auto posted, end.Post({data, posting}, stream, Soon()));
     return std::static_pointer_cast<Transfer>(posted);
   }
@@ -119,13 +118,12 @@ class DeathDuringCopyTest : public MatchingTest, public ::testing::WithParamInte
 
 TEST_P(DeathDuringCopyTest, NoSignalPassesBehindARequestThatFails) {
   const bool ends_first = GetParam();
-  Backend& host = *Host().backend;
-  Stream& stream = *streams_.emplace_back(ValueOf(host.CreateStream(ValueOf(host.Resolve(0)))));
+  Stream& stream = *streams_.emplace_back(NewHostStream());
   const auto heard = ValueOf(Timeline::Create(importer_.client, {}, true));
   const auto offer = ValueOf(sender_->Post({Allocate(), {1, 0, 0}, false}, stream, Soon()));
   ASSERT_TRUE(Ok(stream.Synchronize(Soon())));
   std::latch held(1);
-  ASSERT_TRUE(Ok(stream.Call([](void* latch) { static_cast<std::latch*>(latch)->wait(); }, &held)));
+  ASSERT_TRUE(Ok(HoldBack(stream, held)));
   const auto send = ValueOf(
       receiver_->Post({.data = Allocate(), .posting = {1, 0, 1}, .blocks = true}, stream, Soon()));
   ASSERT_TRUE(Ok(heard->Signal(stream, 1)));
@@ -152,8 +150,7 @@ TEST_P(DeathDuringCopyTest, NoSignalPassesBehindARequestThatFails) {
 INSTANTIATE_TEST_SUITE_P(EndedOrNot, DeathDuringCopyTest, ::testing::Bool());
 
 TEST_F(MatchingTest, ADeathFailsAQueuedReceiveOfAStreamThatIsLostAlready) {
-  Backend& host = *Host().backend;
-  Stream& stream = *streams_.emplace_back(ValueOf(host.CreateStream(ValueOf(host.Resolve(0)))));
+  Stream& stream = *streams_.emplace_back(NewHostStream());
   const auto offer = ValueOf(sender_->Post({Allocate(), {1, 0, 1}, false}, stream, Soon()));
   ASSERT_TRUE(Ok(stream.Synchronize(Soon())));
   auto signaller = ValueOf(Timeline::Create(importer_.client, {}, true));
@@ -161,7 +158,7 @@ TEST_F(MatchingTest, ADeathFailsAQueuedReceiveOfAStreamThatIsLostAlready) {
       Timeline::Open(importer_.client, {}, ValueOf(signaller->Export({}, Soon())), false, Soon()));
   ASSERT_TRUE(Ok(waiter->Wait(stream, 1)));
   std::latch held(1);
-  ASSERT_TRUE(Ok(stream.Call([](void* latch) { static_cast<std::latch*>(latch)->wait(); }, &held)));
+  ASSERT_TRUE(Ok(HoldBack(stream, held)));
   const auto receive = std::static_pointer_cast<Transfer>(
       ValueOf(receiver_->Post({Allocate(), {1, 0, 0}}, stream, Soon())));
   std::exchange(signaller, nullptr)->Close();
